@@ -56,7 +56,15 @@ package: $(call environment,tools)
 demo: $(call environment,demo) package
 	$(python) examples/demo.py
 
-bench: $(call environment,bench) package
+# PyPI's current oneDNN needs SYCL and brings threads of its own. conda-forge's shares PyTorch's.
+# Without it the benchmark shows that peer as missing.
+$(BUILD)/onednn/lib/libdnnl.so.3:
+ifndef PYTHON
+	-micromamba create --yes --quiet --prefix $(abspath $(BUILD))/onednn --channel conda-forge \
+	  'onednn=3.13=omp*'
+endif
+
+bench: $(call environment,bench) package $(BUILD)/onednn/lib/libdnnl.so.3
 	cmake --build $(BUILD)/python --target bench_gru_step
 	BUILD=$(BUILD) $(python) -m bench $(ARGS)
 

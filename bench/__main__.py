@@ -1,5 +1,8 @@
 """Runs the benchmark."""
 
+import bench.cpp_runtime  # noqa: F401
+
+# isort: split
 import gc
 import json
 import sys
@@ -45,7 +48,6 @@ def main() -> int:
         rows = list(group)
         peers = [peer for peer in options.peers if any(peer in row.peers for row in rows)]
         if "compiled" in peers:
-            print("Compiling the torch.compile peer; minutes on a cold cache.", file=sys.stderr)
             compiled.warm_cache(rows, machine.device)
         table = report.ResultTable(note, rows, peers)
         for row in rows:

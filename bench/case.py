@@ -15,6 +15,8 @@ Tensors = tuple[Tensor, ...]
 Function = Callable[..., Tensors]
 Call = Callable[[], Tensors]
 
+GENERAL_PEERS = ("eager", "compiled", "onnxruntime", "onednn")
+
 
 class Pass(Enum):
     FORWARD = "fwd"
@@ -74,7 +76,7 @@ class Row:
     pass_: Pass
     target: Target
     baseline: Case | None = None  # another case of trimtab's to time, for the target to refer to
-    peers: tuple[str, ...] = ("eager", "compiled", "onnxruntime")  # those that the device has run
+    peers: tuple[str, ...] = GENERAL_PEERS  # those that the device has run
     note: str = ""  # says what is timed; neighbours with the same note share a table
     tolerance: float | None = None  # in place of the dtype's
     repeats: int = 1  # how many times one call of trimtab's does the work

@@ -15,9 +15,9 @@ import trimtab.torch
 from bench import targets
 from bench.case import Pass, Row, Tensors, show_operand
 from bench.draw import Draw
-from bench.peers import cudnn
 
 WEIGHT_NAMES = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
+CUDNN_PEERS = ("cudnn-standard", "cudnn-static", "cudnn-dynamic", "cudnn-small-h")
 
 # PyTorch cannot flatten bfloat16 weights, and says so at every call.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
@@ -151,10 +151,13 @@ PENALTY_NOTE = (
 )
 
 
+def chain_tolerance(dtype: torch.dtype) -> float:
+    """Unlike a norm's, these results pass through a chain of rounded states, gates and products."""
+    return 8 * torch.finfo(float16 if dtype == float32 else dtype).eps  # TF32 rounds as float16
+
+
 def _gpu_row(case: Gru, pass_: Pass, time: float, peers: tuple[str, ...], note: str) -> Row:
-    # Unlike a norm's, these results pass through a chain of rounded states, gates and products.
-    # TF32 has float16's precision.
-    tolerance = 8 * torch.finfo(float16 if case.dtype == float32 else case.dtype).eps
+    tolerance = chain_tolerance(case.dtype)
     case = replace(case, training=pass_ is not Pass.FORWARD)
     return Row(case, pass_, targets.on_any_card(time), peers=peers, note=note, tolerance=tolerance)
 
@@ -167,7 +170,7 @@ def _gpu_rows() -> Iterator[Row]:
         for pass_, time in zip((Pass.FORWARD, Pass.FORWARD_AND_BACKWARD), times, strict=True)
     ]
     for case, pass_, time in timed:
-        yield _gpu_row(case, pass_, time, (*both, *cudnn.ALGORITHMS), GPU_NOTE)
+        yield _gpu_row(case, pass_, time, (*both, *CUDNN_PEERS), GPU_NOTE)
     for case, pass_, time in timed:
         before = replace(case, reset_after=False)
         yield _gpu_row(before, pass_, RESET_BEFORE_FACTOR * time, (), RESET_BEFORE_NOTE)

@@ -1,21 +1,19 @@
 """One streaming step of a GRU, called from C: the case and its target."""
 
 import ctypes
-import os
 from ctypes import c_int64, c_void_p
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import torch
 from torch import Tensor, float32, nn
 
 from bench import targets
+from bench.build import GRU_STEP_LIBRARY
 from bench.case import Call, Pass, Row, Tensors, show_operand
 from bench.draw import Draw
 from bench.families.gru import Gru, layer_on
 
-LIBRARY = Path(os.environ.get("BUILD", "build"), "python/bench/libbench_gru_step.so")
 REPEATS = 200
 NOTE = (
     "One streaming GRU step of batch x hidden, with its input projection, on weights packed "
@@ -49,9 +47,9 @@ class GruStep(Gru):
 @lru_cache(maxsize=1)
 def _pack(x: Tensor, *weights_and_state: Tensor) -> Call:
     """Gives the call that repeats the step on these tensors."""
-    if not LIBRARY.exists():
-        raise FileNotFoundError(f"there is no {LIBRARY}, which `make bench` builds")
-    library = ctypes.CDLL(str(LIBRARY))
+    if not GRU_STEP_LIBRARY.exists():
+        raise FileNotFoundError(f"there is no {GRU_STEP_LIBRARY}, which `make bench` builds")
+    library = ctypes.CDLL(str(GRU_STEP_LIBRARY))
     library.open_stream.restype = library.repeat_step.restype = ctypes.c_char_p
     h_next = torch.empty_like(x)
     addresses = (c_void_p(tensor.data_ptr()) for tensor in (x, *weights_and_state, h_next))

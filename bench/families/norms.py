@@ -11,13 +11,20 @@ from torch.nn import functional
 
 import trimtab.torch
 from bench import targets
-from bench.case import Pass, Row, Tensors, Traffic, show_operand
+from bench.case import GENERAL_PEERS, Pass, Row, Tensors, Traffic, show_operand
 from bench.draw import Draw
 
 GROUPS = 32
 EPSILON = 1e-5
 PASSES = (Pass.FORWARD, Pass.BACKWARD, Pass.DOUBLE_BACKWARD)
 READS_AND_WRITES = {Pass.FORWARD: (1, 1), Pass.BACKWARD: (2, 1), Pass.DOUBLE_BACKWARD: (3, 2)}
+# None of them has a double backward.
+SPECIALISED_PEERS = {
+    "layer": ("liger", "quack"),
+    "rms": ("liger", "quack"),
+    "group": (),
+    "batch": ("cudnn-spatial", "cudnn-persistent"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,13 +35,25 @@ class Norm:
     shape: tuple[int, ...]
     dtype: torch.dtype
     channels_last: bool = False
+    groups: int = GROUPS
     second_order_inputs: ClassVar[tuple[int, ...]] = (0, 1)
 
     @property
     def name(self) -> str:
         operator = f"{self.kind}_norm" + ("+silu" if self.kind == "group" else "")
         layout = " last" if self.channels_last else ""
-        return f"{operator} {show_operand(self.shape, self.dtype)}{layout}"
+        groups = "" if self.groups == GROUPS else f" groups={self.groups}"
+        return f"{operator} {show_operand(self.shape, self.dtype)}{layout}{groups}"
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        if self.kind == "group":
+            return self.shape[0], self.groups
+        return self.shape[1:2] if self.kind == "batch" else self.shape[:1]
+
+    def peers(self, pass_: Pass) -> tuple[str, ...]:
+        specialised = () if pass_ is Pass.DOUBLE_BACKWARD else SPECIALISED_PEERS[self.kind]
+        return *GENERAL_PEERS, *specialised
 
     def inputs(self, draw: Draw) -> Tensors:
         x = draw.normal(self.shape, self.dtype, channels_last=self.channels_last)
@@ -59,7 +78,7 @@ class Norm:
         if self.kind == "batch":
             arguments = (*running, *parameters, True)
         else:
-            arguments = (GROUPS if self.kind == "group" else self.shape[1:], *parameters)
+            arguments = (self.groups if self.kind == "group" else self.shape[1:], *parameters)
         y: Tensor = getattr(library, f"{self.kind}_norm")(x, *arguments, eps=EPSILON, **options)
         return y
 
@@ -67,7 +86,7 @@ class Norm:
         return {
             "layer": "out0 = LayerNormalization(in0, in1, in2)",
             "rms": "out0 = RMSNormalization(in0, in1)",
-            "group": f"t = GroupNormalization<num_groups={GROUPS}>(in0, in1, in2) "
+            "group": f"t = GroupNormalization<num_groups={self.groups}>(in0, in1, in2) "
             "gate = Sigmoid(t) out0 = Mul(t, gate)",
             "batch": "out0, mean, variance = "
             "BatchNormalization<training_mode=1>(in0, in1, in2, in3, in4)",
@@ -127,10 +146,12 @@ def _cpu_target(case: Norm, pass_: Pass) -> targets.Target:
 def rows(device_type: str) -> list[Row]:
     if device_type == "cpu":
         return [
-            Row(case, pass_, _cpu_target(case, pass_)) for case in CPU_CASES for pass_ in PASSES
+            Row(case, pass_, _cpu_target(case, pass_), peers=case.peers(pass_))
+            for case in CPU_CASES
+            for pass_ in PASSES
         ]
     return [
-        Row(case, pass_, targets.on_h100(time))
+        Row(case, pass_, targets.on_h100(time), peers=case.peers(pass_))
         for case, times in H100_TARGETS.items()
         for pass_, time in zip(PASSES, times, strict=True)
     ]

@@ -9,7 +9,7 @@ import torch
 from bench.case import Call, Case, Function, Pass
 from bench.draw import Draw
 from bench.passes import prepare_calls
-from bench.peers import compiled, cudnn, onnx_runtime
+from bench.peers import compiled, cudnn_batch_norm, cudnn_gru, liger, onednn, onnx_runtime, quack
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,20 @@ def _stock(case: Case, pass_: Pass, draws: Sequence[Draw]) -> list[Call]:
 
 _PYTORCH = {"eager": Peer(_stock), "compiled": Peer(compiled.prepare)}
 PEERS: dict[str, dict[str, Peer]] = {
-    "cpu": {**_PYTORCH, "onnxruntime": Peer(onnx_runtime.prepare)},
+    "cpu": {**_PYTORCH, "onnxruntime": Peer(onnx_runtime.prepare), "onednn": Peer(onednn.prepare)},
     "cuda": {
         **_PYTORCH,
+        "liger": Peer(liger.prepare),
+        "quack": Peer(quack.prepare),
+        **{
+            name: Peer(partial(cudnn_batch_norm.prepare, mode))
+            for name, mode in cudnn_batch_norm.MODES.items()
+        },
         "nn.GRU-eager": Peer(_stock, captured=False),
         "nn.GRU-graph": Peer(_stock),
-        **{name: Peer(partial(cudnn.prepare, number)) for name, number in cudnn.ALGORITHMS.items()},
+        **{
+            name: Peer(partial(cudnn_gru.prepare, number))
+            for name, number in cudnn_gru.ALGORITHMS.items()
+        },
     },
 }

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -59,6 +60,7 @@ def warm_cache(rows: Sequence[Row], device: torch.device) -> None:
     A job that fails here is compiled again by `prepare`, which reports why. Autotuning
     keeps each kernel's least time, so workers that share a GPU do not mislead it.
     """
+    rows = [row for row in rows if "compiled" in row.peers]
     # The slowest go first. A forward pass is cached only together with its backward.
     jobs = dict.fromkeys(
         [(row.case, row.pass_) for row in rows if row.pass_ is Pass.DOUBLE_BACKWARD]
@@ -66,6 +68,7 @@ def warm_cache(rows: Sequence[Row], device: torch.device) -> None:
     )
     workers = min(len(jobs), os.cpu_count() or 1, MOST_WORKERS)
     if workers > 1:
+        print("Compiling the torch.compile peer; minutes on a cold cache.", file=sys.stderr)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
             for case, pass_ in jobs:
                 pool.submit(_compile_in_worker, case, pass_, device)
