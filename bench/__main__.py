@@ -4,36 +4,35 @@ import bench.cpp_runtime  # noqa: F401
 
 # isort: split
 import gc
-import json
 import sys
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
-from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 import trimtab.torch
-from bench import report
 from bench.machines import Machine
 from bench.machines.cpu import Cpu
 from bench.machines.cuda import Cuda
-from bench.measure import Result, measure
+from bench.measure import measure
+from bench.memory import measure_memory
+from bench.models.measure import measure_model
 from bench.options import parse_options
-from bench.overhead import Overhead, measure_overhead
+from bench.overhead import measure_overhead
 from bench.peers import compiled
+from bench.record import Record
+from bench.report import Report
+from bench.report.memory import MemoryReport
+from bench.report.models import ModelReport
+from bench.report.overhead import print_overhead
+from bench.report.scaling import ScalingReport
+from bench.report.speed import SpeedReport, SweepReport, print_legend
+from bench.scaling import measure_growth
 
-
-@dataclass
-class Record:
-    hardware: str
-    code_path: str
-    pytorch: str
-    rows: list[Result] = field(default_factory=list)
-    overhead: list[Overhead] = field(default_factory=list)
-
-    def save(self, path: Path | None) -> None:
-        if path:
-            path.write_text(json.dumps(asdict(self), indent=2) + "\n")
+Line = TypeVar("Line")
+Measured = TypeVar("Measured")
 
 
 def main() -> int:
@@ -42,27 +41,43 @@ def main() -> int:
     machine: Machine = Cuda() if options.device_type == "cuda" else Cpu()
     record = Record(machine.description, trimtab.torch.code_path(machine.device), torch.__version__)
 
-    if options.rows:
-        report.print_legend()
-    for note, group in groupby(options.rows, lambda row: row.note):
-        rows = list(group)
-        peers = [peer for peer in options.peers if any(peer in row.peers for row in rows)]
-        if "compiled" in peers:
-            compiled.warm_cache(rows, machine.device)
-        table = report.ResultTable(note, rows, peers)
-        for row in rows:
-            record.rows.append(measure(row, options.peers, machine))
-            table.print_result(record.rows[-1])
+    def run_table(
+        lines: Sequence[Line],
+        measure_line: Callable[[Line], Measured],
+        start_report: Callable[[Sequence[Line]], Report[Measured]],
+        results: list[Measured],
+    ) -> None:
+        if not lines:
+            return
+        report = start_report(lines)
+        for line in lines:
+            results.append(measure_line(line))
+            report.print_result(results[-1])
             record.save(options.json)  # a run that is cut short keeps what it measured
-        report.print_summary(record.rows[-len(rows) :])
+        print()
+        report.print_summary(results[-len(lines) :])
+        print()
 
+    if timed := options.rows + options.sweep:
+        print_legend()
+        if "compiled" in options.peers:
+            compiled.warm_cache(timed, machine.device)
+    measure_row = partial(measure, peers=options.peers, machine=machine)
+    for _, rows in groupby(options.rows, lambda row: row.note):
+        run_table(list(rows), measure_row, partial(SpeedReport, options.peers), record.rows)
     if options.overhead:
         record.overhead = measure_overhead(machine.device)
-        report.print_overhead(record.overhead)
+        print_overhead(record.overhead)
         record.save(options.json)
+    run_table(options.models, partial(measure_model, machine=machine), ModelReport, record.models)
+    run_table(options.memory, partial(measure_memory, machine=machine), MemoryReport, record.memory)
+    run_table(
+        options.scaling, partial(measure_growth, machine=machine), ScalingReport, record.scaling
+    )
+    run_table(options.sweep, measure_row, partial(SweepReport, options.peers), record.sweep)
 
     print(f"{record.hardware}. Code path: {record.code_path}. PyTorch {record.pytorch}.")
-    return int(any(result.failure for result in record.rows))
+    return int(record.has_failure)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Checks and times one row."""
 
 import gc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from bench import accuracy
 from bench.case import Call, Row
@@ -14,13 +15,17 @@ from bench.targets import Yardsticks
 from bench.timing import interleave
 
 
+@dataclass(kw_only=True)
+class Outcome:
+    failure: str | None = None
+
+
 @dataclass
-class Result:
+class Result(Outcome):
     """Times are in microseconds. A row with a `failure` has no time."""
 
     case: str
     pass_name: str
-    failure: str | None = None
     error: float | None = None
     time: float | None = None
     floor: float | None = None
@@ -33,14 +38,19 @@ class Result:
 
 def measure(row: Row, peers: Mapping[str, Peer], machine: Machine) -> Result:
     result = Result(row.case.name, row.pass_.value)
+    attempt(partial(_check_and_time, row, peers, machine, result), result)
+    return result
+
+
+def attempt(measurement: Callable[[], None], outcome: Outcome) -> None:
+    """A line that raises is reported, and the run goes on."""
     try:
-        _check_and_time(row, peers, machine, result)
+        measurement()
     except Exception as error:
-        result.failure = _first_line(error)
+        outcome.failure = _first_line(error)
     # Compiling leaves cycles that hold this row's CUDA graphs. Freed later, in the middle of
     # another capture, they would spoil it.
     gc.collect()
-    return result
 
 
 def _check_and_time(row: Row, peers: Mapping[str, Peer], machine: Machine, result: Result) -> None:

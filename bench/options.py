@@ -1,15 +1,27 @@
 """The command line."""
 
 import argparse
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
-from bench import overhead
+from bench import overhead, sweep
 from bench.case import Pass, Row
 from bench.families import all_rows
+from bench.memory import Budget, budgets
+from bench.models import Workload, workloads
 from bench.peers import PEERS, Peer
+from bench.scaling import Growth, growths
+from bench.sweep.names import parse_case
+from bench.sweep.shapes import random_cases
+
+TIMED_TABLES = ("speed", "overhead", "models")
+TABLES = (*TIMED_TABLES, "memory", "scaling", "sweep")
+
+Line = TypeVar("Line", Row, Workload, Budget, Growth)
 
 
 @dataclass(frozen=True)
@@ -17,6 +29,10 @@ class Options:
     device_type: str
     rows: list[Row]
     overhead: bool
+    models: list[Workload]
+    memory: list[Budget]
+    scaling: list[Growth]
+    sweep: list[Row]
     peers: dict[str, Peer]
     json: Path | None
 
@@ -35,18 +51,43 @@ def parse_options() -> Options:
     if unknown := [peer for peer in peers if peer not in known]:
         parser.error(f"--peers: {device_type} has {', '.join(known)}, not {', '.join(unknown)}")
 
-    rows = [row for row in all_rows(device_type) if row.pass_.value in arguments.passes]
-    names = [overhead.NAME, *(row.name for row in rows)]
+    if arguments.count < 1:
+        parser.error("--count: must be at least 1")
+    try:
+        cases = [parse_case(name) for name in arguments.case]
+    except ValueError as error:
+        parser.error(f"--case: {error}")
+    tables = ["sweep"] if cases else arguments.tables
+    tables = tables or (TIMED_TABLES if arguments.patterns else TABLES[:-1])
+    cases = cases or random_cases(device_type, arguments.seed, arguments.count)
+    names = [overhead.NAME] if "overhead" in tables else []
+
+    def select(table: str, lines: Iterable[Line]) -> list[Line]:
+        offered = list(lines) if table in tables else []
+        names.extend(line.name for line in offered)
+        return [line for line in offered if _matches(line.name, arguments.patterns)]
+
+    def is_wanted(row: Row) -> bool:
+        return row.pass_.value in arguments.passes
+
+    rows = list(filter(is_wanted, all_rows(device_type)))
+    options = Options(
+        device_type,
+        rows=select("speed", rows),
+        overhead="overhead" in tables and _matches(overhead.NAME, arguments.patterns),
+        models=select("models", workloads(device_type)),
+        memory=select("memory", budgets(rows)),
+        scaling=select("scaling", (each for each in growths(device_type) if is_wanted(each.usual))),
+        sweep=select("sweep", filter(is_wanted, sweep.rows(cases, device_type))),
+        peers={peer: known[peer] for peer in peers},
+        json=arguments.json,
+    )
+    if not names:
+        parser.error(f"{device_type} has no such row in the table of {' or '.join(tables)}")
     for pattern in arguments.patterns:
         if not any(_matches(name, [pattern]) for name in names):
             parser.error(f"no {device_type} row matches {pattern!r}")
-    return Options(
-        device_type,
-        [row for row in rows if _matches(row.name, arguments.patterns)],
-        _matches(overhead.NAME, arguments.patterns),
-        {peer: known[peer] for peer in peers},
-        arguments.json,
-    )
+    return options
 
 
 def _matches(name: str, patterns: list[str]) -> bool:
@@ -66,8 +107,29 @@ def _parser() -> argparse.ArgumentParser:
         nargs="*",
         metavar="PATTERN",
         help="run the rows whose name contains every word of some pattern, such as rms_norm, "
-        "'group last bwd2', 'gru after fwd' or overhead; put them before the options "
+        "'group last bwd2', 'gru after fwd', resnet or overhead; put them before the options "
         "(default: all rows)",
+    )
+    tables = parser.add_mutually_exclusive_group()
+    tables.add_argument(
+        "--tables",
+        nargs="+",
+        choices=TABLES,
+        help=f"default: all but the sweep, or with a pattern {', '.join(TIMED_TABLES)}",
+    )
+    tables.add_argument(
+        "--case",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="run just these cases, named as in the sweep: 'layer_norm 37x1001 bfloat16'",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep (default: %(default)s)")
+    parser.add_argument(
+        "--count",
+        type=int,
+        default=12,
+        help="the sweep's shapes for each of its six families (default: %(default)s)",
     )
     parser.add_argument("--device", choices=list(PEERS), help="default: cuda if there is a GPU")
     parser.add_argument("--passes", nargs="+", choices=passes, default=passes)

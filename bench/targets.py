@@ -19,6 +19,10 @@ class Yardsticks:
 Target = Callable[[Yardsticks], float | None]
 
 
+def no_target(measured: Yardsticks) -> None:
+    return None
+
+
 def on_h100(microseconds: float) -> Target:
     """A time on an H100 80GB HBM3. On another card it keeps its ratio to the floor."""
     return lambda measured: microseconds * measured.h100_time_scale

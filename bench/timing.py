@@ -18,7 +18,10 @@ def interleave(stopwatches: Mapping[str, Stopwatch]) -> dict[str, float]:
 
 def host_microseconds(call: Callable[[], object]) -> float:
     """The median wall time of the calls that fit in one turn."""
+    start = time.perf_counter_ns()
     call()  # takes the caches and the cores back from the previous contender
+    if (first := time.perf_counter_ns() - start) > HOST_TURN_NANOSECONDS:
+        return first / 1e3  # too long for that to matter
     times: list[int] = []
     deadline = time.perf_counter_ns() + HOST_TURN_NANOSECONDS
     while (start := time.perf_counter_ns()) < deadline or not times:

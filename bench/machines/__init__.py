@@ -1,7 +1,7 @@
-"""How time and the floor are measured on each kind of device."""
+"""How time, the floor and memory are measured on each kind of device."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 
@@ -9,6 +9,17 @@ from bench.case import Call, Traffic
 
 # Takes one sample of the time for one call, in microseconds.
 Stopwatch = Callable[[], float]
+
+
+class Footprint(NamedTuple):
+    """Bytes that one call takes from PyTorch's allocator, where trimtab gets its workspace too."""
+
+    peak: int
+    kept: int  # by its results, and by what they save for a backward pass
+
+    @property
+    def temporary(self) -> int:
+        return self.peak - self.kept
 
 
 class Machine(Protocol):
@@ -27,3 +38,8 @@ class Machine(Protocol):
         """
 
     def floor(self, traffic: Traffic) -> Stopwatch: ...
+
+    def footprint(self, call: Call) -> Footprint: ...
+
+    def synchronize(self) -> None:
+        """Waits for the work that the calls so far have queued."""

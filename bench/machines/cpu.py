@@ -1,16 +1,18 @@
 """Wall time on the CPU, with a streaming loop for the floor."""
 
 import ctypes
+import os
 import platform
 import re
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import torch
 
 from bench.case import Call, Traffic
-from bench.machines import Stopwatch
+from bench.machines import Footprint, Stopwatch
 from bench.timing import host_microseconds
 
 # From glibc's malloc.h.
@@ -53,6 +55,23 @@ class Cpu:
                     torch.neg(unread.pop(), out=unwritten.pop())
 
         return partial(host_microseconds, stream)
+
+    def footprint(self, call: Call) -> Footprint:
+        """The CPU's allocator keeps no totals, but tells the profiler of each change."""
+        os.environ.setdefault("KINETO_LOG_LEVEL", "5")  # or it complains of finding no GPU
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            results = call()
+        del results  # only now, so that they count as kept
+        changes = sorted(
+            (event.start_ns(), event.nbytes())
+            for event in profile.kineto_results.events()
+            if event.name() == "[memory]"
+        )
+        totals = list(accumulate((change for _, change in changes), initial=0))
+        return Footprint(max(totals), totals[-1])
+
+    def synchronize(self) -> None:
+        torch.cpu.synchronize()
 
 
 def _keep_freed_memory() -> bool:

@@ -12,10 +12,12 @@ from itertools import pairwise
 import torch
 
 from bench.case import Call, Traffic
-from bench.machines import Stopwatch
+from bench.machines import Footprint, Stopwatch
 
 # One replay moves this many times the size of L2, which also dwarfs the gap between replays.
 ROTATION_IN_CACHES = 16
+# Enough to push an operand of 1 MB out of L2. Smaller ones would take thousands of calls.
+MOST_OPERAND_SETS = 80
 REPLAYS_IN_A_TURN = 3
 SLOW_CALL_MICROSECONDS = 50e3
 COPY_BYTES = 2**30
@@ -41,13 +43,29 @@ class Cuda:
             self.description += f" (H100 targets multiplied by {self.h100_time_scale:.2f})"
 
     def operand_sets(self, traffic: Traffic) -> int:
-        return max(2, math.ceil(ROTATION_IN_CACHES * self.cache_bytes / traffic.total_bytes))
+        sets = math.ceil(ROTATION_IN_CACHES * self.cache_bytes / traffic.total_bytes)
+        return min(max(2, sets), MOST_OPERAND_SETS)
 
     def stopwatch(self, calls: Sequence[Call], *, captured: bool = True) -> Stopwatch:
         return _CapturedCalls(calls).microseconds if captured else _uncaptured_stopwatch(*calls)
 
     def floor(self, traffic: Traffic) -> Stopwatch:
         return lambda: traffic.total_bytes / self._copy_rate
+
+    def footprint(self, call: Call) -> Footprint:
+        """In bytes as requested, before the allocator rounds them up to its blocks."""
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        results = call()
+        after = torch.cuda.memory_stats()
+        del results  # only now, so that they count as kept
+        return Footprint(
+            peak=after["requested_bytes.all.peak"] - before,
+            kept=after["requested_bytes.all.current"] - before,
+        )
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
 
 
 class _CapturedCalls:
