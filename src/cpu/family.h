@@ -60,8 +60,9 @@
   IF_USED void open_##formula##_##rule##_##DTYPES(tables *t, int64_t count) {                      \
     open_runs(FORM(formula, rule, REAL_DTYPE), t, count);                                          \
   }                                                                                                \
-  IF_USED void close_##formula##_##rule##_##DTYPES(tables *t, int64_t count, bool merges) {        \
-    close_runs(FORM(formula, rule, REAL_DTYPE), t, count, merges);                                 \
+  IF_USED void close_##formula##_##rule##_##DTYPES(tables *t, int64_t count, bool weighs,          \
+                                                   bool merges) {                                  \
+    close_runs(FORM(formula, rule, REAL_DTYPE), t, count, weighs, merges);                         \
   }                                                                                                \
   IF_USED void merge_##formula##_##rule##_##DTYPES(sheet into, const real *other, int64_t count) { \
     merge_states(FORM(formula, rule, REAL_DTYPE), into, other, count);                             \

@@ -43,11 +43,11 @@ typedef struct sheet {
 typedef struct block {
   char *data[TT_STREAMS]; /* an absent input points at zeros */
   int64_t stride[TT_STREAMS];
-  int64_t ahead[TT_MAX_INPUTS]; /* bytes from an element to one worth prefetching */
+  int64_t ahead[TT_STREAMS]; /* bytes from an element to one worth prefetching */
   int64_t rows, width;
   int64_t slot;         /* the first */
   int64_t earlier_rows; /* `columns`: those of this run that these slots have seen */
-  bool prepares, totals, streams, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
+  bool prepares, totals, streams, fetches_outputs, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
   tables *tables;
   const tt_settings *settings;
 } block;
@@ -61,8 +61,8 @@ typedef struct kernel {
   sweep_function *gather[3], *apply[3];
   sweep_function *pivot_columns;
   void (*open)(tables *t, int64_t count);
-  /* Sets `state` from `sums`, or merges them into it. */
-  void (*close)(tables *t, int64_t count, bool merges);
+  /* Sets `state` from `sums`, or merges them into it. Only those of `lines` come weighed. */
+  void (*close)(tables *t, int64_t count, bool weighs, bool merges);
   merge_function *merge;
   /* Adds to the saved values in `coefficient`. A state with no values is an empty one. */
   void (*solve)(const tt_settings *settings, sheet state, table *coefficient, table *result,

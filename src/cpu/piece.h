@@ -6,8 +6,9 @@
 #include "cpu/kernel.h"
 
 enum {
-  PREFETCH_BYTES = 2048,
-  CACHED_ELEMENTS = 1 << 20 /* for fewer, prefetching lines only costs */
+  ROW_AHEAD = 2048, /* bytes to prefetch */
+  COLUMNS_AHEAD = 4096,
+  CACHED_ELEMENTS = 1 << 20 /* for fewer, prefetching along rows only costs */
 };
 
 /* What the threads of a job share. */
@@ -90,18 +91,21 @@ static inline block block_of(const work *w, const piece *p, tables *t, bool appl
     b.writes[i] = job->output[i].data != NULL;
   }
   b.streams = w->streams;
-  /* Hardware prefetches along a row by itself. Columns fetch a few rows on, and the second sweep of
-   * cached lines fetches the next tile, which keeps memory busy. */
+  /* Both sweeps of a cached tile keep memory busy: the first fetches the lines that the second will
+   * write, and the second fetches the next tile. Columns fetch a few rows on. */
+  const bool is_large = job->outer * job->cells * job->segments * job->length > CACHED_ELEMENTS;
   const int64_t row_bytes = p->slots.count * w->tiling.layers * tt_dtype_bytes(job->form.dtype);
   const bool skips = p->slots.count > 1 && w->tiling.positions.count > 1;
-  const bool fetches_tile =
-      applies && w->tiling.cached && job->outer * job->cells > CACHED_ELEMENTS;
-  const int64_t rows = columns        ? tt_divide_up(PREFETCH_BYTES, row_bytes) + 1
-                       : fetches_tile ? p->slots.count
-                                      : skips;
+  const int64_t rows = columns ? tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1
+                       : applies && w->tiling.cached && is_large ? p->slots.count
+                                                                 : skips;
+  const int64_t along = is_large && !w->tiling.applies ? ROW_AHEAD : 0;
+  b.fetches_outputs = w->tiling.cached && is_large && !w->streams;
   for (int i = 0; i < TT_MAX_INPUTS; i++) {
     b.is_splat[i] = job->input[i].is_splat;
-    b.ahead[i] = rows * b.stride[i];
+  }
+  for (int i = 0; i < TT_STREAMS; i++) {
+    b.ahead[i] = rows > 0 ? rows * b.stride[i] : along;
   }
   return b;
 }

@@ -21,13 +21,18 @@ INLINE void open_runs(tt_form form, tables *t, int64_t count) {
   }
 }
 
-INLINE void close_runs(tt_form form, tables *t, int64_t count, bool merges) {
+INLINE void close_runs(tt_form form, tables *t, int64_t count, bool weighs, bool merges) {
   const tt_signature signature = tt_signature_of(form);
   for (int64_t at = 0; at < count; at += LANES) {
     const int live = lanes_left(at, count);
     lane coefficient[TT_MAX_SAVED], sums[TT_MAX_SUMS], run[TT_MAX_STATE], state[TT_MAX_STATE];
     load_words((real *)t->coefficient + at, TABLE_PITCH, signature.saved, live, coefficient);
     load_words((real *)t->sums + at, TABLE_PITCH, signature.sums, live, sums);
+    if (weighs) {
+      lane parameter[TT_MAX_PARAMETERS];
+      load_words((real *)t->parameter + at, PACK_PITCH, signature.parameters, live, parameter);
+      formula_weigh(form, parameter, coefficient, sums);
+    }
     formula_close(form, table_load(&t->count[at], live), coefficient, sums, run);
     if (merges) {
       load_words((real *)t->state + at, TABLE_PITCH, signature.state, live, state);

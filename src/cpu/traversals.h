@@ -5,7 +5,8 @@
 
 #include "cpu/kernel.h"
 
-typedef enum stage { PIVOT, GATHER, APPLY } stage;
+/* `lines` weigh each element as they gather it. */
+typedef enum stage { PIVOT, GATHER, WEIGH, APPLY } stage;
 
 enum {
   TOTAL_STEPS = 32, /* the terms of a constant gradient all round one way, so few go in a row */
@@ -93,10 +94,8 @@ INLINE void write_outputs(tt_form form, const cursor *c, int64_t at, int count,
                           const lane *output) {
   EACH(i, tt_signature_of(form).outputs) {
     char *to = element_at(form, c, TT_MAX_INPUTS + i, at);
-    if (c->writes[i] && count == LANES && c->streams) {
-      lane_stream(tt_output_dtype(form), to, output[i]);
-    } else if (c->writes[i] && count == LANES) {
-      lane_store(tt_output_dtype(form), to, output[i]);
+    if (c->writes[i] && count == LANES) {
+      lane_put(tt_output_dtype(form), to, output[i], c->streams);
     } else if (c->writes[i]) {
       lane_store_some(tt_output_dtype(form), to, output[i], count);
     }
@@ -108,6 +107,12 @@ INLINE void compute(tt_form form, stage now, const cursor *c, const lane *input,
                     lane *sums) {
   if (now == GATHER) {
     formula_gather(form, &c->constants, input, c->parameter, c->coefficient, sums);
+  } else if (now == WEIGH) {
+    lane terms[TT_MAX_SUMS];
+    EACH(i, TT_MAX_SUMS) { terms[i] = -lane_of(0); } /* adding to this compiles to nothing */
+    formula_gather(form, &c->constants, input, c->parameter, c->coefficient, terms);
+    formula_weigh(form, c->parameter, c->coefficient, terms);
+    EACH(i, tt_signature_of(form).sums) { sums[i] += terms[i]; }
   } else {
     formula_apply(form, &c->constants, input, c->parameter, c->coefficient, output, sums);
   }
@@ -131,9 +136,12 @@ INLINE void visit_pair(tt_form form, stage now, const cursor *first, const curso
   read_inputs(form, now, second, second_at, LANES, input[1]);
   compute(form, now, first, input[0], output[0], sums);
   compute(form, now, second, input[1], output[1], second_sums);
-  if (now == APPLY) {
-    write_outputs(form, first, at, LANES, output[0]);
-    write_outputs(form, second, second_at, LANES, output[1]);
+  EACH(i, now == APPLY ? tt_signature_of(form).outputs : 0) {
+    char *const to[] = {element_at(form, first, TT_MAX_INPUTS + i, at),
+                        element_at(form, second, TT_MAX_INPUTS + i, second_at)};
+    if (first->writes[i]) {
+      lane_put_pair(tt_output_dtype(form), to, output[0][i], output[1][i], first->streams);
+    }
   }
 }
 
@@ -152,14 +160,28 @@ INLINE void load_parameters(tt_form form, const tables *t, int64_t at, int count
 typedef struct row_cursor {
   cursor c;
   tables *tables;
-  int64_t ahead[TT_MAX_INPUTS];
-  bool totals;
+  int64_t ahead[TT_STREAMS];
+  bool totals, fetches_outputs;
 } row_cursor;
 
 INLINE void prefetch_ahead(tt_form form, stage now, const row_cursor *r, int64_t at) {
   EACH(i, inputs_of(form, now)) {
     if (form.formula != TT_NORM_FORWARD || i == TT_X || r->c.prepares) {
       prefetch(r->c.row[i], r->ahead[i] + at * tt_dtype_bytes(form.dtype));
+    }
+  }
+}
+
+/* A reduction is so light that asking for every cache line holds up its own loads. */
+INLINE void prefetch_pair(tt_form form, stage now, const row_cursor *r, int64_t at) {
+  const int bytes = tt_dtype_bytes(form.dtype), outputs = usual_outputs(form);
+  const int64_t count = outputs == 0 ? 1 : tt_divide_up(2 * LANES * bytes, TT_CACHE_LINE);
+  if (r->ahead[0] != 0) {
+    EACH(line, count) { prefetch_ahead(form, now, r, at + (int64_t)line * LANES); }
+  }
+  if (now != APPLY && r->fetches_outputs) {
+    EACH(i, count * outputs) {
+      prefetch(r->c.row[TT_MAX_INPUTS + i / count], at * bytes + i % count * TT_CACHE_LINE);
     }
   }
 }
@@ -192,9 +214,7 @@ INLINE void visit_pair_along(tt_form form, stage now, bool lines, row_cursor *r,
   const int totals = by_position ? (int)tt_min(sums_of(form, now), TT_LINE_TOTALS) : 0;
   cursor second = r->c;
   lane total[2][TT_MAX_TOTALS] = {{{0}}};
-  if (lines && r->ahead[0] != 0) {
-    prefetch_ahead(form, now, r, at);
-  }
+  prefetch_pair(form, now, r, at);
   if (lines) {
     load_parameters(form, r->tables, at, LANES, &r->c);
     load_parameters(form, r->tables, at + LANES, LANES, &second);
@@ -263,7 +283,7 @@ INLINE void gather_row(tt_form form, bool lines, row_cursor *r, int64_t width, i
     r->c.coefficient[0] = pivot_along(form, lines, r, width);
     r->tables->coefficient[0][slot] = r->c.coefficient[0][0];
   }
-  finish_row(form, GATHER, lines, r, 0, width, sums[0], sums[chains - 1]);
+  finish_row(form, lines ? WEIGH : GATHER, lines, r, 0, width, sums[0], sums[chains - 1]);
   EACH(chain, chains - 1) { combine_sums(form, sums[0], sums[chain + 1]); }
   EACH(level, LANE_LEVELS) {
     lane partner[TT_MAX_SUMS];
@@ -291,7 +311,8 @@ INLINE void begin_rows(tt_form form, const block *given, bool is_usual, row_curs
   begin(form, given, is_usual, &r->c);
   r->tables = given->tables;
   r->totals = given->totals;
-  EACH(i, TT_MAX_INPUTS) { r->ahead[i] = given->ahead[i]; }
+  r->fetches_outputs = given->fetches_outputs;
+  EACH(i, TT_STREAMS) { r->ahead[i] = given->ahead[i]; }
 }
 
 INLINE void load_slot(tt_form form, stage now, bool lines, row_cursor *r, int64_t slot) {
@@ -333,6 +354,16 @@ INLINE void move_pivot(tt_form form, cursor *c, int64_t earlier_rows, int64_t at
   c->coefficient[0] = earlier_rows == 0 ? input[0] : c->coefficient[0] + step;
 }
 
+/* Stores leave in order, so one that misses would hold up those to the tables too. */
+INLINE void prefetch_across(tt_form form, stage now, const row_cursor *r, int64_t at) {
+  prefetch_ahead(form, now, r, at);
+  if (now == APPLY && !r->c.streams) {
+    EACH(i, usual_outputs(form)) {
+      prefetch(element_at(form, &r->c, TT_MAX_INPUTS + i, at), r->ahead[TT_MAX_INPUTS + i]);
+    }
+  }
+}
+
 /* With a `second` row, the tables are read and written once for both. */
 INLINE void visit_across(tt_form form, stage now, row_cursor *r, row_cursor *second,
                          int64_t earlier_rows, int64_t slot, int64_t at, int count) {
@@ -344,6 +375,7 @@ INLINE void visit_across(tt_form form, stage now, row_cursor *r, row_cursor *sec
     r->c.coefficient[i] = table_load(&t->coefficient[i][slot], count);
   }
   if (now == PIVOT) {
+    prefetch_ahead(form, now, r, at);
     move_pivot(form, &r->c, earlier_rows, at, count);
     table_store(&t->coefficient[0][slot], r->c.coefficient[0], count);
     return;
@@ -351,11 +383,11 @@ INLINE void visit_across(tt_form form, stage now, row_cursor *r, row_cursor *sec
   EACH(i, word_count) {
     sums[i] = table_load((now == APPLY ? t->total[i] : t->sums[i]) + slot, count);
   }
-  prefetch_ahead(form, now, r, at);
+  prefetch_across(form, now, r, at);
   if (second) {
     cursor next = r->c;
     EACH(i, TT_STREAMS) { next.row[i] = second->c.row[i]; }
-    prefetch_ahead(form, now, second, at);
+    prefetch_across(form, now, second, at);
     visit_pair(form, now, &r->c, &next, at, at, sums, sums);
   } else {
     visit(form, now, &r->c, at, count, sums);

@@ -84,7 +84,8 @@ static inline sheet gather_piece(worker *self, const piece *p) {
     const run r = run_of(w, p, index);
     open_run(self, p, &b, r);
     sweep_run(w, p, k->gather[w->tiling.traversal], &b, r);
-    k->close(&self->tables, p->slots.count * w->tiling.layers, index > 0);
+    k->close(&self->tables, p->slots.count * w->tiling.layers, w->tiling.traversal != TT_LINES,
+             index > 0);
   }
   const sheet state = {(real *)self->tables.state, TABLE_PITCH};
   merge_layers(k->merge, state, p->slots.count, w->tiling.layers);

@@ -36,6 +36,9 @@ template <class lane> TT_DEVICE lane lane_truncate(lane a) { return trunc(a); }
 template <class lane> TT_DEVICE lane lane_fma(lane a, lane b, lane c) { return fma(a, b, c); }
 template <class lane> TT_DEVICE lane lane_sqrt(lane a) { return sqrt(a); }
 
+/* A branch would cost more than any short cut saves. */
+template <class lane> TT_DEVICE bool lane_surely_between(lane, lane, lane) { return false; }
+
 TT_DEVICE float lane_rsqrt(float a) { return __frsqrt_rn(a); }
 TT_DEVICE double lane_rsqrt(double a) { return rsqrt(a); }
 TT_DEVICE double lane_reciprocal(double a) { return 1 / a; }

@@ -222,7 +222,7 @@ private:
       }
 #pragma unroll
       for (int e = 0; e < V; e++) {
-        Op::gather(k, elements[e], parameters[e], coefficient, run, e < left);
+        Op::template gather<true>(k, elements[e], parameters[e], coefficient, run, e < left);
       }
       count += min(left, V);
     }

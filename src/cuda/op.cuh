@@ -70,15 +70,29 @@ struct Op : Storage<DTYPE> {
     return run;
   }
 
-  /* An element that does not `count` is computed all the same, which costs less than a branch. */
+  /* An element that does not `count` is computed all the same, which costs less than a branch.
+   * One that is a cell of its own is WEIGHED at once. */
+  template <bool WEIGHED = false>
   static TT_DEVICE void gather(const Constants &k, const Inputs &input, const Parameters &parameter,
                                const Coefficients &coefficient, Run &run, bool counts) {
     Run next = run;
+#pragma unroll
+    for (int i = 0; i < SUMS && WEIGHED; i++) {
+      next[i] = -real{}; /* adding to this compiles to nothing */
+    }
     Math::formula_gather(form(), &k, input, parameter, coefficient, next);
+    if constexpr (WEIGHED) {
+      weigh(parameter, coefficient, next);
+    }
 #pragma unroll
     for (int i = 0; i < SUMS; i++) {
-      run[i] = counts ? next[i] : run[i];
+      run[i] = !counts ? run[i] : WEIGHED ? run[i] + next[i] : next[i];
     }
+  }
+
+  static TT_DEVICE void weigh(const Parameters &parameter, const Coefficients &coefficient,
+                              Run &run) {
+    Math::formula_weigh(form(), parameter, coefficient, run);
   }
 
   static TT_DEVICE State close(int count, const Coefficients &coefficient, const Run &run) {

@@ -1,8 +1,8 @@
 /* Broadcast arithmetic, to second order. operators.h has each operator's own mathematics. */
 
 #include "formula/additive.h"
+#include "formula/as_given.h"
 #include "formula/operators.h"
-#include "formula/unprepared.h"
 
 typedef struct formula_constants {
   bool is_parameter[2], moves[2], divides_by_number;

@@ -1,4 +1,5 @@
-/* L2, by Blue's method: large and small values are scaled into range, and summed apart. */
+/* L2, after Blue's method: values that would take the sum of squares out of range are scaled into
+ * it, and summed apart. */
 
 #include "formula/additive.h"
 #include "formula/reduction.h"
@@ -6,20 +7,25 @@
 enum { L2_MIDDLE, L2_LARGE, L2_SMALL }; /* sums */
 enum { L2_ALONG = 1 }; /* a parameter and a total: the sum of ddx * x / y, without alpha */
 
-/* In each range no square is subnormal, and 2^48 of them do not overflow. */
+/* In each range no square that matters is subnormal, and 2^48 of them do not overflow. */
 TT_FORMULA real l2_scale(void) { return (real)(sizeof(real) == 4 ? 0x1p90 : 0x1p600); }
-TT_FORMULA real l2_highest(void) { return (real)(sizeof(real) == 4 ? 0x1p38 : 0x1p480); }
-TT_FORMULA real l2_lowest(void) { return (real)(sizeof(real) == 4 ? 0x1p-56 : 0x1p-480); }
+TT_FORMULA real l2_highest(void) { return (real)(sizeof(real) == 4 ? 0x1p76 : 0x1p960); }
+TT_FORMULA real l2_lowest(void) { return (real)(sizeof(real) == 4 ? 0x1p-112 : 0x1p-960); }
 
 TT_FORMULA void formula_gather(tt_form form, const formula_constants *k, const lane *input,
                                const lane *parameter, const lane *coefficient, lane *sums) {
   (void)form, (void)k, (void)parameter, (void)coefficient;
-  const lane size = lane_abs(input[TT_X]), zero = lane_of(0);
+  const lane x = input[TT_X], zero = lane_of(0), middle = sums[L2_MIDDLE];
   const lane high = lane_of(l2_highest()), low = lane_of(l2_lowest());
-  const lane large = lane_if_greater(size, high, size, zero) * (1 / l2_scale());
-  const lane small = lane_if_greater(low, size, size, zero) * l2_scale();
-  const lane middle = lane_if_greater(size, high, zero, lane_if_greater(low, size, zero, size));
-  sums[L2_MIDDLE] += middle * middle;
+  const lane grown = lane_fma(x, x, middle);
+  if (lane_surely_between(grown, low, high)) {
+    sums[L2_MIDDLE] = grown;
+    return;
+  }
+  const lane large = lane_if_greater(grown, high, x, zero) * (1 / l2_scale());
+  const lane small = lane_if_greater(low, grown, x, zero) * l2_scale();
+  sums[L2_MIDDLE] =
+      lane_if_greater(grown, high, middle, lane_if_greater(low, grown, middle, grown));
   sums[L2_LARGE] += large * large;
   sums[L2_SMALL] += small * small;
 }

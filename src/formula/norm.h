@@ -24,29 +24,26 @@ enum { FORWARD_SHIFT = 2 };
 enum { BACKWARD_E_W = 2, BACKWARD_E_WX };
 enum { SECOND_E_U = 2, SECOND_E_UX, SECOND_E_WX, SECOND_CONSTANT, SECOND_LINEAR };
 
-/* Sums. Double backward projects q = ddweight * dt + weight * e, and e depends on E(u) and
- * E(u * xh). It does so linearly, q = q0 - k * (E(u) + xh * E(u * xh)), so one round is enough. */
-enum { SUM_W, SUM_WX, SUM_U, SUM_UX, SUM_UW, SUM_Q, SUM_QX, SUM_K, SUM_KX, SUM_KXX };
+/* Sums as they are gathered, with no parameter in them: dt = dy * act'(t), and c = dy * act''(t).
+ */
+enum { SUM_DT, SUM_DTX, SUM_U, SUM_UX, SUM_UDT, SUM_CU, SUM_CUX, SUM_C, SUM_CX, SUM_CXX };
+
+/* And once weighed. Double backward projects q = ddweight * dt + weight * e, and e depends on E(u)
+ * and E(u * xh). It does so linearly, q = q0 - k * (E(u) + xh * E(u * xh)), so one round is enough.
+ */
+enum { SUM_W, SUM_WX, SUM_UW = SUM_UDT, SUM_Q, SUM_QX, SUM_K, SUM_KX, SUM_KXX };
 
 /* What both gradient passes recompute for an element. */
 typedef struct norm_point {
-  lane xh, slope, dt, w, dy_curvature;
+  lane xh, slope, dt, c;
 } norm_point;
 
 TT_FORMULA norm_point norm_point_at(tt_form form, const formula_constants *k, const lane *input,
                                     const lane *parameter, const lane *coefficient) {
   const lane xh = (input[TT_X] - coefficient[TT_MEAN]) * coefficient[TT_RSTD];
   const activated at = activate(form.rule, k, parameter[TT_WEIGHT] * xh + parameter[TT_BIAS]);
-  const lane dt = input[TT_DY] * at.slope;
-  const norm_point point = {xh, at.slope, dt, parameter[TT_WEIGHT] * dt,
-                            input[TT_DY] * at.curvature};
+  const norm_point point = {xh, at.slope, input[TT_DY] * at.slope, input[TT_DY] * at.curvature};
   return point;
-}
-
-/* How t = weight * xh + bias moves when xh moves by xd and the parameters by ddweight and ddbias.
- */
-TT_FORMULA lane norm_tangent(const lane *parameter, lane xh, lane xd) {
-  return parameter[TT_WEIGHT] * xd + (parameter[TT_DDWEIGHT] * xh + parameter[TT_DDBIAS]);
 }
 
 TT_FORMULA void formula_prepare(tt_form form, lane *input, const lane *parameter) {
@@ -67,26 +64,47 @@ TT_FORMULA void formula_gather(tt_form form, const formula_constants *k, const l
     return;
   }
   const norm_point p = norm_point_at(form, k, input, parameter, coefficient);
-  sums[SUM_W] += p.w;
-  sums[SUM_WX] += p.w * p.xh;
+  sums[SUM_DT] += p.dt;
+  sums[SUM_DTX] += p.dt * p.xh;
   if (form.formula == TT_NORM_BACKWARD) {
     return;
   }
-  const lane u = input[TT_DDX];
-  lane q = parameter[TT_DDWEIGHT] * p.dt;
-  if (form.rule >= TT_SILU) {
-    const lane bend = parameter[TT_WEIGHT] * p.dy_curvature;
-    const lane gain = bend * parameter[TT_WEIGHT];
-    q += bend * norm_tangent(parameter, p.xh, coefficient[TT_RSTD] * u);
-    sums[SUM_K] += gain;
-    sums[SUM_KX] += gain * p.xh;
-    sums[SUM_KXX] += gain * p.xh * p.xh;
-  }
+  const lane u = input[TT_DDX], cx = p.c * p.xh;
   sums[SUM_U] += u;
   sums[SUM_UX] += u * p.xh;
-  sums[SUM_UW] += u * p.w;
-  sums[SUM_Q] += q;
-  sums[SUM_QX] += q * p.xh;
+  sums[SUM_UDT] += u * p.dt;
+  if (form.rule >= TT_SILU) {
+    sums[SUM_CU] += p.c * u;
+    sums[SUM_CUX] += cx * u;
+    sums[SUM_C] += p.c;
+    sums[SUM_CX] += cx;
+    sums[SUM_CXX] += cx * p.xh;
+  }
+}
+
+TT_FORMULA void formula_weigh(tt_form form, const lane *parameter, const lane *coefficient,
+                              lane *sums) {
+  if (form.formula == TT_NORM_FORWARD) {
+    return;
+  }
+  const lane weight = parameter[TT_WEIGHT];
+  if (form.formula == TT_NORM_DOUBLE_BACKWARD) {
+    const lane ddweight = parameter[TT_DDWEIGHT], ddbias = parameter[TT_DDBIAS];
+    lane q = ddweight * sums[SUM_DT], qx = ddweight * sums[SUM_DTX];
+    if (form.rule >= TT_SILU) {
+      const lane gain = weight * coefficient[TT_RSTD];
+      q += weight * (gain * sums[SUM_CU] + ddweight * sums[SUM_CX] + ddbias * sums[SUM_C]);
+      qx += weight * (gain * sums[SUM_CUX] + ddweight * sums[SUM_CXX] + ddbias * sums[SUM_CX]);
+      sums[SUM_K] = weight * weight * sums[SUM_C];
+      sums[SUM_KX] = weight * weight * sums[SUM_CX];
+      sums[SUM_KXX] = weight * weight * sums[SUM_CXX];
+    }
+    sums[SUM_Q] = q;
+    sums[SUM_QX] = qx;
+    sums[SUM_UW] = weight * sums[SUM_UDT];
+  }
+  sums[SUM_W] = weight * sums[SUM_DT];
+  sums[SUM_WX] = weight * sums[SUM_DTX];
 }
 
 TT_FORMULA void formula_empty(tt_form form, lane *state) {
@@ -171,20 +189,21 @@ TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const la
 
 TT_FORMULA void norm_apply_second(tt_form form, norm_point p, lane u, const lane *parameter,
                                   const lane *coefficient, lane *output, lane *total) {
-  const lane s = coefficient[TT_RSTD];
+  const lane s = coefficient[TT_RSTD], weight = parameter[TT_WEIGHT];
   const lane xd = s * (u - coefficient[SECOND_E_U] - p.xh * coefficient[SECOND_E_UX]);
-  const lane td = norm_tangent(parameter, p.xh, xd);
-  lane q = parameter[TT_DDWEIGHT] * p.dt - coefficient[SECOND_CONSTANT];
+  /* How t = weight * xh + bias moves, when xh moves by xd. */
+  const lane td = weight * xd + (parameter[TT_DDWEIGHT] * p.xh + parameter[TT_DDBIAS]);
+  const lane gain = parameter[TT_DDWEIGHT] - weight * (s * coefficient[SECOND_E_UX]);
+  lane q = gain * p.dt - coefficient[SECOND_CONSTANT];
   total[TT_DWEIGHT] += p.dt * xd;
   if (form.rule >= TT_SILU) {
-    const lane e = p.dy_curvature * td;
-    q += parameter[TT_WEIGHT] * e;
+    const lane e = p.c * td;
+    q += weight * e;
     total[TT_DWEIGHT] += e * p.xh;
     total[TT_DBIAS] += e;
   }
   output[TT_DDY] = p.slope * td;
-  output[TT_DX] = s * (q - p.xh * coefficient[SECOND_LINEAR] - s * p.w * coefficient[SECOND_E_UX] -
-                       xd * coefficient[SECOND_E_WX]);
+  output[TT_DX] = s * (q - p.xh * coefficient[SECOND_LINEAR] - xd * coefficient[SECOND_E_WX]);
 }
 
 TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const lane *input,
@@ -205,7 +224,8 @@ TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const la
     norm_apply_second(form, p, input[TT_DDX], parameter, coefficient, output, total);
     return;
   }
-  const lane projected = p.w - coefficient[BACKWARD_E_W] - p.xh * coefficient[BACKWARD_E_WX];
+  const lane w = parameter[TT_WEIGHT] * p.dt;
+  const lane projected = w - coefficient[BACKWARD_E_W] - p.xh * coefficient[BACKWARD_E_WX];
   output[TT_DX] = coefficient[TT_RSTD] * projected + input[TT_DSUM];
   total[TT_DWEIGHT] += p.dt * p.xh;
   total[TT_DBIAS] += p.dt;

@@ -1,6 +1,6 @@
 /* What the families of reductions share. */
 
-#include "formula/unprepared.h"
+#include "formula/as_given.h"
 
 typedef struct formula_constants {
   real alpha, divisor;

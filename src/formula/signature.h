@@ -6,6 +6,8 @@
  * - formula_prepare changes an element's inputs in place. It comes first in both sweeps, and only
  *   when the job `prepares`.
  * - formula_gather adds one element to the `sums` of a run, which start as formula_start.
+ * - formula_weigh multiplies in what is constant over a cell, in place. It is linear, so it comes
+ *   once after a run, except in `lines`, where each element is a cell.
  * - formula_close turns the sums of a run into a `state`.
  * - formula_merge merges two states. formula_empty gives the state of no elements.
  * - formula_solve turns a unit's state into its `coefficients` and `results`.
@@ -39,7 +41,9 @@
  *
  *   lane_reciprocal(a)             within an ulp or two
  *   lane_sqrt(a), lane_rsqrt(a)
- *   lane_exp(a)                    may flush to 0; +inf or the largest number on overflow */
+ *   lane_exp(a)                    as exact as `a` is; may flush to 0, and gives +inf or the
+ * largest number on overflow lane_surely_between(a, low, high)   a bool, for short cuts: true only
+ * if all lanes are inside */
 #ifndef TT_FORMULA_SIGNATURE_H
 #define TT_FORMULA_SIGNATURE_H
 

@@ -3,6 +3,7 @@
 enum {
   L1_BYTES = 16 << 10,     /* inputs that stay in L1 beside the tables and the outputs */
   L2_BYTES = 256 << 10,    /* inputs that stay in L2 beside the outputs and the next tile */
+  L3_BYTES = 2 << 20,      /* and in a core's share of L3 */
   MANY_TASKS = 128,        /* enough to spread evenly over any common number of threads */
   ENOUGH_TASKS = 32,       /* with this many, cutting tiles up is not worth a trip out of cache */
   PART_RUNS = 64,          /* the most states that merge one after another, and tiles to a band */
@@ -202,7 +203,7 @@ tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
 
   const int64_t units = tiling.tile_outers * tiling.units.step;
   tiling.fused = tiling.parts == 1 || (enough && tiling.parts * units <= s.slots);
-  tiling.cached = tiling.fused && s.sweeps_twice && units * s.unit_bytes <= L2_BYTES;
+  tiling.cached = tiling.fused && s.sweeps_twice && units * s.unit_bytes <= L3_BYTES;
   if (!tiling.fused && tiling.traversal == TT_LINES) {
     cut_tiles(job, &s, PARTIAL_TERMS, &tiling); /* with no cache to stay in, pack less often */
   }

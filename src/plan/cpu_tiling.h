@@ -45,7 +45,7 @@ typedef struct tt_tiling {
   bool applies;
   /* One task gathers, solves and applies a whole tile. If not, each is a phase of its own. */
   bool fused;
-  bool cached; /* a tile stays in L2 between its sweeps, with room for the next */
+  bool cached; /* a tile stays in cache between its sweeps, with room for the next */
 
   /* Scratch. Offsets are in bytes; pitches, from one word to the next, in the compute type. */
   size_t states_at, coefficients_at, scratch_bytes;

@@ -79,6 +79,10 @@ INLINE words words_swap(words a, int bytes) {
                               : _mm256_permute2x128_si256(v, v, 1));
 }
 
+INLINE bool any_sign(words a, int size) {
+  return size == 4 ? _mm256_movemask_ps((__m256)a) : _mm256_movemask_pd((__m256d)a);
+}
+
 INLINE floats floats_sqrt(floats a) { return _mm256_sqrt_ps(a); }
 INLINE floats floats_fma(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE floats floats_min(floats a, floats b) { return _mm256_min_ps(a, b); }

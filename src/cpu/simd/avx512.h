@@ -43,12 +43,33 @@ INLINE void bytes_store(void *to, words value, int count, int size) {
 INLINE longs longs_from_ints(ints a) { return (longs)_mm512_cvtepi32_epi64((__m256i)a); }
 INLINE ints ints_from_longs(longs a) { return (ints)_mm512_cvtepi64_epi32((__m512i)a); }
 
-INLINE words words_from_high(halves a) { return (words)_mm512_cvtepu16_epi32((__m256i)a) << 16; }
+INLINE words words_from_high(halves a) {
+  const words places = (words){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
+  return (words)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)places,
+                                               _mm512_castsi256_si512((__m256i)a));
+}
 
 INLINE halves high_from_words(words a) {
   const halves odd = {1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
   return (halves)_mm512_castsi512_si256(
       _mm512_permutexvar_epi16(_mm512_zextsi256_si512((__m256i)odd), (__m512i)a));
+}
+
+#define HAS_PAIRING
+INLINE void bfloat16_from_pair(floats a, floats b, halves *narrow) {
+  typedef uint16_t both __attribute__((vector_size(VECTOR_BYTES)));
+  const both even = {0,  2,  4,  6,  8,  10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
+                     32, 34, 36, 38, 40, 42, 44, 46, 48, 50, 52, 54, 56, 58, 60, 62};
+  const both low = (both)_mm512_permutex2var_epi16((__m512i)a, (__m512i)even, (__m512i)b);
+  const both high = (both)_mm512_permutex2var_epi16((__m512i)a, (__m512i)(even + 1), (__m512i)b);
+  const __mmask32 is_finite =
+      _mm512_cmplt_epu16_mask((__m512i)(high + high), _mm512_set1_epi16(-0x100));
+  const __mmask32 goes_up = _mm512_mask_cmpgt_epu16_mask(is_finite, (__m512i)(low | (high & 1)),
+                                                         _mm512_set1_epi16(INT16_MIN));
+  const __m512i rounded =
+      _mm512_mask_add_epi16((__m512i)high, goes_up, (__m512i)high, _mm512_set1_epi16(1));
+  narrow[0] = (halves)_mm512_castsi512_si256(rounded);
+  narrow[1] = (halves)_mm512_extracti64x4_epi64(rounded, 1);
 }
 
 INLINE floats floats_from_float16(halves a) { return _mm512_cvtph_ps((__m256i)a); }
@@ -63,6 +84,16 @@ INLINE words words_swap(words a, int bytes) {
                  : bytes == 8  ? _mm512_permute_ps(v, 0x4e)
                  : bytes == 16 ? _mm512_shuffle_f32x4(v, v, 0xb1)
                                : _mm512_shuffle_f32x4(v, v, 0x4e));
+}
+
+INLINE bool any_sign(words a, int size) {
+  return size == 4 ? _mm512_movepi32_mask((__m512i)a) : _mm512_movepi64_mask((__m512i)a);
+}
+
+#define HAS_SCALING
+INLINE floats floats_scale(floats a, floats z) { return _mm512_scalef_ps(a, z); }
+INLINE floats floats_fraction(floats z) {
+  return _mm512_reduce_ps(z, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
 }
 
 INLINE floats floats_sqrt(floats a) { return _mm512_sqrt_ps(a); }

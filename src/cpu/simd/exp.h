@@ -21,6 +21,18 @@ static const real EXP_TERMS[] = {/* a minimax fit: relative error 3e-9 */
                                  0.49999994F,    1.0F,           1.0F};
 #endif
 
+#if TT_REAL_BITS == 32 && defined(HAS_SCALING)
+/* Half the instructions, as 2^z: within 2 ulp, beside what rounding z costs, which is |x| ulp. */
+INLINE lane lane_exp(lane x) {
+  /* Of 2^r from 0 to 1, a minimax fit: relative error 8e-8. */
+  static const real terms[] = {0.00186713017F, 0.00901702978F, 0.0557999127F,
+                               0.240164444F,   0.693151295F,   1.0F};
+  const lane z = x * (real)(1 / 0x1.62e42fefa39efp-1), r = floats_fraction(z);
+  lane power = lane_of(terms[0]);
+  EACH(i, (int)(sizeof terms / sizeof(real)) - 1) { power = power * r + terms[i + 1]; }
+  return floats_scale(power, z);
+}
+#else
 /* Within 1.5 ulp. Results below 1.5 times the smallest normal number may be 0. */
 INLINE lane lane_exp(lane x) {
   /* 2^n is taken as 2 * 2^(n - 1), whose exponent field then runs from that of 0 to that of inf. */
@@ -34,5 +46,6 @@ INLINE lane lane_exp(lane x) {
   EACH(i, (int)(sizeof EXP_TERMS / sizeof(real)) - 1) { twice = twice * r + 2 * EXP_TERMS[i + 1]; }
   return twice * (lane)((lane_bits)shifted << FRACTION_BITS);
 }
+#endif
 
 #endif

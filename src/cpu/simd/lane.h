@@ -92,6 +92,12 @@ INLINE lane lane_greatest(lane a, lane b) {
                 (lane_bits)(b != b)); /* NOLINT(misc-redundant-expression) */
 }
 
+/* For positive bounds, whose bits are in the order of their values. */
+INLINE bool lane_surely_between(lane a, lane low, lane high) {
+  const lane_bits inside = (lane_bits)a - (lane_bits)low, room = (lane_bits)high - (lane_bits)a;
+  return __builtin_expect(!any_sign((words)(inside | room), sizeof(real)), 1);
+}
+
 INLINE lane with_sign_of(lane a, lane size) {
   return (lane)((lane_bits)size | ((lane_bits)a ^ (lane_bits)lane_abs(a)));
 }

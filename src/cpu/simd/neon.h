@@ -28,6 +28,10 @@ INLINE halves high_from_words(words a) { return (halves)vshrn_n_u32((uint32x4_t)
 INLINE floats floats_from_float16(halves a) { return vcvt_f32_f16((float16x4_t)a); }
 INLINE halves float16_from_floats(floats a) { return (halves)vcvt_f16_f32(a); }
 
+INLINE bool any_sign(words a, int size) {
+  return (size == 4 ? vmaxvq_u32((uint32x4_t)a) : a[1] | a[3]) >> 31;
+}
+
 INLINE floats floats_sqrt(floats a) { return vsqrtq_f32(a); }
 INLINE floats floats_fma(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
 INLINE floats floats_min(floats a, floats b) { return vminq_f32(a, b); }

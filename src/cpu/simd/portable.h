@@ -50,6 +50,10 @@ OUT_OF_LINE halves float16_from_floats(floats a) {
   return high_from_words(sign | words_select((words)(size < TOO_LARGE), finite, special) << 16);
 }
 
+INLINE bool any_sign(words a, int size) {
+  return size == 4 ? (a[0] | a[1] | a[2] | a[3]) >> 31 : (((longs)a)[0] | ((longs)a)[1]) < 0;
+}
+
 INLINE floats floats_sqrt(floats a) {
   return (floats){sqrtf(a[0]), sqrtf(a[1]), sqrtf(a[2]), sqrtf(a[3])};
 }

@@ -25,14 +25,14 @@ INLINE floats floats_from_halves(trimtab_dtype dtype, halves a) {
   return dtype == TRIMTAB_FLOAT16 ? floats_from_float16(a) : (floats)words_from_high(a);
 }
 
-/* Rounds to nearest even. A NaN becomes all ones, since its carry could have made it a number. */
+/* Rounds to nearest even. A NaN is cut off and made quiet: its carry could make it a number. */
 INLINE halves halves_from_floats(trimtab_dtype dtype, floats a) {
   if (dtype == TRIMTAB_FLOAT16) {
     return float16_from_floats(a);
   }
   const words rounded = (words)a + 0x7fff + (((words)a >> 16) & 1);
   const words is_nan = (words)(a != a); /* NOLINT(misc-redundant-expression) */
-  return high_from_words(rounded | is_nan);
+  return high_from_words(words_select(is_nan, (words)a | 0x400000, rounded));
 }
 
 INLINE bool is_16_bit(trimtab_dtype dtype) { return REAL_WORDS == 1 && tt_dtype_bytes(dtype) == 2; }
@@ -80,12 +80,32 @@ INLINE void lane_store(trimtab_dtype dtype, void *to, lane value) {
 
 INLINE bool can_stream(trimtab_dtype dtype) { return is_16_bit(dtype) || dtype == REAL_DTYPE; }
 
-INLINE void lane_stream(trimtab_dtype dtype, void *to, lane value) {
+INLINE void halves_put(void *to, halves value, bool streams) {
+  streams ? halves_stream(to, value) : (void)memcpy(to, &value, sizeof value);
+}
+
+/* A store that, if it `streams`, is aligned and may go past the caches. */
+INLINE void lane_put(trimtab_dtype dtype, void *to, lane value, bool streams) {
   if (is_16_bit(dtype)) {
-    halves_stream(to, halves_from_floats(dtype, (floats)value));
+    halves_put(to, halves_from_floats(dtype, (floats)value), streams);
   } else {
-    words_stream(to, (words)value);
+    streams ? words_stream(to, (words)value) : lane_store(dtype, to, value);
   }
+}
+
+/* For the results of arithmetic. */
+INLINE void lane_put_pair(trimtab_dtype dtype, char *const to[2], lane a, lane b, bool streams) {
+#ifdef HAS_PAIRING
+  if (is_16_bit(dtype) && dtype == TRIMTAB_BFLOAT16) {
+    halves narrow[2];
+    bfloat16_from_pair((floats)a, (floats)b, narrow);
+    halves_put(to[0], narrow[0], streams);
+    halves_put(to[1], narrow[1], streams);
+    return;
+  }
+#endif
+  lane_put(dtype, to[0], a, streams);
+  lane_put(dtype, to[1], b, streams);
 }
 
 /* One element, in every lane. */

@@ -10,11 +10,20 @@
  *   words_from_high, high_from_words      to and from the upper 16 bits of each word
  *   floats_from_float16, float16_from_floats
  *   words_swap(a, bytes)                  exchanges neighbouring blocks of that size
- *   floats_ and doubles_ sqrt, fma
- *   floats_ and doubles_ min, max         they give NaN if their second operand is NaN */
+ *   any_sign(a, size)                     whether a lane of `size` bytes, 4 or 8, has its top bit
+ * set floats_ and doubles_ sqrt, fma floats_ and doubles_ min, max         they give NaN if their
+ * second operand is NaN
+ *
+ * It may also define these, each with what it stands for:
+ *
+ *   HAS_SCALING    floats_fraction(z), which is z - floor(z) and 0 for an infinity, and
+ *                  floats_scale(a, z), which is a * 2^floor(z)
+ *   HAS_PAIRING    bfloat16_from_pair, which is halves_from_floats for two vectors with no
+ *                  signalling NaN */
 #ifndef TT_CPU_SIMD_TYPES_H
 #define TT_CPU_SIMD_TYPES_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
