@@ -6,13 +6,21 @@ from collections.abc import Callable, Mapping
 
 from bench.machines import Stopwatch
 
-ROUNDS = 5
-HOST_TURN_NANOSECONDS = 40e6
+FEWEST_ROUNDS = 5
+HOST_ROUNDS = 25  # a shared CPU is far noisier than a GPU
+SPARE_SECONDS = 2  # for further rounds
+HOST_TURN_NANOSECONDS = 15e6
+LONG_CALL_NANOSECONDS = 40e6
 
 
-def interleave(stopwatches: Mapping[str, Stopwatch]) -> dict[str, float]:
+def interleave(
+    stopwatches: Mapping[str, Stopwatch], most_rounds: int = FEWEST_ROUNDS
+) -> dict[str, float]:
     """The median of each stopwatch's samples."""
-    rounds = [{name: sample() for name, sample in stopwatches.items()} for _ in range(ROUNDS)]
+    rounds: list[dict[str, float]] = []
+    deadline = time.perf_counter() + SPARE_SECONDS
+    while len(rounds) < (most_rounds if time.perf_counter() < deadline else FEWEST_ROUNDS):
+        rounds.append({name: sample() for name, sample in stopwatches.items()})
     return {name: statistics.median(times[name] for times in rounds) for name in stopwatches}
 
 
@@ -20,7 +28,7 @@ def host_microseconds(call: Callable[[], object]) -> float:
     """The median wall time of the calls that fit in one turn."""
     start = time.perf_counter_ns()
     call()  # takes the caches and the cores back from the previous contender
-    if (first := time.perf_counter_ns() - start) > HOST_TURN_NANOSECONDS:
+    if (first := time.perf_counter_ns() - start) > LONG_CALL_NANOSECONDS:
         return first / 1e3  # too long for that to matter
     times: list[int] = []
     deadline = time.perf_counter_ns() + HOST_TURN_NANOSECONDS

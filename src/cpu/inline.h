@@ -5,7 +5,7 @@
 
 /* A loop whose count is a constant once inlined. Unrolled, its arrays live in registers. */
 #ifdef __clang__
-#define UNROLLED _Pragma("unroll")
+#define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif

@@ -14,10 +14,9 @@ TT_FORMULA activated activate(int curve, const formula_constants *k, lane t) {
     at.slope = lane_if_greater(t, zero, one, lane_of(k->hinge_slope));
   } else if (curve == TT_SILU) {
     const lane gate = lane_reciprocal(one + lane_exp(-t));
-    const lane gate_slope = gate - gate * gate;
     at.value = t * gate;
-    at.slope = gate + t * gate_slope;
-    at.curvature = gate_slope * ((real)2 + t * (one - (real)2 * gate));
+    at.slope = gate + t * (gate - gate * gate);
+    at.curvature = gate + at.slope * (one - (real)2 * gate);
   }
   return at;
 }

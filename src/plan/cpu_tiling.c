@@ -10,6 +10,7 @@ enum {
   PARTIAL_TERMS = 32,      /* the fewest elements behind a partial total, to keep scratch small */
   PACKED_ROWS = 16,        /* rows that repay the packing of their parameters */
   RUN_ELEMENTS = 4096,     /* elements that repay the closing of a run */
+  TILE_ELEMENTS = 32768,   /* and the solving of a tile */
   STREAM_ELEMENTS = 65536, /* contiguous elements that keep memory busy in a single sweep */
   POSITION_QUANTUM = 64    /* whole vectors and cache lines in any type */
 };
@@ -116,8 +117,11 @@ static int64_t tile_units(const tt_job *job, const shape *s, tt_traversal traver
       return tt_min(STREAM_ELEMENTS, s->task_elements) / (s->group * s->length);
     }
     return tt_min(tt_max(in_l1, tt_min(in_l2, RUN_ELEMENTS / (s->group * s->length))), share);
-  default:
-    return tt_min(tt_max(in_l1, tt_min(in_l2, PACKED_ROWS)), s->sums_outer ? job->outer : share);
+  default: {
+    const int64_t wanted = tt_min(TILE_ELEMENTS / s->length, job->outer / (ENOUGH_TASKS / 2));
+    const int64_t rows = tt_max(in_l1, tt_min(in_l2, tt_max(wanted, PACKED_ROWS)));
+    return tt_min(rows, s->sums_outer ? job->outer : tt_max(share, tt_min(wanted, 2 * share)));
+  }
   }
 }
 

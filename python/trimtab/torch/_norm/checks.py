@@ -1,6 +1,7 @@
 """What torch.nn.functional refuses, with its types of error. The C library checks the rest."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -39,11 +40,16 @@ def shape_with_channels(input: Tensor) -> torch.Size:
 
 def check_parameters(shape: tuple[int, ...], weight: Tensor | None, bias: Tensor | None) -> None:
     """The C library would also take them flat, or with further axes of size 1."""
-    for name, parameter in ("weight", weight), ("bias", bias):
-        if isinstance(parameter, Tensor) and parameter.shape != shape:
-            raise RuntimeError(
-                f"{name}: has shape {list(parameter.shape)}, and must have {list(shape)}"
-            )
+    if getattr(weight, "shape", shape) != shape:
+        _refuse_shape("weight", weight, shape)
+    if getattr(bias, "shape", shape) != shape:
+        _refuse_shape("bias", bias, shape)
+
+
+def _refuse_shape(name: str, parameter: object, shape: tuple[int, ...]) -> NoReturn:
+    if not isinstance(parameter, Tensor):
+        raise not_a_tensor(name, parameter)
+    raise RuntimeError(f"{name}: has shape {list(parameter.shape)}, and must have {list(shape)}")
 
 
 def check_groups(num_groups: int, channels: int) -> None:

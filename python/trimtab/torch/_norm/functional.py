@@ -181,15 +181,16 @@ def normalise(
     is_recorded = needs_autograd(x, residual, weight, bias)
     statistics = None
     if is_recorded or return_stats:
-        shape = options.statistics_shape(x.shape)
-        statistics = x.new_empty((2, *shape), dtype=compute_dtype(x.dtype))
+        # Sizes that are passed one by one parse a microsecond faster than a tuple.
+        statistics = x.new_empty(
+            2, *options.statistics_shape(x.shape), dtype=compute_dtype(x.dtype)
+        )
     arguments = x, residual, weight, bias, running_mean, running_var, statistics, options
     y, total = Norm.apply(*arguments) if is_recorded else Norm.run(*arguments, return_sum)
-
+    if not (return_sum or return_stats):
+        return y
     results = (y, x if total is None else total) if return_sum else (y,)
-    if return_stats and statistics is not None:
-        return *results, *statistics.unbind()
-    return results if return_sum else y
+    return (*results, *statistics.unbind()) if return_stats and statistics is not None else results
 
 
 # torch.compiler.disable, but without the second that it takes to import the compiler.
