@@ -94,12 +94,14 @@ test-gpu: gpu-tests
 test-python: $(call environment,test) package
 	$(python) -m pytest $(pytest_selection)
 
-# racecheck is slow and uses one core, so processes share the cases out.
+# The tools are slow, so processes share the cases out. They look only at the library's own kernels.
 sanitize-gpu: gpu-tests
 	for path in hopper ampere; do for tool in memcheck racecheck; do \
 	  seq 0 $$(($(CMAKE_BUILD_PARALLEL_LEVEL) - 1)) | TRIMTAB_CUDA_PATH=$$path xargs -P 0 -I{} \
-	    compute-sanitizer --tool $$tool --error-exitcode 1 $(BUILD)/python/tests/c/run_cases \
-	    --device cuda --quick --jobs 1 --shard {}/$(CMAKE_BUILD_PARALLEL_LEVEL) $(ARGS) || exit; \
+	    compute-sanitizer --tool $$tool --error-exitcode 1 --kernel-name kns=_ZN2tt \
+	    $(BUILD)/python/tests/c/run_cases --device cuda --quick --jobs 1 \
+	    --shard {}/$(CMAKE_BUILD_PARALLEL_LEVEL) $$([ $$tool = memcheck ] || echo --once) $(ARGS) \
+	    || exit; \
 	done; done
 
 lint: $(call environment,lint)

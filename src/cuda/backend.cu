@@ -63,13 +63,19 @@ void set_phase(Work &work, Phase phase) {
   }
 }
 
+bool is_lean(const tt_job &job, const tt_gpu_plan &plan) {
+  const bool has_sum = job.form.formula == TT_NORM_FORWARD && job.output[TT_SUM].data;
+  return plan.is_tidy && !job.prepares && !has_sum && !job.total[TT_DRESIDUAL].to.data &&
+         (job.traversal == TT_LINES ? plan.has_tidy_parameters && !plan.choice.split
+                                    : plan.choice.bands == job.outer);
+}
+
 Kernel &choose_kernel(const FormKernels &kernels, const Work &work) {
   const tt_traversal traversal = work.job.traversal;
   if (work.plan.choice.is_map) {
     return *kernels.map[traversal];
   }
-  Kernel *lean =
-      work.plan.is_tidy && !work.job.prepares ? kernels.lean_traversal[traversal] : nullptr;
+  Kernel *lean = is_lean(work.job, work.plan) ? kernels.lean_traversal[traversal] : nullptr;
   return lean ? *lean : *kernels.traversal[traversal];
 }
 

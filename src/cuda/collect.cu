@@ -32,15 +32,16 @@ __global__ void __launch_bounds__(THREADS) collect_kernel(const __grid_constant_
     }
     sum += batch;
   }
-  const unsigned own = threadIdx.y * blockDim.x + threadIdx.x;
-  for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
-    if (threadIdx.y / half == 1) {
-      sums[own] = sum;
-    }
-    __syncthreads();
-    if (threadIdx.y < half) {
-      sum += sums[own + half * blockDim.x];
-    }
+  /* First within a warp, which has several parts if it has few cells. */
+  const unsigned own = threadIdx.y * blockDim.x + threadIdx.x, width = max(blockDim.x, TT_WARP);
+  for (unsigned distance = TT_WARP / 2; distance >= blockDim.x; distance /= 2) {
+    sum += __shfl_xor_sync(~0U, sum, distance);
+  }
+  sums[own] = sum;
+  __syncthreads();
+#pragma unroll
+  for (unsigned row = 1; row < THREADS / TT_WARP; row++) {
+    sum += threadIdx.y == 0 && row * width < THREADS ? sums[own + row * width] : 0;
   }
   if (threadIdx.y == 0 && parts > 0) {
     store(collect.sink, outer, cell, sum);

@@ -1,4 +1,4 @@
-/* Division by a number that the plan knows. */
+/* The arithmetic of indices: division by a number that the plan knows, and wide products. */
 #pragma once
 
 #include "cuda/storage.cuh"
@@ -22,6 +22,12 @@ TT_DEVICE int divide(int &n, const tt_small_divisor &divisor) {
   const int whole = n;
   n = quotient(n, divisor);
   return whole - n * divisor.value;
+}
+
+/* One instruction, which the compiler does not find once it has hoisted the widening. */
+TT_DEVICE int64_t wide_product_plus(int a, int b, int64_t c) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(c) : "r"(a), "r"(b));
+  return c;
 }
 
 } // namespace tt

@@ -29,8 +29,7 @@ template <class Op> void instantiate_traversals(Kernel *(&traversal)[TT_LINES + 
   traversal[TT_COLUMNS] = &kernel<tile_kernel<Op, TT_COLUMNS>>;
   if constexpr (Op::form().dtype != TRIMTAB_INT8) {
     traversal[TT_ROWS] = &kernel<tile_kernel<Op, TT_ROWS>>;
-    /* With totals in registers, a lean kernel for lines would spill. */
-    if constexpr (tt_is_norm(Op::form().formula) && !(Op::IS_LEAN && Op::TOTALS > 0)) {
+    if constexpr (tt_is_norm(Op::form().formula)) {
       traversal[TT_LINES] = &kernel<line_kernel<Op>>;
     }
   }

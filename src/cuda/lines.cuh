@@ -1,121 +1,99 @@
-/* The traversal of lines. A persistent block holds one part of the columns, with their parameters
- * in shared memory and their totals in registers, and its teams work through the lines with the
- * next one in flight. */
+/* The traversal of lines. A block holds one part of the columns of a few lines. With totals it is
+ * persistent: it keeps those in registers, and its teams work through the lines with the next one
+ * in flight. Without, it ends after one round, and the hardware balances the load. */
 #pragma once
 
+#include "cuda/line_parameters.cuh"
 #include "cuda/ring.cuh"
 #include "cuda/team.cuh"
 
 namespace tt {
-
-/* Where a column lies in a table of `chunks` chunks of V reals. A thread's V reals may be more than
- * 16 bytes; each 16 go in a plane of their own, so that a warp reads neighbouring addresses. */
-template <class real, int V> TT_DEVICE int table_index(int column, int chunks) {
-  constexpr unsigned PIECE = TT_CHUNK_BYTES / sizeof(real);
-  const unsigned chunk = static_cast<unsigned>(column) / V,
-                 within = static_cast<unsigned>(column) % V;
-  return static_cast<int>((within / PIECE * chunks + chunk) * PIECE + within % PIECE);
-}
-
-template <class real, int V>
-__device__ __noinline__ void load_table(int table_at, const tt_vector &vector, int64_t first,
-                                        int columns, int chunks) {
-  constexpr int BATCH = 8;
-  const int threads = static_cast<int>(blockDim.x);
-  const int64_t stride = vector.stride;
-  with_type<real>(vector.dtype, vector.data, [&](auto *data) {
-#pragma unroll 1
-    for (int base = threadIdx.x; base < chunks * V; base += BATCH * threads) {
-      std::remove_pointer_t<decltype(data)> values[BATCH];
-#pragma unroll
-      for (int i = 0; i < BATCH; i++) {
-        values[i] = __ldca(data + (first + min(base + i * threads, columns - 1)) * stride);
-      }
-#pragma unroll
-      for (int i = 0; i < BATCH; i++) {
-        if (base + i * threads < chunks * V) {
-          shared_at<real>(table_at)[table_index<real, V>(base + i * threads, chunks)] =
-              static_cast<real>(values[i]);
-        }
-      }
-    }
-  });
-}
 
 template <class Op> class Lines {
   using real = typename Op::real;
   using Pieces = WideStorage<real>;
   static constexpr int V = Op::V, PIECE = TT_CHUNK_BYTES / sizeof(real);
   static constexpr int TOTALS = tt_min(Op::TOTALS, TT_LINE_TOTALS);
+  static constexpr bool PERSISTS = TOTALS > 0;
+  static constexpr int STAGES = tt_gpu_line_stages(Op::form());
   /* Totals are indexed by item, so only then is the loop over items unrolled. */
-  static constexpr int HELD_ITEMS = TOTALS > 0 ? tt_gpu_max_items(Op::form()) : 1;
+  static constexpr int HELD_ITEMS = PERSISTS ? tt_gpu_max_items(Op::form()) : 1;
 
   const Work &work;
   const tt_job &job;
   const tt_gpu_plan &plan;
   const tt_gpu_choice &choice;
   const typename Op::Constants &k;
+  const Phase phase = Op::IS_LEAN ? WHOLE : work.phase;
   const Ring<Op> ring;
   Team<Op> team;
-  unsigned band;
+  int band;
   int columns; /* in this block's part */
   typename Op::Totals totals[HELD_ITEMS][V] = {};
 
 public:
   TT_DEVICE Lines(const Work &work, const typename Op::Constants &k)
       : work(work), job(work.job), plan(work.plan), choice(work.plan.choice), k(k), ring{work} {
-    band = blockIdx.x / static_cast<unsigned>(choice.parts);
+    /* The apply launch starts with the lines that the gather launch left in L2. */
+    band = static_cast<int>(phase == APPLY ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    team.block = divide(band, plan.team);
+    team.index = static_cast<int>(threadIdx.x);
+    team.lane = divide(team.index, plan.lanes);
     team.lanes = choice.lanes;
     team.blocks = plan.cluster;
-    team.index = static_cast<int>(threadIdx.x / choice.lanes);
-    team.lane = static_cast<int>(threadIdx.x) - team.index * choice.lanes;
-    team.block = static_cast<int>(blockIdx.x - band * static_cast<unsigned>(choice.parts));
     team.mailboxes = shared_at<real>(plan.states_at);
     team.doorbells = shared_at<uint64_t>(plan.exchange_at);
     columns = static_cast<int>(tt_min(job.cells - first_column(), chunks() * V));
   }
 
   TT_DEVICE void run() {
-    team.assemble();
-    if (work.phase != APPLY) {
+    if (phase != APPLY) {
       follow_previous_launch();
     }
 #pragma unroll 1
-    for (int stage = 0; stage < TT_LINE_STAGES; stage++) {
+    for (int stage = 0; stage < STAGES; stage++) {
       fetch(line_of(stage), stage);
     }
-    load_parameters();
-    if (work.phase == APPLY) {
+    team.assemble();
+    if constexpr (PERSISTS) {
+      TabledParameters<Op>{work}.load(first_column(), columns, chunks());
+    }
+    if (phase == APPLY) {
       follow_previous_launch(); /* the inputs were ready before the gather launch began */
     }
     typename Op::Coefficients next = load_saved(line_of(0));
 #pragma unroll 1
     for (int round = 0, stage = 0; round < plan.steps; round++) {
       const int64_t line = line_of(round);
-      typename Op::Coefficients coefficient = work.phase == APPLY ? load_solved(line) : next;
+      typename Op::Coefficients coefficient = phase == APPLY ? load_solved(line) : next;
       next = load_saved(line_of(round + 1));
-      await_fetches<TT_LINE_STAGES - 1>();
-      if (work.phase != APPLY) {
+      await_fetches<STAGES - 1>();
+      if (phase != APPLY) {
         gather(line, round, stage, coefficient);
       }
-      if (plan.applies && work.phase != GATHER) {
+      if (plan.applies && phase != GATHER) {
         apply(line, stage, coefficient);
       }
-      fetch(line_of(round + TT_LINE_STAGES), stage);
-      stage = stage + 1 == TT_LINE_STAGES ? 0 : stage + 1;
+      if constexpr (!PERSISTS) {
+        return;
+      }
+      fetch(line_of(round + STAGES), stage);
+      stage = stage + 1 == STAGES ? 0 : stage + 1;
     }
-    if (work.phase != GATHER) {
+    if (phase != GATHER) {
       post_totals();
     }
   }
 
 private:
   TT_DEVICE int chunks() const { return choice.lanes * choice.items; }
+  TT_DEVICE int64_t first_chunk() const {
+    return wide_product_plus(team.block, chunks(), team.lane);
+  }
   TT_DEVICE int64_t first_column() const { return static_cast<int64_t>(team.block) * chunks() * V; }
 
-  /* The apply launch starts with the lines that the gather launch left in L2. */
   TT_DEVICE int64_t line_of(int round) const {
-    const int64_t turn = work.phase == APPLY ? plan.steps - 1 - round : round;
+    const int64_t turn = !PERSISTS ? 0 : phase == APPLY ? plan.steps - 1 - round : round;
     return (turn * choice.bands + band) * choice.tile + team.index;
   }
 
@@ -127,7 +105,7 @@ private:
   TT_DEVICE int reach(int64_t line) const { return exists(line) ? columns - team.lane * V : 0; }
 
   TT_DEVICE int64_t tidy_offset(int64_t line) const {
-    return line * plan.outer_jump + (team.block * static_cast<int64_t>(chunks()) + team.lane);
+    return line * plan.outer_jump + first_chunk();
   }
 
   TT_DEVICE Spot locate(int64_t line, int item) const {
@@ -148,20 +126,6 @@ private:
       ring.fetch_anywhere(stage * choice.items, locate(line, 0), pitch);
     }
     commit_fetches();
-  }
-
-  TT_DEVICE void load_parameters() const {
-#pragma unroll 1
-    for (int i = 0; i < Op::PARAMETERS; i++) {
-      if (plan.parameter_at[i] >= 0) {
-        load_table<real, V>(plan.parameter_at[i], job.parameter[i], first_column(), columns,
-                            chunks());
-      } else if (threadIdx.x < PIECE) {
-        shared_at<real>(plan.absent_at)[i * PIECE + threadIdx.x] =
-            number_as<real>(job.parameter[i].absent);
-      }
-    }
-    __syncthreads();
   }
 
   TT_DEVICE typename Op::Coefficients load_saved(int64_t line) const {
@@ -185,20 +149,15 @@ private:
     return coefficient;
   }
 
-  TT_DEVICE void read(int stage, int item, typename Op::Inputs (&elements)[V],
+  template <class Source>
+  TT_DEVICE void read(const Source &source, int stage, int item, int count,
+                      typename Op::Inputs (&elements)[V],
                       typename Op::Parameters (&parameters)[V]) const {
+    const LineChunk chunk = {item, team.lane, first_chunk() + item * choice.lanes, count};
 #pragma unroll
     for (int i = 0; i < Op::PARAMETERS; i++) {
-      /* An absent parameter is a table of one chunk that every column reads. */
-      const bool is_present = plan.parameter_at[i] >= 0;
-      const int pitch = is_present ? TT_CHUNK_BYTES : 0;
-      const int table = is_present ? plan.parameter_at[i] : plan.absent_at + i * TT_CHUNK_BYTES;
-      real values[V];
-#pragma unroll
-      for (int piece = 0; piece < V / PIECE; piece++) {
-        const int at = (piece * choice.items + item) * choice.lanes + team.lane;
-        Pieces::unpack(*shared_at<Chunk>(table + at * pitch), values + piece * PIECE);
-      }
+      real values[V] = {};
+      source.read(i, chunk, values);
 #pragma unroll
       for (int e = 0; e < V; e++) {
         parameters[e][i] = values[e];
@@ -214,20 +173,25 @@ private:
     int count = 0;
 #pragma unroll 1
     for (int item = 0, left = reach(line); left > 0; item++, left -= choice.lanes * V) {
+      const int filled = Op::IS_LEAN ? V : min(left, V);
       typename Op::Inputs elements[V];
       typename Op::Parameters parameters[V];
-      read(stage, item, elements, parameters);
+      if constexpr (PERSISTS) {
+        read(TabledParameters<Op>{work}, stage, item, left, elements, parameters);
+      } else {
+        read(NoParameters{}, stage, item, left, elements, parameters);
+      }
       if (Op::PIVOTED && item == 0) {
-        coefficient[0] = ring.pivot_of(elements, left);
+        coefficient[0] = ring.pivot_of(elements, filled);
       }
 #pragma unroll
       for (int e = 0; e < V; e++) {
-        Op::template gather<true>(k, elements[e], parameters[e], coefficient, run, e < left);
+        Op::template gather<true>(k, elements[e], parameters[e], coefficient, run, e < filled);
       }
-      count += min(left, V);
+      count += filled;
     }
     typename Op::State state = Op::close(count, coefficient, run);
-    if (work.phase == WHOLE) {
+    if (phase == WHOLE) {
       team.merge(state, round);
       Op::solve(work, k, state, coefficient, exists(line) && team.lane + team.block == 0, line, 0);
       return;
@@ -240,17 +204,33 @@ private:
   }
 
   TT_DEVICE void apply(int64_t line, int stage, const typename Op::Coefficients &coefficient) {
+    const auto with = [&](const auto &source) { apply(source, line, stage, coefficient); };
+    if constexpr (PERSISTS) {
+      with(TabledParameters<Op>{work});
+    } else if constexpr (Op::IS_LEAN) {
+      with_tidy_parameters<Op>(work, with);
+    } else {
+      with(LooseParameters<Op>{work});
+    }
+  }
+
+  template <class Source>
+  TT_DEVICE void apply(const Source &source, int64_t line, int stage,
+                       const typename Op::Coefficients &coefficient) {
     const int pitch = choice.lanes * V, end = reach(line);
     const int64_t offset = tidy_offset(line);
 #pragma unroll HELD_ITEMS
     for (int item = 0; item < tt_gpu_max_items(Op::form()); item++) {
-      if (item * pitch >= end) {
+      if (item * pitch >= end && !PERSISTS) {
         break;
+      }
+      if (item * pitch >= end) {
+        continue; /* with an exit from each item, ptxas spills the totals */
       }
       typename Op::Inputs elements[V];
       typename Op::Parameters parameters[V];
       typename Op::Outputs outputs[V];
-      read(stage, item, elements, parameters);
+      read(source, stage, item, end - item * pitch, elements, parameters);
 #pragma unroll
       for (int e = 0; e < V; e++) {
         outputs[e] = Op::apply(k, elements[e], parameters[e], coefficient,
@@ -262,10 +242,11 @@ private:
     }
   }
 
-  /* Adds up the teams' totals through the ring, which nothing needs any more. */
+  /* Adds up the teams' totals through the ring, which nothing needs any more. A thread's piece i
+   * of a total lies i planes on from its first. */
   TT_DEVICE void post_totals() const {
-    using M = Sums<real, 1>;
-    const int table_size = chunks() * V + PIECE;
+    constexpr int PIECES = V / PIECE;
+    const int threads = static_cast<int>(blockDim.x), planes = choice.items * PIECES;
 #pragma unroll
     for (int which = 0; which < TOTALS; which++) {
       if (plan.total_parts[which] == 0) {
@@ -273,36 +254,62 @@ private:
       }
       __syncthreads();
 #pragma unroll
-      for (int at = 0; at < HELD_ITEMS * V; at += PIECE) {
+      for (int plane = 0; plane < HELD_ITEMS * PIECES; plane++) {
         real values[PIECE];
 #pragma unroll
         for (int e = 0; e < PIECE; e++) {
-          values[e] = totals[at / V][at % V + e][which];
+          values[e] = totals[plane / PIECES][plane % PIECES * PIECE + e][which];
         }
-        const int column = (at / V * choice.lanes + team.lane) * V + at % V;
-        if (at / V < choice.items) {
-          real *table = shared_at<real>(0) + team.index * table_size;
-          *reinterpret_cast<Chunk *>(table + table_index<real, V>(column, chunks())) =
-              Pieces::pack(values);
+        if (plane < planes) {
+          shared_at<Chunk>(0)[plane * threads + threadIdx.x] = Pieces::pack(values);
         }
       }
       __syncthreads();
-      merge_units<M>(
-          columns, choice.tile,
-          [&](int column, int line) {
-            return read_state<M>(
-                shared_at<real>(0) + line * table_size + table_index<real, V>(column, chunks()), 1);
-          },
-          [&](int column, typename M::State sum) {
-            work.store_total(which, 0, band, job.cells, first_column() + column, sum[0]);
-          });
+#pragma unroll 1
+      for (int plane = team.index; plane < planes; plane += choice.tile) {
+        const int chunk = plane / PIECES * choice.lanes + team.lane;
+        post_piece(which, shared_at<Chunk>(0) + plane * threads + team.lane,
+                   chunk * V + plane % PIECES * PIECE);
+      }
+    }
+  }
+
+  TT_DEVICE void post_piece(int which, const Chunk *first, int column) const {
+    real sums[PIECE] = {};
+#pragma unroll 4
+    for (int line = 0; line < choice.tile; line++) {
+      real values[PIECE];
+      Pieces::unpack(first[line * choice.lanes], values);
+#pragma unroll
+      for (int e = 0; e < PIECE; e++) {
+        sums[e] += values[e];
+      }
+    }
+    const int64_t cell = first_column() + column;
+    if (plan.total_parts[which] > 1 && job.cells % PIECE == 0) {
+      real *to = work.partial_totals<real>(which) + band * job.cells + cell;
+      store_whole(to, Pieces::pack(sums), column < columns);
+      return;
+    }
+#pragma unroll 1
+    for (int e = 0; e < min(PIECE, columns - column); e++) {
+      work.store_total(which, 0, band, job.cells, cell + e, sums[0]);
+#pragma unroll
+      for (int next = 1; next < PIECE; next++) {
+        sums[next - 1] = sums[next];
+      }
     }
   }
 };
 
+/* A lean forward pass needs few registers, and more warps hide its one long chain of waits. */
+template <class Op> constexpr int line_blocks() {
+  return tt_gpu_resident_threads(Op::form(), TT_LINES) / TT_LINE_THREADS +
+         (Op::IS_LEAN && Op::TOTALS == 0);
+}
+
 template <class Op>
-__global__ void __launch_bounds__(TT_LINE_THREADS,
-                                  tt_gpu_resident_threads(Op::form(), TT_LINES) / TT_LINE_THREADS)
+__global__ void __launch_bounds__(TT_LINE_THREADS, line_blocks<Op>())
     line_kernel(const __grid_constant__ Work work,
                 const __grid_constant__ typename Op::Constants k) {
   Lines<Op>(work, k).run();

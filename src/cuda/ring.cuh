@@ -31,6 +31,7 @@ template <class Op> struct Ring {
   using T = typename Op::type;
   using real = typename Op::real;
   static constexpr bool HAS_GAPS = Op::form().dtype == TRIMTAB_INT8;
+  static constexpr int STORED = Op::IS_LEAN && Op::PREPARES ? 1 : Op::OUTPUTS; /* not the sum */
   const Work &work;
   unsigned first_slot;
 
@@ -157,9 +158,9 @@ private:
   template <class OffsetOf, class SpotOf>
   TT_DEVICE void store_chunks(const typename Op::Outputs (&elements)[Op::V], OffsetOf offset,
                               SpotOf spot) const {
-    Chunk chunks[Op::OUTPUTS];
+    Chunk chunks[STORED];
 #pragma unroll
-    for (int i = 0; i < Op::OUTPUTS; i++) {
+    for (int i = 0; i < STORED; i++) {
       real values[Op::V];
 #pragma unroll
       for (int e = 0; e < Op::V; e++) {
@@ -170,14 +171,14 @@ private:
     if (is_tidy<Op>(work)) {
       const int64_t at = offset();
 #pragma unroll
-      for (int i = 0; i < Op::OUTPUTS; i++) {
+      for (int i = 0; i < STORED; i++) {
         store_whole(static_cast<Chunk *>(work.job.output[i].data) + at, chunks[i], work.stores[i]);
       }
       return;
     }
     const Spot at = spot();
 #pragma unroll 1
-    for (int i = 0; i < Op::OUTPUTS; i++) {
+    for (int i = 0; i < STORED; i++) {
       if (work.stores[i]) {
         T *to = address_of<T>(work.job.output[i], at);
         if constexpr (HAS_GAPS) {
@@ -189,7 +190,7 @@ private:
         }
       }
 #pragma unroll
-      for (int next = 1; next < Op::OUTPUTS; next++) {
+      for (int next = 1; next < STORED; next++) {
         chunks[next - 1] = chunks[next];
       }
     }

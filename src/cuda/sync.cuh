@@ -67,28 +67,27 @@ struct Doorbell {
   }
   TT_DEVICE Doorbell of_peer(int peer) const { return {address_in_peer(address, peer)}; }
   /* Writes `value` in the shared memory of this doorbell's block, and counts it here. */
-  TT_DEVICE void deliver([[maybe_unused]] unsigned to, [[maybe_unused]] Chunk value) const {
-    TT_HOPPER_ASM("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], "
-                  "{%1, %2, %3, %4}, [%5];" ::"r"(to),
-                  "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(address)
-                  : "memory");
-  }
-  /* Writes `value` at `own` in the peer's shared memory, and counts it at the peer's doorbell. */
-  template <class real>
-  TT_DEVICE void send(int peer, real *own, [[maybe_unused]] real value) const {
-    [[maybe_unused]] const unsigned to = address_in_peer(shared_address(own), peer),
-                                    bell = of_peer(peer).address;
-    if constexpr (sizeof(real) == 4) {
-      TT_HOPPER_ASM(
-          "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(to),
-          "f"(value), "r"(bell)
-          : "memory");
+  template <class T>
+  TT_DEVICE void deliver([[maybe_unused]] unsigned to, [[maybe_unused]] T value) const {
+#define TT_DELIVER "st.async.shared::cluster.mbarrier::complete_tx::bytes"
+    if constexpr (sizeof(T) == 4) {
+      TT_HOPPER_ASM(TT_DELIVER ".b32 [%0], %2, [%1];" ::"r"(to), "r"(address),
+                    "r"(bits_as<unsigned>(value))
+                    : "memory");
+    } else if constexpr (sizeof(T) == 8) {
+      TT_HOPPER_ASM(TT_DELIVER ".b64 [%0], %2, [%1];" ::"r"(to), "r"(address),
+                    "l"(bits_as<uint64_t>(value))
+                    : "memory");
     } else {
-      TT_HOPPER_ASM(
-          "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(to),
-          "l"(bits_as<uint64_t>(value)), "r"(bell)
-          : "memory");
+      TT_HOPPER_ASM(TT_DELIVER ".v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to), "r"(address),
+                    "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+                    : "memory");
     }
+#undef TT_DELIVER
+  }
+  /* The same, to where `own` lies in a peer. */
+  template <class real> TT_DEVICE void send(int peer, real *own, real value) const {
+    of_peer(peer).deliver(address_in_peer(shared_address(own), peer), value);
   }
   TT_DEVICE void wait([[maybe_unused]] int parity) const {
     for (unsigned is_open = 0; !is_open;) {

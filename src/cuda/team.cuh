@@ -24,22 +24,56 @@ TT_DEVICE void write_state(typename M::real *at, int stride, const typename M::S
   }
 }
 
+template <class M> TT_DEVICE void merge_lanes(typename M::State &state, int width);
+
+/* In two passes of plain sums, which is half the work of merging pair by pair. The first lane's
+ * state is empty only if all are. */
+template <class M> TT_DEVICE void merge_moments(typename M::State &state, int width) {
+  using real = typename M::real;
+  using Math = typename M::Math;
+  const real own = state[Math::MOMENTS_COUNT];
+  const real pivot = __shfl_sync(~0U, state[Math::MOMENTS_HIGH], 0, width);
+  const real distance = own > 0 ? Math::moments_distance(state, pivot) : 0;
+  Words<real, 2> sums = {{own, own * distance}};
+  merge_lanes<Sums<real, 2>>(sums, width);
+  const real step = sums[1] * lane_reciprocal(lane_max(sums[0], real{1})), gap = distance - step;
+  Words<real, 1> squares = {{state[Math::MOMENTS_SQUARES] + gap * (gap * own)}};
+  merge_lanes<Sums<real, 1>>(squares, width);
+  state[Math::MOMENTS_COUNT] = sums[0];
+  state[Math::MOMENTS_SQUARES] = squares[0];
+  Math::moments_set_mean(state, pivot, step);
+}
+
 /* Merges over each `width` neighbouring lanes, a power of two. The first of them has the result. */
 template <class M> TT_DEVICE void merge_lanes(typename M::State &state, int width) {
-#pragma unroll 1
-  for (int distance = width / 2; distance > 0; distance /= 2) {
+  const auto merge_at = [&](int distance) {
     typename M::State other{};
 #pragma unroll
     for (int i = 0; i < M::STATE; i++) {
       other[i] = __shfl_xor_sync(~0U, state[i], distance);
     }
     M::merge(state, other);
+  };
+  if constexpr (M::PIVOTED) {
+    if (width > 1) {
+      merge_moments<M>(state, width);
+    }
+  } else if (M::ADDITIVE && M::STATE <= 2 && width == TT_WARP) {
+#pragma unroll
+    for (int distance = TT_WARP / 2; distance > 0; distance /= 2) {
+      merge_at(distance);
+    }
+  } else {
+#pragma unroll 1
+    for (int distance = width / 2; distance > 0; distance /= 2) {
+      merge_at(distance);
+    }
   }
 }
 
 /* After merge_lanes, gives all lanes the first one's bits. Addition commutes, so sums have them. */
 template <class M> TT_DEVICE void share_lanes(typename M::State &state, int width) {
-  if constexpr (!M::ADDITIVE) {
+  if constexpr (!M::ADDITIVE && !M::PIVOTED) {
 #pragma unroll
     for (int i = 0; i < M::STATE; i++) {
       state[i] = __shfl_sync(~0U, state[i], 0, width);

@@ -57,7 +57,7 @@ public:
   TT_DEVICE void run() const {
     const bool gathers = job.gathers && work.phase != APPLY;
 #pragma unroll 1
-    for (int64_t outer = place.band; outer < job.outer; outer += plan.choice.bands) {
+    for (int64_t outer = place.band; Op::IS_LEAN || outer < job.outer; outer += plan.choice.bands) {
       Own own(work, k,
               {outer, place.first_cell + place.cell, place.part, place.lane, place.own_cells});
       if (Op::IS_LEAN && Op::PIVOTED && plan.prefetches) {
@@ -93,6 +93,9 @@ public:
       }
       if (plan.cluster > 1) {
         cluster_wait();
+      }
+      if constexpr (Op::IS_LEAN) {
+        return;
       }
       __syncthreads();
     }
@@ -276,29 +279,40 @@ private:
     typename Op::Totals totals[CELLS] = {};
     read_tables(own);
     own.apply(totals);
+    post_totals<0>(totals, !Op::IS_LEAN && outer != place.band);
+  }
+
+  template <int FIRST>
+  TT_DEVICE void post_totals(const typename Op::Totals (&totals)[CELLS], bool adds) const {
+    if constexpr (FIRST < (Op::IS_LEAN ? tt_min(Op::TOTALS, TT_FOLDED_TOTALS) : Op::TOTALS)) {
+      constexpr int WORDS = tt_min(TT_FOLDED_TOTALS, Op::TOTALS - FIRST);
+      using M = Sums<real, WORDS>;
+      const bool repeats = plan.repeat.value > 1;
+      if (plan.total_parts[FIRST] + plan.total_parts[FIRST + WORDS - 1] > 0) {
+        merge_cells<M>(
+            repeats ? place.units : place.cells, plan.repeat.value,
+            [&](int c) { return read_state<M>(totals[c].word + FIRST, 1); },
+            [&](int cell, typename M::State sums) {
 #pragma unroll
-    for (int i = 0; i < Op::TOTALS; i++) {
-      if (plan.total_parts[i] > 0) {
-        post_total(i, totals, outer != place.band);
+              for (int i = 0; i < WORDS; i++) {
+                post_total(FIRST + i, cell, sums[i], adds);
+              }
+            });
       }
+      post_totals<FIRST + WORDS>(totals, adds);
     }
   }
 
-  TT_DEVICE void post_total(int which, const typename Op::Totals (&totals)[CELLS],
-                            bool adds) const {
-    using M = Sums<real, 1>;
+  /* Over the outer indices of a band, each cell's total stays with the same thread. */
+  TT_DEVICE void post_total(int which, int cell, real sum, bool adds) const {
     const bool repeats = plan.repeat.value > 1;
-    merge_cells<M>(
-        repeats ? place.units : place.cells, plan.repeat.value,
-        [&](int c) { return typename M::State{{totals[c][which]}}; },
-        [&](int cell, typename M::State sum) {
-          /* Over the outer indices of a band, each cell's total stays with the same thread. */
-          real &band_total = shared_at<real>(plan.totals_at)[cell * Op::TOTALS + which];
-          band_total = adds ? band_total + sum[0] : sum[0];
-          work.store_total(which, place.band, place.band * plan.choice.parts + place.part,
-                           repeats ? plan.units : job.cells,
-                           (repeats ? place.first_unit : place.first_cell) + cell, band_total);
-        });
+    real &band_total = shared_at<real>(plan.totals_at)[cell * Op::TOTALS + which];
+    band_total = adds ? band_total + sum : sum;
+    if (plan.total_parts[which] > 0) {
+      work.store_total(which, place.band, place.band * plan.choice.parts + place.part,
+                       repeats ? plan.units : job.cells,
+                       (repeats ? place.first_unit : place.first_cell) + cell, band_total);
+    }
   }
 };
 

@@ -19,12 +19,6 @@ struct Strand {
   int cells; /* that exist, from `cell` on; none for an idle thread */
 };
 
-/* One instruction, which the compiler does not find once it has hoisted the widening. */
-TT_DEVICE int64_t wide_product_plus(int a, int b, int64_t c) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(c) : "r"(a), "r"(b));
-  return c;
-}
-
 template <class Op, tt_traversal TRAVERSAL> class Walk {
   static constexpr int FLIGHT = tt_gpu_flight(Op::form());
 
@@ -82,16 +76,14 @@ public:
     }
   }
 
-  /* Fills the ring for a walk that starts at the first step, or at the last. */
+  /* Fills the ring for a walk that starts at the first step, or with nothing kept, at the last. */
   TT_DEVICE void prime(bool from_last) const {
-    const int slots = plan.slots.value, count = min(steps, from_last ? slots : FLIGHT);
-    int step = from_last ? steps - 1 : 0, slot = from_last ? last_slot() : 0;
+    const int count = min(steps, FLIGHT);
 #pragma unroll 1
     for (int i = 0; i < count; i++) {
-      fetch(step, slot);
+      const int step = from_last ? steps - 1 - i : i;
+      fetch(step, step & (FLIGHT - 1));
       commit_fetches();
-      step += from_last ? -1 : 1;
-      slot = !from_last ? slot + 1 : slot == 0 ? slots - 1 : slot - 1;
     }
 #pragma unroll
     for (int i = 0; i < FLIGHT; i++) {
@@ -105,22 +97,21 @@ public:
   /* Calls visit(step, slot) for every step, and leaves the ring primed for a walk backwards. It
    * keeps no more than FLIGHT steps ahead, since a wait can leave only a fixed number pending. */
   template <class Visit> TT_DEVICE void forwards(Visit visit) const {
-    const int slots = plan.slots.value;
 #pragma unroll 1
-    for (int step = 0, slot = 0; step < steps; step++, slot = slot + 1 == slots ? 0 : slot + 1) {
+    for (int step = 0; step < steps; step++) {
       await_fetches<FLIGHT - 1>();
-      visit(step, slot);
+      visit(step, slot_of(step));
       if (step + FLIGHT < steps) {
-        fetch(step + FLIGHT, slot + FLIGHT < slots ? slot + FLIGHT : slot + FLIGHT - slots);
+        fetch(step + FLIGHT, slot_of(step + FLIGHT));
       }
       commit_fetches();
     }
   }
 
-  /* Starts with what is in the ring, so a part that fits there is read from memory once. */
+  /* Starts with what is in flight, goes on with what L2 saw last, and ends with what was kept. So
+   * L2 and the ring hold different steps, and a part that fits the ring is read once. */
   template <class Visit> TT_DEVICE void backwards(Visit visit) const {
-    const int slots = plan.slots.value;
-    const bool streams = plan.steps > slots;
+    const bool streams = plan.steps > plan.choice.slots;
     streams ? await_fetches<FLIGHT - 1>() : await_fetches<0>();
     if constexpr (TRAVERSAL == TT_COLUMNS && Op::PREPARES) {
       /* This is light enough for two steps to overlap, which small problems have no other warps
@@ -134,15 +125,15 @@ public:
       }
     }
 #pragma unroll 1
-    for (int step = steps - 1, slot = last_slot(); step >= 0; step--, slot--) {
+    for (int step = steps - 1; step >= 0; step--) {
+      const int slot = slot_of(step);
       visit(step, slot);
       if (streams) {
-        if (step >= slots) {
-          fetch(step - slots, slot);
+        if (step - FLIGHT >= plan.kept) {
+          fetch(step - FLIGHT, slot);
         }
         commit_fetches();
         await_fetches<FLIGHT - 1>();
-        slot = slot == 0 ? slots : slot;
       }
     }
   }
@@ -153,9 +144,9 @@ public:
   }
 
 private:
-  TT_DEVICE int last_slot() const {
-    const int last = max(steps - 1, 0);
-    return last - quotient(last, plan.slots) * plan.slots.value;
+  TT_DEVICE int slot_of(int step) const {
+    static_assert((FLIGHT & (FLIGHT - 1)) == 0);
+    return min(step, plan.kept + ((step - plan.kept) & (FLIGHT - 1)));
   }
 
   TT_DEVICE int64_t chunk_of(int step) const {

@@ -21,6 +21,9 @@ struct Work {
   template <class real> TT_DEVICE real *coefficients() const {
     return reinterpret_cast<real *>(scratch + plan.scratch_coefficients);
   }
+  template <class real> TT_DEVICE real *partial_totals(int which) const {
+    return reinterpret_cast<real *>(scratch + plan.scratch_totals[which]);
+  }
   /* `part` counts through the parts of every band. */
   template <class real>
   TT_DEVICE void store_total(int which, int64_t band, int64_t part, int64_t cells, int64_t cell,
@@ -28,7 +31,7 @@ struct Work {
     if (plan.total_parts[which] == 1) {
       store(job.total[which], band, cell, value);
     } else {
-      reinterpret_cast<real *>(scratch + plan.scratch_totals[which])[part * cells + cell] = value;
+      partial_totals<real>(which)[part * cells + cell] = value;
     }
   }
 };

@@ -22,11 +22,15 @@ TT_FORMULA void moments_close(lane count, lane pivot, const lane *sums, lane *st
   moments_set_mean(state, pivot, step);
 }
 
+TT_FORMULA lane moments_distance(const lane *state, lane pivot) {
+  return (state[MOMENTS_HIGH] - pivot) + state[MOMENTS_LOW];
+}
+
 /* Adds a whole state to a run, which for many states is cheaper than merging them one by one. An
  * empty run takes its pivot from the state. */
 TT_FORMULA void moments_reopen(const lane *state, lane *count, lane *pivot, lane *sums) {
   *pivot = lane_if_greater(*count, lane_of(0), *pivot, state[MOMENTS_HIGH]);
-  const lane distance = (state[MOMENTS_HIGH] - *pivot) + state[MOMENTS_LOW];
+  const lane distance = moments_distance(state, *pivot);
   const lane moment = state[MOMENTS_COUNT] * distance;
   *count += state[MOMENTS_COUNT];
   sums[0] += moment;

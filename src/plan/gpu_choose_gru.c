@@ -74,8 +74,9 @@ static void consider_block_shape(search *s, int unit_tiles, int splits) {
   const int64_t team_blocks = tt_divide_up(s->sweep->hidden, (int64_t)unit_tiles * TT_UNIT_TILE);
   const bool has_spare_warps = unit_tiles * splits < TT_SWEEP_WARPS;
   const int64_t room = tt_min(TT_SEATS, TT_SWEEP_THREADS / (unit_tiles * TT_UNIT_TILE));
-  tt_gru_choice choice = {.unit_tiles = unit_tiles, .splits = splits, .tiles = 1};
+  const tt_gru_choice shape = {.unit_tiles = unit_tiles, .splits = splits, .tiles = 1};
   if (team_blocks <= s->gpu->max_cluster) {
+    tt_gru_choice choice = shape;
     choice.scope = team_blocks == 1 ? TT_IN_BLOCK : TT_IN_CLUSTER;
     choice.stages = team_blocks == 1 ? 1 : 2;
     for (choice.seats = (int)tt_min(room, tt_power_of_two_up(batch)); choice.seats >= 1;
@@ -88,6 +89,7 @@ static void consider_block_shape(search *s, int unit_tiles, int splits) {
   }
   if (team_blocks > 1 && team_blocks <= s->gpu->multiprocessors) {
     const int64_t share = tt_divide_up(batch, s->gpu->multiprocessors / team_blocks);
+    tt_gru_choice choice = shape;
     choice.scope = TT_IN_GRID;
     choice.seats = (int)tt_min(tt_min(TT_SEATS, (int64_t)splits * TT_WARP / TT_UNIT_TILE),
                                tt_power_of_two_up(share));

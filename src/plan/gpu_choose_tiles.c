@@ -8,8 +8,8 @@ enum {
   FLOWING_STEPS = 8,       /* are all in flight at once */
   LONG_STEPS = 16,         /* in two flights */
   FEWEST_STEPS = 6,        /* repay the merges that a block ends with */
-  MOST_TILE_CELLS = 1024,  /* whose tables leave room for the ring */
-  EASY_CLUSTER = 8         /* larger ones leave multiprocessors idle */
+  FEWEST_CLUSTER_STEPS = 3,
+  MOST_TILE_CELLS = 1024 /* whose tables leave room for the ring */
 };
 
 typedef struct chooser {
@@ -19,6 +19,8 @@ typedef struct chooser {
   int64_t depth;
   int64_t wave; /* blocks that run at once */
   bool has_two_sweeps;
+  tt_gpu_choice best;
+  double best_time;
 } chooser;
 
 static int64_t clamp(int64_t value, int64_t low, int64_t high) {
@@ -70,32 +72,28 @@ static tt_gpu_choice rows_for(const chooser *c, int64_t team, int64_t steps) {
   return with_parts(c, choice, team / pieces_of(c, choice));
 }
 
-static tt_gpu_choice choose_rows(const chooser *c) {
+/* For a job that keeps nothing on the chip. */
+static tt_gpu_choice stream_rows(const chooser *c) {
   const tt_job *job = c->job;
   const int64_t units = job->outer * (job->cells / job->group);
   const int64_t block_steps = tt_divide_up(job->group * c->depth, TT_TILE_THREADS);
   const int64_t filling = tt_divide_up(units * block_steps, c->wave);
-  /* One wave if its steps are few enough, and otherwise parts that stay on the chip. */
-  const int64_t kept = tt_present_inputs(job) > 1 && c->has_two_sweeps ? FLOWING_STEPS : LONG_STEPS;
-  const int64_t pair =
-      tt_divide_up(units * block_steps, 2 * (int64_t)c->gpu->clustered_multiprocessors[1]);
-  const bool is_small = c->has_two_sweeps && pair * tt_present_inputs(job) <= RESIDENT_STEPS;
-  const int64_t steps = is_small ? tt_max(pair + pair / 8, FLOWING_STEPS) : kept;
-  const int64_t team = tt_divide_up(block_steps, steps);
-  const tt_gpu_choice whole = rows_for(c, tt_min(team, c->gpu->max_cluster), steps);
-  const int64_t cluster = whole.parts * pieces_of(c, whole);
-  const bool is_busy = teams_of(c, whole) * cluster >= c->gpu->multiprocessors;
-  /* With one sweep a cluster saves only a launch, and leaves multiprocessors idle. */
-  const bool pays = c->has_two_sweeps || cluster <= 2 || filling <= LONG_STEPS;
-  if (job->gathers && pays && cluster <= c->gpu->max_cluster &&
-      steps_of(c, whole) <= (is_busy ? MOST_ROW_STEPS : LONG_STEPS)) {
-    return whole;
+  if (job->gathers && !c->has_two_sweeps) {
+    const int64_t team = tt_min(tt_divide_up(block_steps, LONG_STEPS), c->gpu->max_cluster);
+    const tt_gpu_choice whole = rows_for(c, team, LONG_STEPS);
+    const int64_t cluster = whole.parts * pieces_of(c, whole);
+    const bool is_busy = teams_of(c, whole) * cluster >= c->gpu->multiprocessors;
+    /* A cluster saves only a launch, and leaves multiprocessors idle. */
+    if ((cluster <= 2 || filling <= LONG_STEPS) && cluster <= c->gpu->max_cluster &&
+        steps_of(c, whole) <= (is_busy ? MOST_ROW_STEPS : LONG_STEPS)) {
+      return whole;
+    }
   }
-  const int64_t split_steps = clamp(filling, FLOWING_STEPS,
-                                    c->has_two_sweeps ? RESIDENT_STEPS
-                                    : job->gathers    ? LONG_STEPS
-                                                      : FLOWING_STEPS);
-  tt_gpu_choice choice = rows_for(c, tt_divide_up(block_steps, split_steps), split_steps);
+  const int64_t steps = clamp(filling, FLOWING_STEPS,
+                              c->has_two_sweeps ? RESIDENT_STEPS
+                              : job->gathers    ? LONG_STEPS
+                                                : FLOWING_STEPS);
+  tt_gpu_choice choice = rows_for(c, tt_divide_up(block_steps, steps), steps);
   choice.split = job->gathers;
   return choice;
 }
@@ -119,54 +117,16 @@ static tt_gpu_choice columns_for(const chooser *c, int bytes) {
   return choice;
 }
 
-/* Estimates a multiprocessor's time, in sixteenths of a step. Blocks that run together hide some of
- * each other's waiting, and narrow tiles use memory less well. */
-static int64_t cost_of(const chooser *c, tt_gpu_choice choice, int bytes) {
-  enum { BLOCK_STEPS = 5, WAIT_STEPS = 6, CLUSTER_STEPS = 2, SPLIT_STEPS = 10, KEPT_CHUNKS = 24 };
-  const int64_t team = choice.parts * pieces_of(c, choice), steps = steps_of(c, choice);
-  const int64_t usable = c->gpu->clustered_multiprocessors[choice.split ? 1 : team];
-  const int64_t each = tt_divide_up(teams_of(c, choice) * team, tt_max(usable, 1));
-  const int64_t waves = tt_divide_up(each * c->gpu->multiprocessors, c->wave);
-  const int64_t waiting = WAIT_STEPS +
-                          (choice.split ? SPLIT_STEPS
-                           : team > 1   ? CLUSTER_STEPS
-                                        : 0) +
-                          steps / 3;
-  const int64_t narrowness = bytes >= 256 ? 0 : bytes >= 128 ? 1 : bytes >= 64 ? 4 : 10;
-  const int64_t kept = choice.split ? 0 : KEPT_CHUNKS / tt_present_inputs(c->job);
-  const int64_t reread = c->has_two_sweeps ? tt_max(steps - kept, 0) : 0;
-  const int64_t cells =
-      tt_chunk_elements(c->job->form.dtype); /* the more, the less memory matters */
-  return each * (steps * (16 + narrowness) + reread * 256 / (cells * cells) +
-                 (int64_t)BLOCK_STEPS * 16) +
-         waves * waiting * 16;
-}
+static int widest_bytes(const chooser *c) { return c->job->block_gap != 0 ? TT_BLOCK_CELLS : 256; }
 
-static tt_gpu_choice choose_columns(const chooser *c) {
-  const int widest = c->job->block_gap != 0 ? TT_BLOCK_CELLS : 256; /* bytes that adjoin */
-  tt_gpu_choice best = columns_for(c, widest);
-  const int64_t all = steps_of(c, best), blocks = teams_of(c, best) * pieces_of(c, best);
+static tt_gpu_choice stream_columns(const chooser *c) {
+  tt_gpu_choice choice = columns_for(c, widest_bytes(c));
+  const int64_t all = steps_of(c, choice), blocks = teams_of(c, choice) * pieces_of(c, choice);
   const int64_t wave =
       c->has_two_sweeps ? c->wave : tt_min(c->wave, 2 * (int64_t)c->gpu->multiprocessors);
   const int64_t waves = tt_divide_up(blocks * all, wave * MOST_COLUMN_STEPS);
-  best = with_parts(c, best, tt_min(waves * wave / blocks, all / FEWEST_STEPS));
-  if (!c->job->gathers) {
-    return best;
-  }
-  best.split = true;
-  int64_t least = cost_of(c, best, widest);
-  for (int bytes = widest; bytes >= 32; bytes /= 2) {
-    tt_gpu_choice whole = columns_for(c, bytes);
-    const int64_t most_parts = tt_min(EASY_CLUSTER, c->gpu->max_cluster) / pieces_of(c, whole);
-    for (; whole.parts <= most_parts && (whole.parts == 1 || steps_of(c, whole) >= FEWEST_STEPS);
-         whole.parts++) {
-      const int64_t cost =
-          steps_of(c, whole) <= MOST_COLUMN_STEPS ? cost_of(c, whole, bytes) : least;
-      best = cost < least ? whole : best;
-      least = tt_min(cost, least);
-    }
-  }
-  return best;
+  choice.split = c->job->gathers;
+  return with_parts(c, choice, tt_min(waves * wave / blocks, all / FEWEST_STEPS));
 }
 
 /* ---- Both ---- */
@@ -186,47 +146,111 @@ static int64_t bands_of(const chooser *c, tt_gpu_choice choice) {
                tt_divide_up(job->outer, tt_divide_up(32, tt_max(terms, 1))), job->outer);
 }
 
-/* Keeps what it can of a part in the ring. To keep most of it, it goes down to two resident blocks.
- */
-static tt_gpu_choice with_slots(const chooser *c, tt_gpu_choice choice) {
-  const int steps = (int)steps_of(c, choice);
-  choice.slots = (int)tt_min(steps, tt_gpu_flight(c->job->form));
+/* With the smallest ring that streams, and if even that does not fit, with fewer threads. */
+static tt_gpu_choice with_least_slots(const chooser *c, tt_gpu_choice choice, int *resident) {
+  choice.slots = (int)tt_min(steps_of(c, choice), tt_gpu_flight(c->job->form));
+  choice.bands = bands_of(c, choice);
   const tt_gpu_plan plan = tt_gpu_lay_out(c->job, c->repeat, choice);
-  const int resident = tt_gpu_resident_blocks(c->gpu, c->job, &plan);
-  if (resident == 0) {
-    const tt_gpu_choice thinner = {.split = c->job->gathers,
-                                   .tile = choice.lanes > 1 ? choice.tile
-                                                            : tile_within(c, choice.tile / 2),
-                                   .lanes = (choice.lanes + 1) / 2,
-                                   .bands = choice.bands};
-    return with_slots(c, with_parts(c, thinner, choice.parts));
-  }
-  if (!c->has_two_sweeps || choice.split) {
+  *resident = tt_gpu_resident_blocks(c->gpu, c->job, &plan);
+  if (*resident > 0) {
     return choice;
   }
-  const int64_t needed =
-      tt_divide_up(plan.blocks, tt_max(c->gpu->clustered_multiprocessors[plan.cluster], 1));
-  const int least = choice.slots, most_blocks = (int)tt_min(resident, needed);
-  for (int blocks = most_blocks; blocks >= tt_min(most_blocks, 2); blocks--) {
-    const int room = c->gpu->shared_bytes / blocks - TT_BLOCK_RESERVED_BYTES - plan.shared_bytes;
-    const int slots = (int)tt_min(steps, least + room / plan.slot_bytes);
-    choice.slots = blocks == most_blocks || 3 * slots >= 2 * steps ? slots : choice.slots;
-    if (3 * slots >= 2 * steps) {
-      break;
+  const tt_gpu_choice thinner = {.split = c->job->gathers,
+                                 .tile = choice.lanes > 1 ? choice.tile
+                                                          : tile_within(c, choice.tile / 2),
+                                 .lanes = (choice.lanes + 1) / 2};
+  return with_least_slots(c, with_parts(c, thinner, choice.parts), resident);
+}
+
+static tt_tile_launch launch_of(const chooser *c, tt_gpu_choice choice) {
+  const int64_t team = choice.parts * pieces_of(c, choice), cluster = choice.split ? 1 : team;
+  const int64_t usable = tt_max(c->gpu->clustered_multiprocessors[cluster], 1);
+  return (tt_tile_launch){.choice = choice,
+                          .inputs = tt_present_inputs(c->job),
+                          .steps = (int)steps_of(c, choice),
+                          .cluster = (int)cluster,
+                          .blocks_each = tt_divide_up(teams_of(c, choice) * team, usable)};
+}
+
+static void consider(chooser *c, const tt_tile_launch *launch) {
+  const double time = tt_gpu_tile_time(c->job, launch);
+  if (time < c->best_time) {
+    c->best = launch->choice;
+    c->best_time = time;
+  }
+}
+
+/* Tries one launch of blocks of this shape, in clusters of each size. Fewer blocks on a
+ * multiprocessor have room to keep more of their parts. */
+static void consider_clusters(chooser *c, tt_gpu_choice choice) {
+  static const int PARTS[] = {1, 2, 3, 4, 6, 8, 16};
+  const int64_t pieces = pieces_of(c, choice), all = tt_divide_up(c->depth, choice.lanes);
+  const int64_t most_parts = c->gpu->max_cluster / pieces;
+  if (all > most_parts * most_steps(c)) {
+    return;
+  }
+  choice.parts = most_parts;
+  choice.bands = 1;
+  const tt_gpu_plan bare = tt_gpu_lay_out(c->job, c->repeat, choice);
+  const int most_resident = tt_gpu_resident_blocks(c->gpu, c->job, &bare);
+  for (size_t i = 0; i < sizeof PARTS / sizeof *PARTS && PARTS[i] <= most_parts; i++) {
+    const int64_t steps = tt_divide_up(all, PARTS[i]);
+    if (steps > most_steps(c) || (i > 0 && steps < FEWEST_CLUSTER_STEPS) ||
+        (PARTS[i] - 1) * steps >= all) {
+      continue;
+    }
+    choice.parts = PARTS[i];
+    tt_tile_launch launch = launch_of(c, choice);
+    const int least = (int)tt_min(steps, tt_gpu_flight(c->job->form));
+    const int wanted = c->has_two_sweeps ? (int)steps : least;
+    launch.resident = (int)tt_min(most_resident, launch.blocks_each);
+    for (; launch.resident > 0 && launch.choice.slots < wanted; launch.resident--) {
+      const int room = c->gpu->shared_bytes / launch.resident - TT_BLOCK_RESERVED_BYTES;
+      launch.choice.slots = (int)tt_min(wanted, (room - bare.shared_bytes) / bare.slot_bytes);
+      if (launch.choice.slots >= least) {
+        consider(c, &launch);
+      }
     }
   }
-  return choice;
+}
+
+static void consider_shapes(chooser *c) {
+  if (c->job->traversal == TT_COLUMNS) {
+    for (int bytes = widest_bytes(c), tried = 0; bytes >= 32; bytes /= 2) {
+      const tt_gpu_choice choice = columns_for(c, bytes);
+      if (choice.tile != tried) {
+        consider_clusters(c, choice);
+      }
+      tried = choice.tile;
+    }
+    return;
+  }
+  const int64_t fewest = tt_min(tt_power_of_two_up(c->depth), 4);
+  const int64_t most = clamp(tt_power_of_two_down(c->depth / 2), fewest, TT_TILE_THREADS);
+  for (int lanes = (int)most; lanes >= fewest; lanes /= 2) {
+    consider_clusters(
+        c, (tt_gpu_choice){.tile = tile_within(c, TT_TILE_THREADS / lanes), .lanes = lanes});
+  }
 }
 
 tt_gpu_choice tt_gpu_choose_tiles(const tt_gpu *gpu, const tt_job *job, int repeat) {
   const int resident = tt_gpu_resident_threads(job->form, job->traversal) / TT_TILE_THREADS;
-  const chooser c = {gpu,
-                     job,
-                     repeat,
-                     tt_gpu_depth(job),
-                     (int64_t)gpu->multiprocessors * resident,
-                     job->gathers && tt_signature_of(job->form).outputs > 0};
-  tt_gpu_choice choice = job->traversal == TT_ROWS ? choose_rows(&c) : choose_columns(&c);
-  choice.bands = bands_of(&c, choice);
-  return with_slots(&c, choice);
+  chooser c = {.gpu = gpu,
+               .job = job,
+               .repeat = repeat,
+               .depth = tt_gpu_depth(job),
+               .wave = (int64_t)gpu->multiprocessors * resident,
+               .has_two_sweeps = job->gathers && tt_signature_of(job->form).outputs > 0};
+  const bool is_rows = job->traversal == TT_ROWS;
+  int streaming_blocks = 0;
+  c.best = with_least_slots(&c, is_rows ? stream_rows(&c) : stream_columns(&c), &streaming_blocks);
+  if (is_rows ? !c.has_two_sweeps : !job->gathers) {
+    return c.best;
+  }
+  tt_tile_launch streaming = launch_of(&c, c.best);
+  streaming.resident = streaming_blocks;
+  c.best_time = tt_gpu_tile_time(job, &streaming);
+  consider_shapes(&c);
+  c.best.bands = bands_of(&c, c.best);
+  return c.best;
 }

@@ -115,7 +115,7 @@ static void lay_out_strands(const tt_job *job, tt_gpu_plan *plan) {
   const int chunk = tt_chunk_elements(job->form.dtype);
   const int64_t segment_chunks = tt_divide_up(job->length, chunk);
   plan->lanes = small_divisor_of(choice->lanes);
-  plan->slots = small_divisor_of(choice->slots);
+  plan->kept = (int)tt_max(choice->slots - tt_gpu_flight(job->form), 0);
   plan->segment_chunks = divisor_of(segment_chunks);
   plan->near_segment = small_divisor_of(tt_min(segment_chunks, 1 << 29));
   plan->last_count = (int)(job->length - (segment_chunks - 1) * chunk);
@@ -159,7 +159,8 @@ static void lay_out_tiles(const tt_job *job, tt_gpu_plan *plan) {
   const int64_t entries =
       choice->tile * (is_rows ? tt_divide_up(choice->lanes, TT_WARP) : choice->lanes);
   const int64_t fold_words =
-      tt_max(job->gathers ? tt_gpu_fold_words(job->form) : 0, tt_has_totals(job));
+      tt_max(job->gathers ? tt_gpu_fold_words(job->form) : 0,
+             tt_has_totals(job) ? tt_min(signature.totals, TT_FOLDED_TOTALS) : 0);
   plan->table_pitch = plan->tile_chunks.value * chunk;
   plan->exchange_at =
       take_shared(plan, fold_words * (entries + entries / TT_WARP) * real_bytes(job));
@@ -171,24 +172,37 @@ static void lay_out_tiles(const tt_job *job, tt_gpu_plan *plan) {
                                           signature.totals * real_bytes(job));
 }
 
+static bool are_aligned_as(const tt_job *job, trimtab_dtype dtype) {
+  bool all = true;
+  for (const tt_vector *each = job->parameter; each < job->parameter + TT_MAX_PARAMETERS; each++) {
+    all &= !each->data || (each->dtype == dtype && each->stride == 1 &&
+                           (uintptr_t)each->data % TT_CHUNK_BYTES == 0);
+  }
+  return all;
+}
+
 static void lay_out_lines(const tt_job *job, tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   const int64_t width = (int64_t)choice->lanes * choice->items * tt_chunk_elements(job->form.dtype);
   plan->threads = choice->tile * choice->lanes;
   plan->team = small_divisor_of(choice->parts);
+  plan->lanes = small_divisor_of(choice->lanes);
   plan->steps = (int)tt_divide_up(job->outer, choice->bands * choice->tile);
   plan->states = choice->parts * tt_divide_up(choice->lanes, TT_WARP);
   plan->blocks = choice->parts * choice->bands;
 
   lay_out_slot(job, plan);
-  /* At the end the ring holds the totals of each of the block's lines, one chunk apart. */
-  const int64_t totals_bytes = choice->tile * (width * real_bytes(job) + TT_CHUNK_BYTES);
+  /* At the end the ring holds the totals of each of the block's lines. */
+  const int64_t totals_bytes = choice->tile * width * real_bytes(job);
   take_shared(plan, tt_max((int64_t)choice->slots * choice->items * plan->slot_bytes,
                            tt_has_totals(job) ? totals_bytes : 0));
+  const bool has_tables = tt_signature_of(job->form).totals > 0;
   for (int i = 0; i < TT_MAX_PARAMETERS; i++) {
     plan->parameter_at[i] =
-        job->parameter[i].data ? take_shared(plan, width * real_bytes(job)) : -1;
+        job->parameter[i].data && has_tables ? take_shared(plan, width * real_bytes(job)) : -1;
   }
+  plan->has_wide_parameters = are_aligned_as(job, tt_compute_dtype(job->form.dtype));
+  plan->has_tidy_parameters = plan->has_wide_parameters || are_aligned_as(job, job->form.dtype);
   plan->absent_at = take_shared(plan, (int64_t)TT_MAX_PARAMETERS * TT_CHUNK_BYTES);
   if (!choice->split && plan->states > 1) {
     /* Two mailboxes for each line, used in turn, and a barrier for each. */

@@ -20,8 +20,9 @@ enum {
   TT_LINE_THREADS = 512,
   TT_SOLVE_THREADS = 256,
   TT_PLAIN_RESULTS = 2,
-  TT_LINE_STAGES = 2, /* lines in flight in one thread; more only make memory slower */
+  TT_FOLDED_TOTALS = 2, /* merged at once */
   TT_MAX_CLUSTER = 16,
+  TT_EASY_CLUSTER = 8,           /* larger ones leave multiprocessors idle */
   TT_BLOCK_RESERVED_BYTES = 1024 /* shared memory that the driver takes from each block */
 };
 
@@ -68,13 +69,17 @@ typedef struct tt_gpu_plan {
   /* In a tidy plan every chunk is whole and aligned, and lies at one offset in all the streams.
    * This changes how addresses are found, and no result. */
   bool is_tidy;
+  /* Lines. Tidy parameters are aligned, and all of the storage type or, if wide, the compute type.
+   */
+  bool has_tidy_parameters, has_wide_parameters;
   int64_t outer_jump, cell_jump; /* in chunks */
   int segment_jump; /* in chunks; in rows, from the end of one segment to the start of the next */
   tt_divisor extents[TRIMTAB_MAX_RANK];
 
   /* Rows and columns. */
   tt_small_divisor repeat; /* neighbouring cells that stand for one cell of the original job */
-  tt_small_divisor lanes, slots;
+  tt_small_divisor lanes;
+  int kept; /* the first steps keep their slots, and the rest take turns in those that remain */
   int64_t depth;   /* chunks in a cell */
   int part_chunks; /* those of one part */
   tt_divisor segment_chunks;
@@ -109,12 +114,17 @@ TT_CONSTEXPR int tt_chunk_elements(trimtab_dtype dtype) {
 /* The chunks of each input that a thread keeps in flight while it streams through its ring. */
 TT_CONSTEXPR int tt_gpu_flight(tt_form form) { return tt_signature_of(form).inputs > 2 ? 4 : 8; }
 
-/* The chunks of a line that a thread has registers for. */
+/* The lines that a thread has in flight. More only make memory slower. */
+TT_CONSTEXPR int tt_gpu_line_stages(tt_form form) {
+  return tt_signature_of(form).totals > 0 ? 2 : 1;
+}
+
+/* The chunks of a line that a thread may take. With totals, those that it has registers for. */
 TT_CONSTEXPR int tt_gpu_max_items(tt_form form) {
   const tt_signature signature = tt_signature_of(form);
   const bool is_cramped =
       form.dtype != TRIMTAB_FLOAT32 && signature.totals > 0 && signature.parameters > 2;
-  return is_cramped ? 2 : 4;
+  return signature.totals == 0 ? 12 : is_cramped ? 2 : 4;
 }
 
 /* A long additive state is merged in two halves, which takes less shared memory. */
@@ -145,6 +155,16 @@ tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job);
 
 /* The plan that follows from a choice. */
 tt_gpu_plan tt_gpu_lay_out(const tt_job *job, int repeat, tt_gpu_choice choice);
+
+/* A choice of tiles, and how it would fill the card. */
+typedef struct tt_tile_launch {
+  tt_gpu_choice choice;
+  int inputs, steps, cluster;
+  int resident;        /* blocks on a multiprocessor at once */
+  int64_t blocks_each; /* and in all */
+} tt_tile_launch;
+
+double tt_gpu_tile_time(const tt_job *job, const tt_tile_launch *launch);
 
 tt_gpu_choice tt_gpu_choose_tiles(const tt_gpu *gpu, const tt_job *job, int repeat);
 /* False if the job is better done in tiles. */

@@ -10,7 +10,7 @@ enum { EXIT_USAGE = 2 };
 static int usage(void) {
   fprintf(stderr,
           "usage: run_cases [--device cpu|cuda] [--quick] [--only SUBSTRING] [--except SUBSTRING]\n"
-          "                 [--jobs N] [--most-elements N] [--shard I/N] [--verbose]\n"
+          "                 [--jobs N] [--most-elements N] [--shard I/N] [--once] [--verbose]\n"
           "Exits with 77 if this machine lacks the device or the forced code path.\n");
   return EXIT_USAGE;
 }
@@ -20,12 +20,12 @@ int main(int argc, char **argv) {
   trimtab_device_type where = TRIMTAB_CPU;
   for (int i = 1; i < argc; i++) {
     const char *option = argv[i];
-    if (strcmp(option, "--quick") == 0) {
-      options.quick = true;
-      continue;
-    }
-    if (strcmp(option, "--verbose") == 0) {
-      options.verbose = true;
+    bool *flag = strcmp(option, "--quick") == 0     ? &options.quick
+                 : strcmp(option, "--verbose") == 0 ? &options.verbose
+                 : strcmp(option, "--once") == 0    ? &options.once
+                                                    : NULL;
+    if (flag) {
+      *flag = true;
       continue;
     }
     if (++i == argc) {

@@ -76,6 +76,7 @@ static void check_lines(const tt_job *job, const tt_gpu_plan *plan) {
   REQUIRE(choice->lanes <= TT_WARP || choice->tile < 16); /* each line has a named barrier */
   REQUIRE(part * choice->parts >= job->cells && part * (choice->parts - 1) < job->cells);
   REQUIRE(plan->steps * choice->bands * choice->tile >= job->outer);
+  REQUIRE(plan->steps == 1 || tt_signature_of(job->form).totals > 0);
 }
 
 static void check_strands(const tt_job *job, const tt_gpu_plan *plan) {
@@ -84,6 +85,7 @@ static void check_strands(const tt_job *job, const tt_gpu_plan *plan) {
   REQUIRE(plan->part_chunks * choice->parts >= tt_gpu_depth(job));
   REQUIRE(plan->steps <= 256); /* or long sums lose accuracy */
   REQUIRE(choice->slots >= tt_min(plan->steps, tt_gpu_flight(job->form)));
+  REQUIRE(plan->kept == 0 || (job->gathers && !choice->split)); /* only a gather fills those */
   REQUIRE(is_power_of_two(choice->lanes) || (job->traversal == TT_COLUMNS && !choice->is_map));
   if (choice->is_map) {
     REQUIRE(!tt_is_norm(job->form.formula));

@@ -2,6 +2,7 @@
  * round has no time for branches. */
 #pragma once
 
+#include "cuda/divide.cuh"
 #include "cuda/gru/work.cuh"
 
 namespace tt {
@@ -69,7 +70,8 @@ template <class A, tt_sweep_kind KIND> struct Streams {
     load_each<STATE>(in, step + 1 < span.length ? wanted : 0, row + work.row_stride);
     const tt_rows &resets = work.sweep.sequences.resets, &h0 = work.sweep.h0;
     load_if<1>(resets.data && step < span.length,
-               static_cast<char *>(resets.data) + offset_of(row, static_cast<int>(resets.pitch), 0),
+               static_cast<char *>(resets.data) +
+                   wide_product_plus(row, static_cast<int>(resets.pitch), 0),
                in.reset);
     if (STATE && step + 1 == span.length) {
       const int64_t first = member.sequence_at(tile, member.seat) * h0.pitch * int{sizeof(T)};
@@ -95,14 +97,8 @@ template <class A, tt_sweep_kind KIND> struct Streams {
   }
 
 private:
-  /* The compiler would share the row's sign extension, and multiply in 64 bits. */
-  static TT_DEVICE int64_t offset_of(int row, int pitch, int64_t column) {
-    asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(column) : "r"(row), "r"(pitch));
-    return column;
-  }
-
   TT_DEVICE char *address_in(const Stream &stream, int row) const {
-    return stream.data + offset_of(row, stream.pitch, column);
+    return stream.data + wide_product_plus(row, stream.pitch, column);
   }
 
   template <unsigned STREAMS>

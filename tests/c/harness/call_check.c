@@ -89,7 +89,7 @@ static void compare_bits(worker *w, const call *c, const argument *a, const arra
 
 /* After a failure it does nothing: one fault should print one line. */
 static void rerun(worker *w, const call *c, attempt which, const outcome *original) {
-  if (w->failed) {
+  if (w->failed || w->options->once) {
     return;
   }
   const size_t arena_mark = w->arena_used;

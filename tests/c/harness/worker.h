@@ -10,6 +10,7 @@ typedef struct run_options {
   /* Run the quick cases, and give each buffer of a repeated call an allocation of exactly its size,
    * so that a sanitizer sees reads past its end too. */
   bool quick;
+  bool once;    /* make no call again to compare its bits, which a race detector has no use for */
   bool verbose; /* name each case as it starts, which shows a slow one under a sanitizer */
   const char *only, *except; /* what a name must have in it, and must not; or NULL */
   int64_t most_elements;     /* leave out larger cases; 0 for no limit */
