@@ -110,7 +110,8 @@ private:
 
   TT_DEVICE Spot locate(int64_t line, int item) const {
     const int ahead = item * choice.lanes * V;
-    return {line, 0, 0, first_column() + team.lane * V + ahead, reach(line) - ahead};
+    const int64_t start = plan.is_even ? line * plan.outer_jump : 0;
+    return {line, 0, 0, start + first_column() + team.lane * V + ahead, reach(line) - ahead};
   }
 
   TT_DEVICE void fetch(int64_t line, int stage) const {

@@ -180,6 +180,10 @@ template <class Op> TT_DEVICE bool is_tidy(const Work &work) {
   return Op::IS_LEAN || __builtin_expect(work.plan.is_tidy, 1);
 }
 
+template <class Op> TT_DEVICE int chunk_jump(const Work &work) {
+  return Op::IS_LEAN ? 1 : work.plan.chunk_jump;
+}
+
 template <class Op> TT_DEVICE bool prepares(const Work &work) {
   return !Op::IS_LEAN && __builtin_expect(work.job.prepares, 0);
 }

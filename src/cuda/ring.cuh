@@ -10,7 +10,7 @@
 
 namespace tt {
 
-/* A chunk's place in any stream. A tidy plan needs only one offset for all of them. */
+/* A chunk's place in any stream. In an even plan, `position` is the whole offset. */
 struct Spot {
   int64_t outer, cell, segment, position;
   int count; /* of elements, at least 1; any more than a chunk holds are ignored */
@@ -217,6 +217,9 @@ private:
   template <class Element>
   TT_DEVICE Element *address_of(const tt_stream &stream, const Spot &spot) const {
     const tt_job &job = work.job;
+    if (!HAS_GAPS && work.plan.is_even) {
+      return static_cast<Element *>(stream.data) + spot.position;
+    }
     return static_cast<Element *>(stream.data) +
            (Op::BROADCASTS && stream.is_splat ? 0 : spot.position) +
            past_gaps(spot.cell) * stream.cell_stride +

@@ -26,7 +26,7 @@ template <class Op, tt_traversal TRAVERSAL> class Walk {
   const tt_gpu_plan &plan;
   const Strand strand;
   int steps;
-  int64_t origin; /* of step 0 in a tidy plan, in chunks */
+  int64_t origin; /* of step 0 in an even plan */
   int lead;       /* rows: the chunks of its segment before step 0, counted as in near_segment */
 
 public:
@@ -40,10 +40,12 @@ public:
     origin = strand.outer * plan.outer_jump;
     if constexpr (TRAVERSAL == TT_COLUMNS) {
       origin += first * plan.segment_jump +
-                static_cast<int64_t>(static_cast<uint64_t>(ring.past_gaps(strand.cell)) / Op::V);
+                static_cast<int64_t>(static_cast<uint64_t>(ring.past_gaps(strand.cell)) / Op::V) *
+                    chunk_jump<Op>(work) +
+                (Op::IS_LEAN ? 0 : strand.cell % Op::V);
     } else {
       int64_t within = first;
-      origin += strand.cell * plan.cell_jump + first;
+      origin += strand.cell * plan.cell_jump + first * chunk_jump<Op>(work);
       if (work.job.segments > 1) {
         int64_t segment = first;
         within = divide(segment, plan.segment_chunks);
@@ -72,7 +74,7 @@ public:
   TT_DEVICE void prefetch() const {
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
-      ring.prefetch_tidy(tidy_offset(step));
+      ring.prefetch_tidy(even_offset(step));
     }
   }
 
@@ -140,7 +142,7 @@ public:
 
   TT_DEVICE void store(int step, const typename Op::Outputs (&elements)[Op::V]) const {
     ring.store(
-        elements, [&] { return tidy_offset(step); }, [&] { return locate(step); });
+        elements, [&] { return even_offset(step); }, [&] { return locate(step); });
   }
 
 private:
@@ -154,6 +156,10 @@ private:
   }
 
   TT_DEVICE Spot locate(int step) const {
+    if (!Ring<Op>::HAS_GAPS && plan.is_even) {
+      const int count = TRAVERSAL == TT_COLUMNS ? min(strand.cells, Op::V) : count_at(step);
+      return {0, 0, 0, even_offset(step), count};
+    }
     int64_t chunk = chunk_of(step);
     if constexpr (TRAVERSAL == TT_COLUMNS) {
       return {strand.outer, strand.cell, chunk, 0, min(strand.cells, Op::V)};
@@ -164,19 +170,19 @@ private:
     }
   }
 
-  TT_DEVICE int64_t tidy_offset(int step) const {
+  TT_DEVICE int64_t even_offset(int step) const {
     const int chunk = step * plan.lanes.value;
     if constexpr (TRAVERSAL == TT_COLUMNS) {
       return wide_product_plus(chunk, plan.segment_jump, origin);
     } else {
       return wide_product_plus(quotient(lead + chunk, plan.near_segment), plan.segment_jump,
-                               wide_product_plus(step, plan.lanes.value, origin));
+                               wide_product_plus(chunk, chunk_jump<Op>(work), origin));
     }
   }
 
   TT_DEVICE void fetch(int step, int slot) const {
     if (is_tidy<Op>(work)) {
-      ring.fetch_tidy(slot, tidy_offset(step),
+      ring.fetch_tidy(slot, even_offset(step),
                       TRAVERSAL == TT_ROWS && !tt_is_norm(Op::form().formula) &&
                           plan.lanes.value == 1);
     } else {

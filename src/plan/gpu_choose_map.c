@@ -18,7 +18,10 @@ bool tt_gpu_choose_map(const tt_gpu *gpu, const tt_job *job, int repeat, tt_gpu_
   const int64_t width =
       is_rows ? job->cells : tt_divide_up(job->cells, tt_chunk_elements(job->form.dtype));
   /* In columns each thread also loads a parameter for each of its cells. */
-  const int64_t wanted = is_rows && !sums ? STREAMING_STEPS : 2 * STREAMING_STEPS;
+  const int64_t usual = is_rows && !sums ? STREAMING_STEPS : 2 * STREAMING_STEPS;
+  const int64_t filling =
+      tt_divide_up(job->outer * width * depth, (int64_t)gpu->multiprocessors * 2 * BUSY_THREADS);
+  const int64_t wanted = sums ? usual : tt_min(usual, filling);
   const int64_t most_lanes = sums ? (is_rows ? TT_WARP : 1)
                                   : tt_power_of_two_down(TT_TILE_THREADS / (is_rows ? 1 : width));
   *choice = (tt_gpu_choice){.is_map = true, .parts = 1};

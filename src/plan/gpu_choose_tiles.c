@@ -174,7 +174,7 @@ static tt_tile_launch launch_of(const chooser *c, tt_gpu_choice choice) {
 
 static void consider(chooser *c, const tt_tile_launch *launch) {
   const double time = tt_gpu_tile_time(c->job, launch);
-  if (time < c->best_time) {
+  if (time <= c->best_time) { /* of equals, the later keeps more on the chip */
     c->best = launch->choice;
     c->best_time = time;
   }

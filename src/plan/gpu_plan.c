@@ -65,9 +65,8 @@ static tt_small_divisor small_divisor_of(int64_t wanted) {
 
 static bool is_like(const tt_stream *stream, const tt_stream *first) {
   return !stream->data ||
-         ((uintptr_t)stream->data % TT_CHUNK_BYTES == 0 && !stream->is_splat &&
-          stream->cell_stride == first->cell_stride && stream->strides[0] == first->strides[0] &&
-          stream->strides[1] == first->strides[1]);
+         (!stream->is_splat && stream->cell_stride == first->cell_stride &&
+          stream->strides[0] == first->strides[0] && stream->strides[1] == first->strides[1]);
 }
 
 static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
@@ -77,21 +76,26 @@ static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
   }
   const int chunk = tt_chunk_elements(job->form.dtype);
   const bool is_rows = job->traversal == TT_ROWS;
-  const int64_t segment_jump =
-      job->segments == 1 ? 0 : (first->strides[1] - (is_rows ? job->length : 0)) / chunk;
   const int64_t edges = is_rows                        ? job->length | first->cell_stride
                         : job->traversal == TT_COLUMNS ? job->cells | plan->span | plan->choice.tile
                                                        : job->cells;
-  plan->is_tidy = job->outer_rank == 1 && job->segment_rank == 1 &&
-                  segment_jump == (int)segment_jump &&
-                  ((edges | first->strides[0] | first->strides[1]) & (chunk - 1)) == 0;
+  bool is_alike = job->outer_rank == 1 && job->segment_rank == 1;
+  bool is_aligned = ((edges | first->strides[0] | first->strides[1]) & (chunk - 1)) == 0;
   for (int i = 0; i < TT_STREAMS; i++) {
-    plan->is_tidy &= is_like(tt_stream_at(job, i), first);
+    is_alike &= is_like(tt_stream_at(job, i), first);
+    is_aligned &= (uintptr_t)tt_stream_at(job, i)->data % TT_CHUNK_BYTES == 0;
   }
-  plan->outer_jump = first->strides[0] / chunk;
-  plan->cell_jump = first->cell_stride / chunk;
+  const int unit = is_aligned ? chunk : 1;
+  const int64_t walked = is_rows ? tt_round_up(job->length, chunk) : 0;
+  const int64_t segment_jump = job->segments == 1 ? 0 : (first->strides[1] - walked) / unit;
+  plan->is_even = is_alike && segment_jump == (int)segment_jump &&
+                  (is_aligned || job->form.dtype != TRIMTAB_INT8);
+  plan->is_tidy = plan->is_even && is_aligned;
+  plan->chunk_jump = chunk / unit;
+  plan->outer_jump = first->strides[0] / unit;
+  plan->cell_jump = first->cell_stride / unit;
   plan->segment_jump = (int)segment_jump;
-  for (int axis = 0; !plan->is_tidy && axis < job->outer_rank + job->segment_rank; axis++) {
+  for (int axis = 0; !plan->is_even && axis < job->outer_rank + job->segment_rank; axis++) {
     plan->extents[axis] = divisor_of(job->extents[axis]);
   }
 }

@@ -66,14 +66,16 @@ typedef struct tt_gpu_plan {
   bool applies, has_results;
   bool has_plain_results; /* the first TT_PLAIN_RESULTS and no others, to be stored as they are */
 
-  /* In a tidy plan every chunk is whole and aligned, and lies at one offset in all the streams.
-   * This changes how addresses are found, and no result. */
-  bool is_tidy;
+  /* In an even plan each chunk lies at one offset in all the streams, which a few products give. In
+   * a tidy one it is also whole and aligned. This changes how addresses are found, and no result.
+   */
+  bool is_even, is_tidy;
+  int chunk_jump; /* jumps count chunks in a tidy plan, and otherwise elements */
+  int64_t outer_jump, cell_jump;
+  int segment_jump; /* in rows, from the end of one segment's chunks to the start of the next */
   /* Lines. Tidy parameters are aligned, and all of the storage type or, if wide, the compute type.
    */
   bool has_tidy_parameters, has_wide_parameters;
-  int64_t outer_jump, cell_jump; /* in chunks */
-  int segment_jump; /* in chunks; in rows, from the end of one segment to the start of the next */
   tt_divisor extents[TRIMTAB_MAX_RANK];
 
   /* Rows and columns. */

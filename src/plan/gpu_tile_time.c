@@ -23,7 +23,9 @@ static double memory_time(const tt_job *job, const tt_tile_launch *launch, doubl
   enum { SECTOR_BYTES = 32, FULL_RUN_BYTES = 256 };
   const constants *k = &CONSTANTS[job->traversal];
   const tt_gpu_choice *choice = &launch->choice;
-  const int bytes = tt_dtype_bytes(job->form.dtype), outputs = tt_signature_of(job->form).outputs;
+  const int bytes = tt_dtype_bytes(job->form.dtype);
+  /* The usual ones, whichever are wanted, since that must change no bit of the others. */
+  const int outputs = job->form.formula == TT_NORM_FORWARD ? 1 : tt_signature_of(job->form).outputs;
   const int run = job->traversal == TT_ROWS ? choice->lanes * TT_CHUNK_BYTES : choice->tile * bytes;
   const double tensor =
       1e-6 * bytes * (double)(job->outer * job->cells * job->segments * job->length);
