@@ -47,6 +47,7 @@ public:
   }
 
   TT_DEVICE void run() {
+    team.set_up();
     if (phase != APPLY) {
       follow_previous_launch();
     }
