@@ -4,8 +4,9 @@
 #ifndef TT_CPU_FAMILY_H
 #define TT_CPU_FAMILY_H
 
+#include "cpu/columns.h"
+#include "cpu/rows.h"
 #include "cpu/states.h"
-#include "cpu/traversals.h"
 
 /* Lists of dtypes. Each has those that compute in this variant's type. */
 #if IS_WHOLE

@@ -1,0 +1,181 @@
+/* The traversals of rows and lines. A row's slot holds its coefficients, and in `rows` its
+ * parameters. */
+#ifndef TT_CPU_ROWS_H
+#define TT_CPU_ROWS_H
+
+#include "cpu/cursor.h"
+
+enum {
+  TOTAL_STEPS = 32, /* the terms of a constant gradient all round one way, so few go in a row */
+  MOST_CHAINS = 2   /* independent additions that hide an addition's latency */
+};
+
+/* A reduction is so light that asking for every cache line holds up its own loads. The gradients
+ * of a bent curve are so heavy that hardware keeps up. */
+INLINE void prefetch_pair(tt_form form, stage now, const row_cursor *r, int64_t at) {
+  const int bytes = tt_dtype_bytes(form.dtype), outputs = usual_outputs(form);
+  const int64_t count = outputs == 0 ? 1 : tt_divide_up((int64_t)2 * LANES * bytes, TT_CACHE_LINE);
+  if (tt_is_norm(form.formula) && form.formula != TT_NORM_FORWARD && form.rule >= TT_SILU) {
+    return;
+  }
+  if (r->ahead[0] != 0) {
+    EACH(line, count) { prefetch_ahead(form, now, r, at + (int64_t)line * LANES); }
+  }
+  if (now != APPLY && r->fetches_outputs) {
+    EACH(i, count * outputs) {
+      prefetch(r->c.row[TT_MAX_INPUTS + i / count], at * bytes + i % count * TT_CACHE_LINE);
+    }
+  }
+}
+
+/* In `lines` the totals vary along the row, so they go to their tables and not to `sums`. */
+INLINE void visit_along(tt_form form, stage now, bool lines, row_cursor *r, int64_t at, int count,
+                        lane *sums) {
+  const bool by_position = lines && now == APPLY;
+  const int word_count = sums_of(form, now);
+  lane next[TT_MAX_SUMS];
+  if (lines) {
+    load_parameters(form, r->tables, at, count, &r->c);
+  }
+  EACH(i, word_count) {
+    next[i] = by_position ? lane_load(REAL_DTYPE, &r->tables->total[i][at]) : sums[i];
+  }
+  visit(form, now, &r->c, at, count, next);
+  if (!by_position) {
+    EACH(i, word_count) { sums[i] = lane_splice(next[i], sums[i], count); }
+  } else if (r->totals) {
+    EACH(i, tt_min(word_count, TT_LINE_TOTALS)) {
+      lane_store(REAL_DTYPE, &r->tables->total[i][at], next[i]);
+    }
+  }
+}
+
+INLINE void visit_pair_along(tt_form form, stage now, bool lines, row_cursor *r, int64_t at,
+                             lane *sums, lane *second_sums) {
+  const bool by_position = lines && now == APPLY;
+  const int totals = by_position ? (int)tt_min(sums_of(form, now), TT_LINE_TOTALS) : 0;
+  cursor second = r->c;
+  lane total[2][TT_MAX_TOTALS] = {{{0}}};
+  prefetch_pair(form, now, r, at);
+  if (lines) {
+    load_parameters(form, r->tables, at, LANES, &r->c);
+    load_parameters(form, r->tables, at + LANES, LANES, &second);
+  }
+  EACH(i, 2 * totals) {
+    total[i % 2][i / 2] =
+        lane_load(REAL_DTYPE, &r->tables->total[i / 2][at + (int64_t)(i % 2) * LANES]);
+  }
+  visit_pair(form, now, &r->c, &second, at, at + LANES, by_position ? total[0] : sums,
+             by_position ? total[1] : second_sums);
+  EACH(i, 2 * totals) {
+    lane_store(REAL_DTYPE, &r->tables->total[i / 2][at + (int64_t)(i % 2) * LANES],
+               total[i % 2][i / 2]);
+  }
+}
+
+/* Sums about one pivot add. Those of any other formula are states already. */
+INLINE void combine_sums(tt_form form, lane *sums, const lane *other) {
+  if (tt_signature_of(form).pivoted) {
+    EACH(i, tt_signature_of(form).sums) { sums[i] += other[i]; }
+  } else {
+    formula_merge(form, sums, other);
+  }
+}
+
+/* The mean of the row's first few elements. Bits that the storage type lacks are rounded off: every
+ * distance would share them, and so round the same way in the sum. */
+INLINE lane pivot_along(tt_form form, bool lines, row_cursor *r, int64_t width) {
+  const int64_t sampled = tt_min(width, tt_max(PIVOT_SAMPLES, LANES));
+  lane first = {0}, distances = {0};
+  EACH(i, tt_divide_up(PIVOT_SAMPLES, LANES)) {
+    const int64_t at = (int64_t)i * LANES;
+    if (i == 0 || at < sampled) {
+      const int count = lanes_left(at, sampled);
+      lane input[TT_MAX_INPUTS];
+      if (lines) {
+        load_parameters(form, r->tables, at, count, &r->c);
+      }
+      read_inputs(form, PIVOT, &r->c, at, count, input);
+      first = i == 0 ? lane_of(input[0][0]) : first;
+      distances += lane_splice(input[0] - first, lane_of(0), count);
+    }
+  }
+  return lane_round(form.dtype, first + lane_sum(distances) * (1 / (real)sampled));
+}
+
+/* Sweeps a row from `at` to `end`. Neighbouring vectors go to different sums, if there are two. */
+INLINE void finish_row(tt_form form, stage now, bool lines, row_cursor *r, int64_t at, int64_t end,
+                       lane *sums, lane *second_sums) {
+  for (; at + 2 * (int64_t)LANES <= end; at += 2 * (int64_t)LANES) {
+    visit_pair_along(form, now, lines, r, at, sums, second_sums);
+  }
+  for (; at < end; at += LANES) {
+    visit_along(form, now, lines, r, at, lanes_left(at, end), sums);
+  }
+}
+
+INLINE void gather_row(tt_form form, bool lines, row_cursor *r, int64_t width, int64_t slot) {
+  const int word_count = tt_signature_of(form).sums;
+  const int chains = word_count <= 3 ? MOST_CHAINS : 1;
+  lane sums[MOST_CHAINS][TT_MAX_SUMS];
+  EACH(chain, chains) {
+    EACH(i, word_count) { sums[chain][i] = formula_start(form, i); }
+  }
+  if (tt_signature_of(form).pivoted) {
+    r->c.coefficient[0] = pivot_along(form, lines, r, width);
+    r->tables->coefficient[0][slot] = r->c.coefficient[0][0];
+  }
+  finish_row(form, lines ? WEIGH : GATHER, lines, r, 0, width, sums[0], sums[chains - 1]);
+  EACH(chain, chains - 1) { combine_sums(form, sums[0], sums[chain + 1]); }
+  EACH(level, LANE_LEVELS) {
+    lane partner[TT_MAX_SUMS];
+    EACH(i, word_count) { partner[i] = lane_partner(sums[0][i], level); }
+    combine_sums(form, sums[0], partner);
+  }
+  EACH(i, word_count) { r->tables->sums[i][slot] = sums[0][i][0]; }
+}
+
+INLINE void apply_row(tt_form form, bool lines, row_cursor *r, int64_t width, int64_t slot) {
+  const int totals = lines ? 0 : tt_signature_of(form).totals;
+  const int64_t stretch = totals > 0 ? (int64_t)TOTAL_STEPS * LANES : width;
+  lane total[TT_MAX_TOTALS] = {{0}};
+  for (int64_t at = 0; at < width; at += stretch) {
+    lane part[TT_MAX_TOTALS] = {{0}};
+    finish_row(form, APPLY, lines, r, at, tt_min(at + stretch, width), part, part);
+    EACH(i, totals) { total[i] += part[i]; }
+  }
+  if (r->totals) {
+    EACH(i, totals) { r->tables->total[i][slot] += lane_sum(total[i])[0]; }
+  }
+}
+
+INLINE void load_slot(tt_form form, stage now, bool lines, row_cursor *r, int64_t slot) {
+  EACH(i, coefficients_of(form, now)) {
+    r->c.coefficient[i] = lane_of(r->tables->coefficient[i][slot]);
+  }
+  EACH(i, lines ? 0 : tt_signature_of(form).parameters) {
+    r->c.parameter[i] = lane_of(r->tables->parameter[i][slot]);
+  }
+}
+
+INLINE void gather_rows(tt_form form, bool lines, bool is_usual, const block *given) {
+  const int64_t width = given->width, end = given->slot + given->rows;
+  row_cursor r;
+  begin_rows(form, given, is_usual, &r);
+  for (int64_t slot = given->slot; slot < end; slot++, next_row(given, &r.c)) {
+    load_slot(form, GATHER, lines, &r, slot);
+    gather_row(form, lines, &r, width, slot);
+  }
+}
+
+INLINE void apply_rows(tt_form form, bool lines, bool is_usual, const block *given) {
+  const int64_t width = given->width, end = given->slot + given->rows;
+  row_cursor r;
+  begin_rows(form, given, is_usual, &r);
+  for (int64_t slot = given->slot; slot < end; slot++, next_row(given, &r.c)) {
+    load_slot(form, APPLY, lines, &r, slot);
+    apply_row(form, lines, &r, width, slot);
+  }
+}
+
+#endif
