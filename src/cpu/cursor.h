@@ -6,7 +6,16 @@
 #include "cpu/kernel.h"
 
 /* `lines` weigh each element as they gather it. */
-typedef enum stage { PIVOT, GATHER, WEIGH, APPLY } stage;
+typedef enum stage { PIVOT, HASTEN, GATHER, WEIGH, APPLY } stage;
+
+/* A family may have a quicker gather to try on a row first, and a test of the sums that it gave. */
+#ifndef HASTENS
+#define hasten(input, sums) (void)0
+#define haste_held(sums) false
+enum { TRIES_HASTE = false };
+#else
+enum { TRIES_HASTE = true };
+#endif
 
 /* A sweep's registers. */
 typedef struct cursor {
@@ -100,7 +109,9 @@ INLINE void write_outputs(tt_form form, const cursor *c, int64_t at, int count,
 /* Gathers into the sums, or applies and adds to the totals. Every lane takes part. */
 INLINE void compute(tt_form form, stage now, const cursor *c, const lane *input, lane *output,
                     lane *sums) {
-  if (now == GATHER) {
+  if (now == HASTEN) {
+    hasten(input, sums);
+  } else if (now == GATHER) {
     formula_gather(form, &c->constants, input, c->parameter, c->coefficient, sums);
   } else if (now == WEIGH) {
     lane terms[TT_MAX_SUMS];

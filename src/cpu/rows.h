@@ -114,7 +114,9 @@ INLINE void finish_row(tt_form form, stage now, bool lines, row_cursor *r, int64
   }
 }
 
-INLINE void gather_row(tt_form form, bool lines, row_cursor *r, int64_t width, int64_t slot) {
+/* Returns whether the sums stand. */
+INLINE bool gather_row(tt_form form, stage now, bool lines, row_cursor *r, int64_t width,
+                       int64_t slot) {
   const int word_count = tt_signature_of(form).sums;
   const int chains = word_count <= 3 ? MOST_CHAINS : 1;
   lane sums[MOST_CHAINS][TT_MAX_SUMS];
@@ -125,7 +127,7 @@ INLINE void gather_row(tt_form form, bool lines, row_cursor *r, int64_t width, i
     r->c.coefficient[0] = pivot_along(form, lines, r, width);
     r->tables->coefficient[0][slot] = r->c.coefficient[0][0];
   }
-  finish_row(form, lines ? WEIGH : GATHER, lines, r, 0, width, sums[0], sums[chains - 1]);
+  finish_row(form, now, lines, r, 0, width, sums[0], sums[chains - 1]);
   EACH(chain, chains - 1) { combine_sums(form, sums[0], sums[chain + 1]); }
   EACH(level, LANE_LEVELS) {
     lane partner[TT_MAX_SUMS];
@@ -133,6 +135,7 @@ INLINE void gather_row(tt_form form, bool lines, row_cursor *r, int64_t width, i
     combine_sums(form, sums[0], partner);
   }
   EACH(i, word_count) { r->tables->sums[i][slot] = sums[0][i][0]; }
+  return now != HASTEN || haste_held(sums[0]);
 }
 
 INLINE void apply_row(tt_form form, bool lines, row_cursor *r, int64_t width, int64_t slot) {
@@ -164,7 +167,9 @@ INLINE void gather_rows(tt_form form, bool lines, bool is_usual, const block *gi
   begin_rows(form, given, is_usual, &r);
   for (int64_t slot = given->slot; slot < end; slot++, next_row(given, &r.c)) {
     load_slot(form, GATHER, lines, &r, slot);
-    gather_row(form, lines, &r, width, slot);
+    if (!TRIES_HASTE || !gather_row(form, HASTEN, lines, &r, width, slot)) {
+      gather_row(form, lines ? WEIGH : GATHER, lines, &r, width, slot);
+    }
   }
 }
 
