@@ -13,11 +13,16 @@ enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
 message(STATUS "trimtab: CUDA ${CUDAToolkit_VERSION}, architectures ${CMAKE_CUDA_ARCHITECTURES}")
 
+# A target of their own, which Make starts without waiting for the CPU's code paths.
+add_library(trimtab_cuda OBJECT)
+target_include_directories(trimtab_cuda PRIVATE include src)
+target_sources(trimtab PRIVATE $<TARGET_OBJECTS:trimtab_cuda>)
+
 # Sources compile side by side, so none should take long.
 function(trimtab_cuda_source name content)
   string(TOLOWER ${name}.cu source)
   file(CONFIGURE OUTPUT cuda/${source} CONTENT "${content}")
-  target_sources(trimtab PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cuda/${source})
+  target_sources(trimtab_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cuda/${source})
 endfunction()
 
 # Adds a source with the kernels of some of a family's formulas.
@@ -58,11 +63,11 @@ template tt::SweepKernels tt::sweep_kernels<TRIMTAB_${arithmetic}>(tt_sweep_kind
 endforeach()
 
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu)
-target_sources(trimtab PRIVATE ${cuda_sources})
+target_sources(trimtab_cuda PRIVATE ${cuda_sources})
 # The static runtime finds the driver on first use, so the library loads where there is none.
-set_target_properties(trimtab PROPERTIES
+set_target_properties(trimtab trimtab_cuda PROPERTIES
   CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static
   CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 target_link_libraries(trimtab PRIVATE CUDA::cudart_static)
-target_compile_options(trimtab PRIVATE
+target_compile_options(trimtab_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-fno-exceptions;-Xfatbin=-compress-all>")
