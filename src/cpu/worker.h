@@ -5,6 +5,8 @@
 #include "cpu/piece.h"
 #include "cpu/vectors.h"
 
+enum { MEAN_WORD = 1 }; /* of a pivoted state: MOMENTS_HIGH */
+
 typedef struct worker {
   tables tables;
   table unit_coefficient[TT_MAX_COEFFICIENTS];
@@ -55,7 +57,7 @@ static inline void load_tables(worker *self, const piece *p, int coefficients) {
 }
 
 /* Sets what a kernel expects to find before a run, and the counts that close it. */
-static inline void open_run(worker *self, const piece *p, block *b, run r) {
+static inline void open_run(worker *self, const piece *p, block *b, run r, bool is_first) {
   const work *w = self->work;
   tables *t = &self->tables;
   if (w->tiling.traversal != TT_COLUMNS) {
@@ -68,7 +70,10 @@ static inline void open_run(worker *self, const piece *p, block *b, run r) {
   fill_values(t->count, (real)(rounds + 1), fuller);
   fill_values(t->count + fuller, (real)rounds, slots - fuller);
   w->kernel->open(t, slots);
-  if (w->signature.pivoted) {
+  if (w->signature.pivoted && !is_first) {
+    /* However far the mean so far lies from this run, that distance is part of the variance. */
+    copy_values(t->coefficient[0], t->state[MEAN_WORD], slots);
+  } else if (w->signature.pivoted) {
     sweep_segments(w, p, w->kernel->pivot_columns, b,
                    range_within(r.segments, PIVOT_SAMPLES * layers, 0));
   }
@@ -82,7 +87,7 @@ static inline sheet gather_piece(worker *self, const piece *p) {
   load_tables(self, p, w->signature.saved);
   for (int64_t index = 0; index < p->runs; index++) {
     const run r = run_of(w, p, index);
-    open_run(self, p, &b, r);
+    open_run(self, p, &b, r, index == 0);
     sweep_run(w, p, k->gather[w->tiling.traversal], &b, r);
     k->close(&self->tables, p->slots.count * w->tiling.layers, w->tiling.traversal != TT_LINES,
              index > 0);

@@ -30,6 +30,8 @@ def sum(
 ) -> Tensor:
     """`torch.sum`. A `dim` that is None or empty stands for all axes. Integers give int64."""
     check_strided("input", input)
+    if dtype is None and input.dtype in FLOATS:
+        return _reduce(_native.SUM, input, dim, keepdim, input.dtype)[0]
     if dtype is None and not (input.is_floating_point() or input.is_complex()):
         dtype = torch.int64
     dtype = _result_dtype("input", input, dtype, FLOATS_AND_INTEGERS)
@@ -97,9 +99,9 @@ def vector_norm(
         raise TypeError(f"ord: expected a number, got {ord!r}")
     if ord not in _NORMS:
         raise NotImplementedError(f"ord: {ord} is not one of {(*_NORMS,)}")
-    _result_dtype("x", x, None, FLOATS)
-    dtype = _result_dtype("x", x, dtype, FLOATS)
-    if dtype is not x.dtype and dtype.itemsize <= x.dtype.itemsize:
+    own = _result_dtype("x", x, None, FLOATS)
+    dtype = own if dtype is None else _result_dtype("x", x, dtype, FLOATS)
+    if dtype is not own and dtype.itemsize <= own.itemsize:
         raise RuntimeError(f"dtype: {dtype} cannot hold every value of x, which is {x.dtype}")
     return _reduce(_NORMS[ord], x, dim, keepdim, dtype, name="x")[0]
 

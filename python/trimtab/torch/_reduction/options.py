@@ -29,6 +29,8 @@ def as_tuple(dim: Any) -> Sizes:
         return (dim,)
     if dim is None:
         return ()
+    if type(dim) is tuple and {*map(type, dim)} <= {int}:
+        return dim
     is_many = isinstance(dim, Iterable) and getattr(dim, "ndim", 1) > 0
     given = tuple(dim) if is_many else (dim,)
     try:

@@ -23,7 +23,8 @@ class Reduction(Function):
 
     @staticmethod
     def run(x: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
-        y = x.new_empty(options.shape, dtype=options.dtype)
+        # Sizes that are passed one by one parse faster than a tuple, which only a scalar needs.
+        y = x.new_empty(*options.shape or ((),), dtype=options.dtype)
         variance = empty_like(y) if options.kind == _native.MOMENTS else None
         _native.reduction_forward(options, x, y, variance)
         return y, variance
