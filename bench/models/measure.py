@@ -77,7 +77,7 @@ def _check_and_time(workload: Workload, machine: Machine, result: ModelResult) -
 def _step(
     workload: Workload, model: nn.Module, x: Tensor, layout: torch.memory_format, machine: Machine
 ) -> Call:
-    model.to(memory_format=layout)  # type: ignore[call-overload]
+    model.to(memory_format=layout)  # type: ignore[call-overload, unused-ignore]
     x = x.contiguous(memory_format=layout)
     dtype = workload.dtype if workload.autocast else None
 
