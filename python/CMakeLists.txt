@@ -1,5 +1,6 @@
 # One extension on Python's stable ABI, with the library inside it. It never links to torch.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
 
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
@@ -8,12 +9,12 @@ find_path(DLPACK_INCLUDE_DIR dlpack.h
   PATHS ${python_path} PATH_SUFFIXES tvm_ffi/include/dlpack torch/include/ATen
   NO_DEFAULT_PATH NO_CACHE REQUIRED)
 
-file(GLOB extension_sources CONFIGURE_DEPENDS extension/*.c)
+file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS extension/*.c)
 Python_add_library(_native MODULE ${extension_sources})
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
 target_include_directories(_native SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
-target_link_libraries(_native PRIVATE trimtab)
+target_link_libraries(_native PRIVATE trimtab Threads::Threads)
 # Keeps the library's symbols, and the CUDA runtime's, from meeting another copy in the process.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _native DESTINATION trimtab COMPONENT python)

@@ -101,14 +101,7 @@ static PyObject *binary_shape(PyObject *Py_UNUSED(module), PyObject *args) {
     return NULL;
   }
   const trimtab_status status = trimtab_binary_shape(&binary, &x, &y, &z);
-  PyObject *shape = status ? raise_status(status, "x") : PyTuple_New(z.rank);
-  for (int32_t i = 0; shape && i < z.rank; i++) {
-    PyObject *size = PyLong_FromLongLong(z.shape[i]);
-    if (!size || PyTuple_SetItem(shape, i, size)) {
-      Py_CLEAR(shape);
-    }
-  }
-  return shape;
+  return status ? raise_status(status, "x") : tuple_of_integers(z.rank, z.shape);
 }
 
 bool add_arithmetic(PyObject *module) {

@@ -68,13 +68,18 @@ bool read_integers(PyObject *tuple, const char *name, int32_t *count, int64_t *v
   return length >= 0;
 }
 
-typedef union number {
-  double fraction;
-  int64_t whole;
-} number;
+PyObject *tuple_of_integers(int32_t count, const int64_t *values) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int32_t i = 0; tuple && i < count; i++) {
+    PyObject *value = PyLong_FromLongLong(values[i]);
+    if (!value || PyTuple_SetItem(tuple, i, value)) {
+      Py_CLEAR(tuple);
+    }
+  }
+  return tuple;
+}
 
-/* Describes a Python int or float as the library's number, with its value in `memory`. */
-static PyObject *view_number(PyObject *argument, number *memory, trimtab_tensor *view) {
+PyObject *view_number(PyObject *argument, number *memory, trimtab_tensor *view) {
   const bool is_whole = PyLong_Check(argument);
   *memory = is_whole ? (number){.whole = PyLong_AsLongLong(argument)}
                      : (number){.fraction = PyFloat_AsDouble(argument)};

@@ -38,6 +38,15 @@ bool read_real(PyObject *options, Py_ssize_t field, const char *name, double *va
 
 /* Reads a tuple of at most TRIMTAB_MAX_RANK integers: a shape, or axes. */
 bool read_integers(PyObject *tuple, const char *name, int32_t *count, int64_t *values);
+PyObject *tuple_of_integers(int32_t count, const int64_t *values);
+
+typedef union number {
+  double fraction;
+  int64_t whole;
+} number;
+
+/* Describes a Python int or float as the library's number, with its value in `memory`. */
+PyObject *view_number(PyObject *argument, number *memory, trimtab_tensor *view);
 
 /* Each family adds its functions and constants to the module. */
 bool add_norms(PyObject *module);
@@ -45,6 +54,7 @@ bool add_int8(PyObject *module);
 bool add_arithmetic(PyObject *module);
 bool add_reductions(PyObject *module);
 bool add_gru(PyObject *module);
+bool add_arrays(PyObject *module);
 
 /* Defines the Python function `name`, which gives its arguments to the family's `run`. */
 #define PASS_FUNCTION(name, run, chosen)                                                           \

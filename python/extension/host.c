@@ -1,11 +1,8 @@
 #include "host.h"
 
-#include <dlpack.h>
-#include <pthread.h>
+#include "dtype.h"
 
-#if DLPACK_MAJOR_VERSION != 1 || DLPACK_MINOR_VERSION < 3
-#error "trimtab needs dlpack.h 1.3 or a later 1.x, which PyTorch has from 2.10 on"
-#endif
+#include <pthread.h>
 
 /* torch_parallel_for, of PyTorch's stable C ABI. It fails only if the task throws. */
 typedef int32_t (*torch_parallel_for)(int64_t begin, int64_t end, int64_t grain, trimtab_task task,
@@ -57,23 +54,6 @@ PyObject *host_attach(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 /* ---- Tensors ---- */
-
-static bool translate_dtype(DLDataType from, bool takes_any_dtype, trimtab_dtype *to) {
-  static const struct {
-    uint8_t code, bits;
-    trimtab_dtype dtype;
-  } known[] = {{kDLFloat, 32, TRIMTAB_FLOAT32}, {kDLBfloat, 16, TRIMTAB_BFLOAT16},
-               {kDLFloat, 16, TRIMTAB_FLOAT16}, {kDLFloat, 64, TRIMTAB_FLOAT64},
-               {kDLInt, 32, TRIMTAB_INT32},     {kDLInt, 64, TRIMTAB_INT64},
-               {kDLBool, 8, TRIMTAB_BOOL},      {kDLInt, 8, TRIMTAB_INT8}};
-  for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
-    if (from.code == known[i].code && from.bits == known[i].bits) {
-      *to = known[i].dtype;
-      return takes_any_dtype || from.code == kDLFloat || from.code == kDLBfloat;
-    }
-  }
-  return false;
-}
 
 /* DLPack succeeds for a lazily negated tensor, and for a zero, fake or wrapper tensor, which has no
  * memory: its address is then NULL plus the view's offset. */

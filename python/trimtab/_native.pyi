@@ -191,3 +191,31 @@ def gru_double_backward(options: tuple[float, ...], y: Tensor, /, *tensors: Tens
 
     Then the outputs: dx, dh0, dweights, ddy and ddh_final.
     """
+
+# The array API. A capsule is what `__dlpack__` returns, and is left unconsumed.
+
+GRU_PYTORCH: Final[int]
+GRU_ONNX: Final[int]
+GRU_KERAS: Final[int]
+GRU_PADDLE: Final[int]
+
+def describe(
+    capsule: object, name: str, /
+) -> tuple[tuple[int, ...], str, tuple[int, ...], int, bool | None]:
+    """The shape, dtype, strides and address, and whether it is writable: None before DLPack 1."""
+
+def run(
+    name: str,
+    options: tuple[tuple[str, object], ...],
+    tensors: dict[str, object],
+    device: tuple[int, int],
+    stream: int,
+    threads: int,
+    allocate: Callable[[int], object],
+    /,
+) -> None:
+    """Calls trimtab_`name`, without the GIL.
+
+    An option is like ("norm.epsilon", 1e-5). A tensor is a capsule or a number, under its name in
+    C. `allocate(size)` gives the workspace, as a capsule.
+    """
