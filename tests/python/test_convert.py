@@ -5,50 +5,12 @@ import pickle
 
 import pytest
 import torch
+from convert_cases import Block, Scaled, decisions, left_to_pytorch, pair
 from norm_cases import assert_matches, assert_same_state, penalty_step
 from torch import nn
 from torch.nn.utils import parametrize
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import trimtab.torch as tt
-
-
-class Operators(TorchDispatchMode):
-    """Records the norms and activations that PyTorch itself runs."""
-
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.seen += [each for each in ("norm", "relu", "silu") if each in function.__name__]
-        return function(*args, **(kwargs or {}))
-
-
-def left_to_pytorch(model):
-    """Converts a model of [N, 4] inputs, checks its output, and says what PyTorch still runs."""
-    x = torch.randn(5, 4)
-    expected = model(x)
-    assert tt.convert(model) is model
-    with Operators() as operators:
-        actual = model(x)
-    assert_matches(actual, expected)
-    return operators.seen
-
-
-def pair():
-    return nn.Sequential(nn.BatchNorm1d(4), nn.ReLU())
-
-
-class Scaled(nn.LayerNorm):
-    def __init__(self):
-        super().__init__(4)
-        nn.init.constant_(self.weight, 3)
-
-
-class Block(nn.Sequential):
-    def __init__(self):
-        super().__init__(Scaled(), nn.SiLU())
 
 
 def test_a_network_trains_the_same(device):
@@ -212,3 +174,42 @@ def test_lazy_norms_convert_once_they_have_run():
     model = tt.convert(nn.Sequential(nn.LazyBatchNorm1d(), nn.ReLU()))
     assert type(model[0]) is nn.LazyBatchNorm1d
     assert left_to_pytorch(model) == []
+
+
+def test_the_report_says_what_happened_and_why():
+    class OwnNorm(nn.Module):
+        pass
+
+    doubled, hooked = nn.LayerNorm(4), pair()
+    with_doubled_forward(doubled, on_instance=False)
+    hooked[1].register_forward_hook(print)
+    others = nn.GRU(4, 4), doubled, nn.LazyBatchNorm1d(), OwnNorm(), nn.Linear(4, 4)
+    model = nn.ModuleList([pair(), hooked, *others])
+    assert [str(each) for each in decisions(model)] == [
+        "swapped     0.0 (BatchNorm1d): it is a torch.nn.BatchNorm1d",
+        "fused       0.0 (BatchNorm1d): the activation '1' follows it",
+        "swapped     1.0 (BatchNorm1d): it is a torch.nn.BatchNorm1d",
+        "not fused   1.0 (BatchNorm1d): it or the activation '1' has a hook or a replaced forward",
+        "swapped     2 (GRU): it is a torch.nn.GRU",
+        "left alone  3 (Doubled): it has its own forward",
+        "left alone  4 (LazyBatchNorm1d): it is lazy; convert after the first call",
+        "left alone  5 (OwnNorm): no rule names its class",
+    ]
+
+
+def test_a_second_report_gives_the_present_state():
+    model = pair()
+    with model[0].register_forward_hook(print):
+        assert [each.action for each in decisions(model)] == ["swapped", "not fused"]
+    assert [each.action for each in decisions(model)] == ["swapped", "fused"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("report", True), ("rules", tt.BlockRule("a")), ("rules", {Scaled: "layer"})],
+)
+def test_a_bad_argument_changes_nothing(name, value):
+    model = pair()
+    with pytest.raises(TypeError, match=f"^{name}:"):
+        tt.convert(model, **{name: value})
+    assert type(model[0]) is nn.BatchNorm1d

@@ -1,7 +1,10 @@
-"""trimtab for PyTorch: functions and modules named as PyTorch's own, and `convert`."""
+"""trimtab for PyTorch: functions and modules named as PyTorch's own, `convert` and `revert`."""
 
 from trimtab.torch._arithmetic.functional import add, div, equal, less, maximum, minimum, mul, sub
-from trimtab.torch._convert import convert
+from trimtab.torch._convert.convert import convert
+from trimtab.torch._convert.report import Decision
+from trimtab.torch._convert.revert import revert
+from trimtab.torch._convert.rules import BlockRule, NormRule
 from trimtab.torch._gru.modules import GRU, GRUCell
 from trimtab.torch._host import code_path
 from trimtab.torch._int8 import dequantize_blocked, group_norm_int8, quantize_blocked
@@ -30,12 +33,15 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "BlockRule",
+    "Decision",
     "GRUCell",
     "GroupNorm",
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
     "LayerNorm",
+    "NormRule",
     "RMSNorm",
     "add",
     "amax",
@@ -56,6 +62,7 @@ __all__ = [
     "minimum",
     "mul",
     "quantize_blocked",
+    "revert",
     "rms_norm",
     "sub",
     "sum",

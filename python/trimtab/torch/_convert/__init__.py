@@ -1,0 +1,1 @@
+"""Moves a model to trimtab's modules, and back."""

@@ -1,0 +1,31 @@
+"""A norm with `activation=`, in PyTorch's operators. torch.nn has no class for that."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from trimtab.torch._convert.classes import Parts, derive, name_input_as
+
+
+class ActivatedNorm(nn.Module):
+    activation: str
+    negative_slope: float
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, activation={self.activation!r}"
+
+
+def activated_class(original: type) -> type:
+    return derive(_activated, original)
+
+
+def _activated(original: type[nn.Module]) -> Parts:
+    def forward(self: ActivatedNorm, input: Tensor, *, residual: Tensor | None = None) -> Any:
+        y = original.forward(self, input if residual is None else input + residual)
+        if self.activation == "leaky_relu":
+            return nn.functional.leaky_relu(y, self.negative_slope)
+        return getattr(nn.functional, self.activation)(y)
+
+    name_input_as(original, forward)
+    # Tracers would take a class of torch.nn's for the plain norm.
+    return (ActivatedNorm, original), {"forward": forward, "__module__": __name__}
