@@ -72,7 +72,7 @@ IMPOSTORS = {
     "detached": (lambda n, x: x * scale(n, x).detach() * n.weight, "gradients differ"),
     "other axis": (lambda n, x: rms(n, x.movedim(1, -1)).movedim(-1, 1), "normalized_shape"),
     "tuple": (lambda n, x: (rms(n, x), x), "takes no test input"),
-    "stateful": (counting, "sets an attribute"),
+    "stateful": (counting, "changes an attribute"),
 }
 
 
@@ -83,6 +83,13 @@ def test_a_norm_that_does_something_else_is_left_alone(formula, reason):
     assert (honest.action, impostor.action) == ("swapped", "left alone")
     assert reason in impostor.reason
     assert type(model[1]) is PlainNorm
+
+
+def test_a_norm_that_keeps_a_log_is_left_alone():
+    model = PlainNorm(lambda norm, x: norm.log.append(x.shape) or rms(norm, x))
+    model.log = []
+    assert decisions(model, RULES)[0].reason == "its forward changes an attribute"
+    assert model.log == []
 
 
 def test_a_norm_of_another_form_is_left_alone():

@@ -6,6 +6,7 @@ module is untouched and may be on any device, and a weight of ones cannot hide a
 
 import warnings
 from collections.abc import Hashable
+from copy import copy
 from functools import partial
 from inspect import Parameter, signature
 from itertools import product
@@ -48,6 +49,7 @@ class Probe:
         attributes |= {name: getattr(module, name) for name in computed}
         self.tensors = {n: value for n, value in attributes.items() if isinstance(value, Tensor)}
         self.settings = {n: value for n, value in attributes.items() if n not in self.tensors}
+        self.containers = [n for n, v in self.settings.items() if isinstance(v, list | dict | set)]
         self.buffers = set(module._buffers)
         channels = getattr(module, "num_channels", getattr(module, "num_features", 8))
         self.features = row_shape(module, self.tensors.get("weight")) or (channels,)
@@ -137,8 +139,9 @@ class Probe:
         before = dict(vars(module))
         x = (_random(shape) + 0.5).requires_grad_()
         y = module.forward(x * scale)
-        if any(name not in before or before[name] is not v for name, v in vars(module).items()):
-            raise Unfit("its forward sets an attribute")
+        is_set = any(n not in before or before[n] is not v for n, v in vars(module).items())
+        if is_set or any(len(before[n]) != len(self.settings[n]) for n in self.containers):
+            raise Unfit("its forward changes an attribute")
         tensors = [before[name] for name in self.tensors]
         leaves = [x, *(each for each in tensors if each.requires_grad)]
         gradients = torch.autograd.grad(y, leaves, _random(y.shape, 1), materialize_grads=True)
@@ -149,6 +152,7 @@ class Probe:
         nn.Module.__init__(module)
         attributes = vars(module)
         attributes.update(self.settings)
+        attributes.update({name: copy(self.settings[name]) for name in self.containers})
         for seed, (name, tensor) in enumerate(self.tensors.items(), 2):
             if not tensor.is_floating_point():  # a count of batches
                 attributes[name] = torch.full(tensor.shape, 2, dtype=tensor.dtype)
