@@ -1,0 +1,139 @@
+"""Broadcast arithmetic."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal
+
+from trimtab import _native
+from trimtab._arrays.call import Call, Form, Out, like
+from trimtab._arrays.checks import FLOATS, choice
+from trimtab._arrays.hosts import Array
+from trimtab._arrays.passes import Operator, Plan, Results, operator_of_kind
+
+_DIVISIONS = {None: _native.DIV, "trunc": _native.DIV_TRUNCATE, "floor": _native.DIV_FLOOR}
+
+
+@dataclass(frozen=True, eq=False)
+class BinaryDoubleBackward(Results):
+    """The gradients for x, y and dz. `ddz` is also the forward-mode derivative of z."""
+
+    _function = "binary_double_backward"
+    dx: Array
+    dy: Array
+    ddz: Array
+
+
+@dataclass(frozen=True, eq=False)
+class BinaryBackward(Results):
+    """Each gradient is summed to its operand's shape. A number has none."""
+
+    _function = "binary_backward"
+    dx: Array
+    dy: Array
+
+    def double_backward(
+        self, ddx: Array = None, ddy: Array = None, *, out: Out = None
+    ) -> BinaryDoubleBackward:
+        """Takes the gradients that arrive for these; an absent one is 0."""
+        return self._tape.run(BinaryDoubleBackward, out, ddx=ddx, ddy=ddy)
+
+
+@dataclass(frozen=True, eq=False)
+class BinaryForward(Results):
+    """The result of an operation on x and y."""
+
+    _function = "binary_forward"
+    z: Array
+
+    def backward(self, dz: Array, *, out: Out = None) -> BinaryBackward:
+        """Takes the gradient that arrives for z."""
+        return self._tape.run(BinaryBackward, out, dz=dz)
+
+
+def _arithmetic(
+    kind: int, x: Array | float, y: Array | float, *, axis: int | None = None, out: Out = None
+) -> Plan[BinaryForward]:
+    call, dtype = _read_operands(x, y, wants_float=kind == _native.DIV)
+    call.set("binary", kind=kind, use_axis=axis is not None, axis=-1 if axis is None else axis)
+    operands = call.inputs
+    x_shape, y_shape = (operands[name].shape if name in operands else () for name in "xy")
+    try:
+        shape = _native.binary_shape(x_shape, y_shape, axis)
+    except RuntimeError as error:  # as PyTorch would raise it
+        raise ValueError(*error.args) from None
+    order = next((view.order for view in operands.values() if view.shape == shape), None)
+    return Plan(
+        BinaryForward,
+        call,
+        out,
+        outputs={
+            "z": Form(shape, "bool" if kind in (_native.LESS, _native.EQUAL) else dtype, order)
+        },
+        differentiable={name: like(view) for name, view in operands.items()},
+        returned=("z",),
+        keeps={name: name for name in operands},
+        is_linear=kind in (_native.ADD, _native.SUB),
+    )
+
+
+add = operator_of_kind(
+    _arithmetic,
+    _native.ADD,
+    "add",
+    """x + y, broadcast by NumPy's rule, or with `axis` by Paddle's. One may be a number.""",
+)
+sub = operator_of_kind(_arithmetic, _native.SUB, "sub", "x - y. See `add`.")
+mul = operator_of_kind(_arithmetic, _native.MUL, "mul", "x * y. See `add`.")
+maximum = operator_of_kind(
+    _arithmetic, _native.MAXIMUM, "maximum", "The greater, or NaN. See `add`."
+)
+minimum = operator_of_kind(
+    _arithmetic, _native.MINIMUM, "minimum", "The lesser, or NaN. See `add`."
+)
+
+
+@Operator
+def div(
+    x: Array | float,
+    y: Array | float,
+    *,
+    axis: int | None = None,
+    rounding_mode: Literal["trunc", "floor"] | None = None,
+    out: Out = None,
+) -> Plan[BinaryForward]:
+    """x / y. Integers give floats, unless there is a `rounding_mode`. See `add`."""
+    return _arithmetic(choice("rounding_mode", rounding_mode, _DIVISIONS), x, y, axis=axis, out=out)
+
+
+def less(x: Array | float, y: Array | float, *, axis: int | None = None, out: Out = None) -> Array:
+    """x < y. See `add`."""
+    return _arithmetic(_native.LESS, x, y, axis=axis, out=out).run(["z"]).get("z")
+
+
+def equal(x: Array | float, y: Array | float, *, axis: int | None = None, out: Out = None) -> Array:
+    """x == y. See `add`."""
+    return _arithmetic(_native.EQUAL, x, y, axis=axis, out=out).run(["z"]).get("z")
+
+
+def _read_operands(x: Array, y: Array, *, wants_float: bool) -> tuple[Call, str]:
+    """Gives them one dtype, that of their sum."""
+    arrays = {"x": x, "y": y}
+    name = "y" if isinstance(y, Real) else "x" if isinstance(x, Real) else None
+    number = arrays.pop(name) if name else 0
+    call = Call.led_by(*next(iter(arrays.items())))
+    first, *_ = (call.read(operand, array) for operand, array in arrays.items())
+    dtype = first.dtype if name else call.promote("x", "y")
+    if dtype not in FLOATS and (wants_float or not isinstance(number, Integral)):
+        dtype = call.host.promote(first.array, 1.0)
+        for operand in arrays:
+            call.convert(operand, dtype)
+    if name:
+        call.numbers[name] = float(number) if dtype in FLOATS else _whole(name, int(number), dtype)
+    return call, dtype
+
+
+def _whole(name: str, number: int, dtype: str) -> int:
+    limit = 2**31 if dtype == "int32" else 2**63
+    if not -limit <= number < limit:
+        raise OverflowError(f"{name}: {number} is out of range for {dtype}")
+    return number

@@ -1,0 +1,86 @@
+"""Borrows an array's memory through DLPack."""
+
+import sys
+from typing import NamedTuple
+
+from trimtab import _native
+from trimtab._arrays.hosts import Array, Host, device_name, device_of, libraries_of
+
+_NO_SYNCHRONISATION, _DEFAULT_STREAM = -1, 1  # as `__dlpack__` numbers them
+# A capsule from before DLPack 1 cannot say that it is read-only. These export none that is.
+_ALWAYS_WRITABLE = frozenset({"numpy", "cupy"})
+
+
+class View(NamedTuple):
+    array: Array
+    capsule: object  # keeps the memory
+    shape: tuple[int, ...]
+    dtype: str
+    strides: tuple[int, ...]
+    address: int
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes from the slowest in memory to the fastest. Those with no extent stay put."""
+        order = list(range(len(self.shape)))
+        spread = [axis for axis in order if self.shape[axis] > 1 and self.strides[axis]]
+        by_stride = sorted(spread, key=lambda axis: -abs(self.strides[axis]))
+        for place, axis in zip(spread, by_stride, strict=True):
+            order[place] = axis
+        return tuple(order)
+
+    @property
+    def is_row_major(self) -> bool:
+        step = 1
+        for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if size > 1 and stride != step:
+                return False
+            step *= size
+        return True
+
+
+def as_array(value: Array) -> Array:
+    """Arithmetic on a NumPy array of rank 0 gives a scalar, which has no `__dlpack__`."""
+    is_scalar = "numpy" in libraries_of(value) and isinstance(value, sys.modules["numpy"].generic)
+    return value.__array__() if is_scalar else value
+
+
+def view(host: Host, name: str, array: Array, *, is_written: bool = False) -> View:
+    """The host's stream then waits for whatever the array's library has queued."""
+    array = array if is_written else as_array(array)
+    device = device_of(name, array)
+    if device != host.device:
+        raise ValueError(
+            f"{name}: is on {device_name(device)}, and the call on {device_name(host.device)}"
+        )
+    libraries = libraries_of(array)
+    if "torch" in libraries:
+        array = _with_values_in_memory(name, array, is_written)
+    capsule = _export(host, name, array)
+    shape, dtype, strides, address, is_writable = _native.describe(capsule, name)
+    if is_written and not (libraries & _ALWAYS_WRITABLE if is_writable is None else is_writable):
+        raise ValueError(f"{name}: is read-only, and the call writes it")
+    return View(array, capsule, shape, dtype, strides, address)
+
+
+def _with_values_in_memory(name: str, tensor: Array, is_written: bool) -> Array:
+    """PyTorch exports its lazy tensors as they lie: without their sign, or without any memory."""
+    if tensor.is_neg() or tensor._is_zerotensor():
+        if is_written:
+            raise ValueError(f"{name}: is a lazy tensor, and the call writes it")
+        return tensor.clone()
+    return tensor
+
+
+def _export(host: Host, name: str, array: Array) -> object:
+    stream = None
+    with host.on_device():
+        if host.is_gpu:
+            stream = _NO_SYNCHRONISATION if host.owns(array) else host.stream() or _DEFAULT_STREAM
+        try:
+            try:
+                return array.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
+            except TypeError:  # how a producer says that it is from before DLPack 1
+                return array.__dlpack__(stream=stream)
+        except BufferError as error:
+            raise BufferError(f"{name}: {error}") from error
