@@ -37,3 +37,9 @@ def set_flag():
 @pytest.fixture
 def _no_tf32(set_flag):
     set_flag(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture
+def _eager_under_modes(monkeypatch):
+    """Lets a dispatch mode watch an eager call, which would otherwise show as one operator."""
+    monkeypatch.setattr("trimtab.torch._modes._len_torch_dispatch_stack", lambda: 0)

@@ -61,7 +61,7 @@ def formula(module, x, hx=None, lengths=None, resets=None):
         hx = x.new_zeros(module.num_layers * ways, batch, module.hidden_size)
     outputs, finals = [], []
     for b, length in enumerate([steps] * batch if lengths is None else lengths):
-        rows, final = one_sequence(module, x[b, :length].unbind(), hx[:, b], resets[b].tolist())
+        rows, final = one_sequence(module, x[b, :length].unbind(), hx[:, b], resets[b])
         outputs.append(
             torch.stack(rows + [x.new_zeros(ways * module.hidden_size)] * (steps - length))
         )

@@ -307,7 +307,7 @@ def test_a_mismatch_shows_both_shapes(shape, axis):
         ("y", None, TypeError),
         ("y", 1j, TypeError),
         ("y", 2**70, OverflowError),
-        ("y", torch.ones(3, device="meta"), NotImplementedError),
+        ("y", torch.ones(3, device="meta"), RuntimeError),
         ("x", torch.ones(3).to_sparse(), NotImplementedError),
         ("y", torch.ones([1] * 9), NotImplementedError),
         ("axis", 0.5, TypeError),

@@ -193,7 +193,7 @@ def test_raises_what_pytorch_raises(name, arguments, word):
         ("residual", 1.0, TypeError),
         ("residual", FIVE, RuntimeError),
         ("residual", torch.ones(2, 2, 4, 3), RuntimeError),
-        ("weight", FOUR.to("meta"), NotImplementedError),
+        ("weight", FOUR.to("meta"), RuntimeError),
         ("weight", FOUR.to_sparse(), NotImplementedError),
         ("weight", FOUR.reshape(4, *[1] * 8), NotImplementedError),
         ("bias", FIVE, RuntimeError),

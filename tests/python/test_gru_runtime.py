@@ -13,7 +13,6 @@ from torch import backends
 from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
 
 import trimtab.torch as tt
 from trimtab.torch._gru.products import set_cublas_precision
@@ -68,6 +67,7 @@ class Operators(TorchDispatchMode):
         return result
 
 
+@pytest.mark.usefixtures("_eager_under_modes")
 def test_pytorch_runs_only_the_projections(device):
     module = tt.GRU(3, 8, bidirectional=True, device=device)
     x, hx = inputs_for(module, 6, 4)
@@ -81,31 +81,6 @@ def test_pytorch_runs_only_the_projections(device):
         (dx,) = torch.autograd.grad(y, x, y.detach(), create_graph=True)
         torch.autograd.grad(dx, leaves_of(module), x.detach())
     assert set(training.computed) == {"mm", "addmm_"}
-
-
-@pytest.mark.parametrize("use_reentrant", [False, True])
-def test_activation_checkpointing(device, use_reentrant):
-    module = tt.GRU(3, 8, 2, device=device)
-    x, hx = inputs_for(module)
-    expected = torch.autograd.grad(module(x, hx)[0].sum(), [x, hx])
-    checkpoint(module, x, hx, use_reentrant=use_reentrant)[0].sum().backward()
-    assert_equal((x.grad, hx.grad), expected)
-
-
-@pytest.mark.parametrize("module", [tt.GRU, tt.GRUCell])
-def test_torch_compile_runs_it_between_graphs(module):
-    module, x = module(3, 8), torch.randn(4, 3)
-
-    def model(x):
-        return module(2 * x)[0].sin()
-
-    compiled = torch.compile(model, backend="aot_eager")
-    assert_matches(*(derivatives([each(x)], leaves_of(module), 1) for each in (compiled, model)))
-
-
-def test_a_transform_that_would_miss_the_kernel_is_refused():
-    with pytest.raises(NotImplementedError, match="trimtab does not run"):
-        torch.vmap(tt.GRU(3, 8))(torch.randn(2, 4, 3))
 
 
 def captured(run):

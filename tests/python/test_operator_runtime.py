@@ -1,10 +1,9 @@
-"""Arithmetic, reductions and int8 under graph capture and tracers, and the memory they take."""
+"""Arithmetic, reductions and int8 under graph capture, and the memory they take."""
 
 import pytest
 import torch
 from random_tensors import assert_equal, random_values
 from torch.autograd import grad
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import trimtab.torch as tt
@@ -94,6 +93,7 @@ class Allocations(TorchDispatchMode):
         return result
 
 
+@pytest.mark.usefixtures("_eager_under_modes")
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in ("numbers", "int8")])
 def test_no_temporary_has_the_size_of_the_input(device, name):
     x, y = operands(device)
@@ -106,18 +106,3 @@ def test_no_temporary_has_the_size_of_the_input(device, name):
         results = all_passes(FUNCTIONS[name], x, y)
     assert allocations.tensors
     assert large(allocations.tensors) <= large([x, *results])
-
-
-@pytest.mark.parametrize("name", ["mul", "less", "var_mean", "int8"])
-def test_a_tracer_that_would_miss_the_kernel_is_refused(name):
-    with pytest.raises(NotImplementedError, match="trimtab does not run"):
-        make_fx(lambda x, y: FUNCTIONS[name](x, y))(*operands("cpu"))
-
-
-@pytest.mark.filterwarnings("error:Dynamo does not know how to trace")
-def test_torch_compile_runs_the_kernels_between_graphs():
-    def model(x, y):
-        return tt.sum(tt.mul(x, y), 0) + int8_round_trip(x, y)[0]
-
-    x, y = operands("cpu")
-    assert_equal(torch.compile(model, backend="eager")(x, y), model(x, y))

@@ -313,7 +313,6 @@ X = torch.ones(2, 3)
         ("sum", X.cfloat(), {}, NotImplementedError, "input"),
         ("sum", X.cfloat(), {"dtype": torch.float32}, NotImplementedError, "input"),
         ("sum", X.to_sparse(), {}, NotImplementedError, "input"),
-        ("sum", X.to("meta"), {}, NotImplementedError, "input"),
         ("sum", torch.ones([1] * 9), {}, NotImplementedError, "input"),
         ("sum", X, {"dim": 1.0}, TypeError, "dim"),
         ("sum", X, {"dim": True}, TypeError, "dim"),

@@ -1,6 +1,5 @@
-"""Threads, streams, unusual tensors, and PyTorch's tracers."""
+"""Threads, streams and unusual tensors."""
 
-import copy
 import importlib.metadata
 import multiprocessing
 import subprocess
@@ -9,10 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from norm_cases import KINDS, Norm, assert_matches, assert_same_state
-from torch._subclasses import FakeTensorMode
-from torch.autograd import forward_ad, grad
-from torch.fx.experimental.proxy_tensor import make_fx
+from norm_cases import KINDS, Norm, assert_matches
+from torch.autograd import grad
 from torch.nn import functional
 
 import trimtab
@@ -162,8 +159,10 @@ def test_lazily_negated_tensors(device):
     assert x.is_neg()
     y, expected = tt.layer_norm(x, [4], x[0]), functional.layer_norm(x, [4], x[0])
     assert_matches([y, *grad(y, x, x)], [expected, *grad(expected, x, x)])
-    with pytest.raises(NotImplementedError, match="running_mean"):
-        tt.batch_norm(x, x[1].detach(), x.new_ones(4), training=True)
+    mean, plain = x[1].detach(), x[1].detach().resolve_neg()
+    for each in mean, plain:
+        tt.batch_norm(y.detach(), each, x.new_ones(4), training=True)
+    assert_matches(mean, plain)
 
 
 @pytest.mark.parametrize("offset", [0, 1])
@@ -171,52 +170,3 @@ def test_a_zero_tensor_as_the_gradient(offset):
     x = torch.randn(3, 4, requires_grad=True)
     zeros = torch._efficientzerotensor(4, 4)[offset : offset + 3]
     assert not grad(tt.layer_norm(x, [4]), x, zeros)[0].any()
-
-
-@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
-@pytest.mark.parametrize("offset", [0, 1])
-def test_tensors_without_memory_are_refused(offset):
-    with FakeTensorMode(), pytest.raises(NotImplementedError, match=r"^input:"):
-        tt.layer_norm(torch.empty(4, 4)[offset:], [4])
-
-
-needs_trace = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="PyTorch has dropped it")
-
-
-def with_tangent(module, x):
-    with forward_ad.dual_level():
-        return module(forward_ad.make_dual(x, x))
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "transform",
-    [
-        pytest.param(lambda module, x: torch.vmap(module)(x), id="vmap"),
-        pytest.param(lambda module, x: torch.func.jacrev(module)(x), id="jacrev"),
-        pytest.param(lambda module, x: make_fx(module)(x), id="make_fx"),
-        pytest.param(lambda module, x: torch.export.export(module, (x,)), id="export"),
-        pytest.param(lambda module, x: torch.jit.trace(module, x), id="trace", marks=needs_trace),
-        with_tangent,
-    ],
-)
-def test_a_transform_that_would_miss_the_kernel_is_refused(transform):
-    with pytest.raises(NotImplementedError, match=r"trimtab does not run|jvp"):
-        transform(tt.LayerNorm(4, elementwise_affine=False), torch.randn(3, 4))
-
-
-def test_torch_compile_runs_the_kernels_between_graphs():
-    norm = Norm("group", "silu")
-    inputs = norm.inputs("cpu", residual_shape=(6, 1, 1))
-    compiled = torch.compile(lambda x, *rest: norm.fused(2 * x, *rest).sin(), backend="aot_eager")
-    actual, expected = compiled(*inputs), norm.formula(2 * inputs[0], *inputs[1:])[0].sin()
-    assert_matches([actual, *grad(actual.sum(), inputs)], [expected, *grad(expected.sum(), inputs)])
-
-
-@pytest.mark.filterwarnings("error:Dynamo does not know how to trace")
-def test_torch_compile_trains_a_converted_model():
-    stock = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.ReLU()).double()
-    ours = tt.convert(copy.deepcopy(stock))
-    x = torch.randn(5, 4, dtype=torch.float64)
-    assert_matches(torch.compile(ours, backend="aot_eager")(x), stock(x))
-    assert_same_state(ours, stock)

@@ -7,7 +7,7 @@ from trimtab.torch._convert.revert import revert
 from trimtab.torch._convert.rules import BlockRule, NormRule
 from trimtab.torch._gru.modules import GRU, GRUCell
 from trimtab.torch._host import code_path
-from trimtab.torch._int8 import dequantize_blocked, group_norm_int8, quantize_blocked
+from trimtab.torch._int8.functional import dequantize_blocked, group_norm_int8, quantize_blocked
 from trimtab.torch._norm.functional import (
     batch_norm,
     group_norm,

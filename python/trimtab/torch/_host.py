@@ -13,6 +13,10 @@ FLOATS_AND_INTEGERS = (*FLOATS, torch.int64, torch.int32)
 _ALL_DTYPES = (*FLOATS_AND_INTEGERS, torch.int8, torch.bool)
 
 
+class OpaqueTensorError(NotImplementedError):
+    """A meta, fake, batched or wrapper tensor. Only PyTorch's dispatcher knows what it holds."""
+
+
 def code_path(device: torch.device | str | int) -> str:
     """Names the kernels that run on `device`, such as "avx2" or "hopper", or raises why none do."""
     device = torch.device(device)
@@ -45,6 +49,19 @@ def check_rank(name: str, rank: int) -> None:
         raise NotImplementedError(f"{name}: has rank {rank}, above {_native.MAX_RANK}")
 
 
+def result_type(x: Tensor | float, y: Tensor | float) -> torch.dtype:
+    if not torch.compiler.is_dynamo_compiling():
+        return torch.result_type(x, y)
+    # Dynamo cannot trace that function, but knows the dtype of a product that nothing uses.
+    x, y = (
+        torch.empty((1,) * min(each.dim(), 1), dtype=each.dtype)
+        if isinstance(each, Tensor)
+        else each
+        for each in (x, y)
+    )
+    return torch.mul(x, y).dtype
+
+
 def _check_device(device: torch.device, name: str) -> None:
     if device.type not in _DEVICE_TYPES:
         raise NotImplementedError(f"{name}: trimtab runs on cpu and cuda, not on {device.type}")
@@ -53,7 +70,8 @@ def _check_device(device: torch.device, name: str) -> None:
 def _resolve(argument: Tensor, name: str, is_written: bool, takes_any_dtype: bool) -> Tensor:
     """Gives a copy that the library can read in place of `argument`, or raises why it cannot."""
     check_strided(name, argument)
-    _check_device(argument.device, name)
+    if not argument.is_meta:
+        _check_device(argument.device, name)
     check_dtype(name, argument.dtype, _ALL_DTYPES if takes_any_dtype else FLOATS)
     check_rank(name, argument.dim())
     # Autograd itself makes both of these lazy kinds, as gradients.
@@ -61,7 +79,7 @@ def _resolve(argument: Tensor, name: str, is_written: bool, takes_any_dtype: boo
         return argument.new_zeros(()).expand(argument.shape)
     if not is_written and argument.is_neg():
         return argument.resolve_neg()
-    raise NotImplementedError(
+    raise OpaqueTensorError(
         f"{name}: this {type(argument).__name__} does not keep its values in memory of its own"
     )
 

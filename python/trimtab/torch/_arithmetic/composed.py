@@ -1,14 +1,14 @@
 """The operators in plain PyTorch, for third and higher derivatives only."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from trimtab import _native
-from trimtab.torch._arithmetic.operands import Operand
 from trimtab.torch._arithmetic.options import Options
-from trimtab.torch._autograd import Tensors, third_order
+from trimtab.torch._composition import Composition
 from trimtab.torch._norm.options import compute_dtype
 
 _OPERATORS: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
@@ -23,10 +23,9 @@ _OPERATORS: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def triple_backward(
-    options: Options, values: Sequence[Operand | None], directions: Tensors, gradients: Tensors
-) -> Tensors:
-    """Pulls `gradients` back through the double backward pass, to x, y, dz and `directions`."""
+def compose(options: Options, *given: Any) -> Composition:
+    """The double backward pass on x, y, dz and two directions."""
+    values, directions = given[:3], given[3:]
     like = next(each for each in directions if each is not None)
     dtype = compute_dtype(like.dtype)
     # As in the kernels, a number is rounded to be compared.
@@ -40,4 +39,4 @@ def triple_backward(
             for value, (shape, _) in zip(values, (options.x, options.y, options.z), strict=True)
         ]
     operator = _OPERATORS[options.kind]
-    return third_order(lambda x, y: [operator(x, y)], [*tensors, *directions], 2, gradients, dtype)
+    return Composition(lambda x, y: [operator(x, y)], [*tensors, *directions], 2, dtype)

@@ -3,14 +3,10 @@
 from typing import Literal
 
 from torch import Tensor
-from torch._compile import _disable_dynamo
-from torch.compiler import is_dynamo_compiling
 
 from trimtab import _native
-from trimtab.torch._arithmetic.operands import COMPARISONS, Operand, layout_of, prepare
-from trimtab.torch._arithmetic.options import describe
+from trimtab.torch._arithmetic.operands import Operand, prepare
 from trimtab.torch._arithmetic.passes import Binary
-from trimtab.torch._autograd import needs_autograd
 
 RoundingMode = Literal["trunc", "floor"] | None
 
@@ -75,15 +71,5 @@ def equal(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
 
 
 def _operate(kind: int, x: Operand, y: Operand, axis: int | None) -> Tensor:
-    z: Tensor
-    if is_dynamo_compiling():
-        z = _operate_between_graphs(kind, x, y, axis)
-        return z
-    is_recorded = needs_autograd(x, y) and kind not in COMPARISONS
-    x, y = prepare(kind, x, y, axis)
-    options = describe(kind, layout_of(x), layout_of(y))
-    z = Binary.apply(x, y, options) if is_recorded else Binary.run(x, y, options)
+    z: Tensor = Binary.call(*prepare(kind, x, y, axis), kind)[0]
     return z
-
-
-_operate_between_graphs = _disable_dynamo(_operate)

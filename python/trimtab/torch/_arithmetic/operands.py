@@ -1,11 +1,14 @@
 """PyTorch's type promotion, and the form in which the library takes each operand."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from trimtab import _native
 from trimtab.torch._arithmetic.options import Layout, lined_up
-from trimtab.torch._host import FLOATS_AND_INTEGERS, check_strided
+from trimtab.torch._host import FLOATS_AND_INTEGERS, check_strided, result_type
+from trimtab.torch._modes import is_transformed
 
 Operand = Tensor | float
 
@@ -40,6 +43,8 @@ def _checked(name: str, operand: object) -> Operand:
     if isinstance(operand, Tensor):
         check_strided(name, operand)
         return operand
+    if isinstance(operand, torch.SymInt | torch.SymFloat):
+        return cast(float, operand)
     if hasattr(operand, "item") and getattr(operand, "shape", None) == ():  # NumPy's scalars
         operand = operand.item()
     if isinstance(operand, float):
@@ -58,7 +63,7 @@ def _common_dtype(kind: int, x: Operand, y: Operand) -> torch.dtype:
     ):
         dtype = x.dtype
     else:
-        dtype = torch.result_type(x, y)
+        dtype = result_type(x, y)
     if kind == _native.DIV and not (dtype.is_floating_point or dtype.is_complex):
         return torch.get_default_dtype()
     if dtype not in FLOATS_AND_INTEGERS:
@@ -75,7 +80,7 @@ def _converted(operand: Operand, other: Operand, dtype: torch.dtype) -> Operand:
     if not isinstance(operand, Tensor):
         return (operand + 2**31) % 2**32 - 2**31 if dtype is torch.int32 else operand
     if is_host_scalar(operand) and isinstance(other, Tensor) and not is_host_scalar(other):
-        if operand.requires_grad:  # a number has no gradient
+        if operand.requires_grad or is_transformed():  # a number has no gradient, and no batch
             return operand.to(other.device, dtype)
         if operand.dtype in FLOATS_AND_INTEGERS and dtype is not torch.int32:
             return operand

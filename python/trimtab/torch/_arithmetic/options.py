@@ -1,10 +1,14 @@
 """The description of an operation that all its passes share: its kind, shapes and layouts."""
 
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import torch
 
 from trimtab import _native
+from trimtab.torch._modes import is_traced
 
 Sizes = tuple[int, ...]
 Layout = tuple[Sizes, Sizes]  # a shape and its strides
@@ -20,21 +24,43 @@ class Options(NamedTuple):
     passes_on: tuple[bool, bool]  # whether dx, and whether dy, is dz itself
 
 
-@lru_cache(4096)
 def describe(kind: int, x: Layout, y: Layout) -> Options:
-    shape = _native.binary_shape(x[0], y[0], None)
-    dx_is_dz = kind in (_native.ADD, _native.SUB) and x[0] == shape
-    dy_is_dz = kind == _native.ADD and y[0] == shape
+    try:
+        return _describe_concrete(kind, x, y)
+    except TypeError:  # a symbolic size has no hash
+        return _describe(kind, x, y, tuple(torch.broadcast_shapes(x[0], y[0])))
+
+
+@lru_cache(4096)
+def _describe_concrete(kind: int, x: Layout, y: Layout) -> Options:
+    return _describe(kind, x, y, _native.binary_shape(x[0], y[0], None))
+
+
+def _describe(kind: int, x: Layout, y: Layout, shape: Sizes) -> Options:
+    dx_is_dz = kind in (_native.ADD, _native.SUB) and _same(x[0], shape)
+    dy_is_dz = kind == _native.ADD and _same(y[0], shape)
     return Options(
         kind, _dense(x[0], x), _dense(y[0], y), _dense(shape, x, y), (dx_is_dz, dy_is_dz)
     )
 
 
+def _same(first: Sizes, second: Sizes) -> bool:
+    """Tuples compare their items first, which would tie unrelated symbolic sizes together."""
+    return len(first) == len(second) and all(map(operator.eq, first, second))
+
+
 def lined_up(x_shape: Sizes, y_shape: Sizes, axis: int) -> Sizes:
     """The shape under which y broadcasts by NumPy's rule as it does from `axis` by Paddle's."""
-    _native.binary_shape(x_shape, y_shape, axis)
+    if not is_traced():
+        _native.binary_shape(x_shape, y_shape, axis)
     rank = len(y_shape) if axis == -1 else len(x_shape) - int(axis)
+    if not 0 <= rank <= len(x_shape):  # under a tracer, later steps find any other fault
+        raise RuntimeError(f"axis: {axis} is out of range for x of rank {len(x_shape)}")
     return (*y_shape, *[1] * rank)[:rank] if y_shape else ()
+
+
+def row_major(shape: Sizes) -> Layout:
+    return _dense(shape)
 
 
 def _dense(shape: Sizes, *operands: Layout) -> Layout:
@@ -53,7 +79,7 @@ def _dense(shape: Sizes, *operands: Layout) -> Layout:
     strides, step = [0] * len(shape), 1
     for axis in fastest_first:
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= cast(int, torch.sym_max(shape[axis], 1))
     return tuple(shape), tuple(strides)
 
 

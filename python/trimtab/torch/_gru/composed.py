@@ -1,18 +1,22 @@
 """A GRU layer in plain PyTorch operators, for third and higher derivatives only."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from trimtab import _native
-from trimtab.torch._autograd import Function, Tensors, third_order
-from trimtab.torch._gru.options import WEIGHTS_EACH_WAY, Options
+from trimtab.torch._batch import Batch
+from trimtab.torch._composition import Composition
+from trimtab.torch._gru.batching import INPUTS
+from trimtab.torch._gru.options import Options, count_ways, weights_of
 from trimtab.torch._gru.products import multiply
 from trimtab.torch._gru.sequences import live_steps
+from trimtab.torch._pass import Pass, Tensors, plus
+from trimtab.torch._register import register
 
 _ACTIVATIONS: dict[int, Callable[[Tensor], Tensor]] = {
     _native.SIGMOID: torch.sigmoid,
@@ -22,33 +26,57 @@ _ACTIVATIONS: dict[int, Callable[[Tensor], Tensor]] = {
 }
 
 
-def triple_backward(
-    options: Options, sequences: Tensors, inputs: Any, gradients: Tensors
-) -> Tensors:
-    """Pulls `gradients` back through the double backward pass, to its `inputs`."""
-    count = len(gradients) - 2
+def compose(options: Options, *tensors: Any) -> Composition:
+    """The double backward pass on its inputs, dy, dh_final, directions and sequences."""
+    *inputs, lengths, offsets, resets = tensors
     dtype = torch.promote_types(inputs[0].dtype, torch.float32)
-    lengths, offsets, resets = sequences
     forward = partial(_layer, options, lengths, offsets, resets)
-    return third_order(forward, inputs, count, gradients, dtype)
+    return Composition(forward, inputs, len(INPUTS), dtype)
 
 
-class _Product(Function):
+class _Precision(NamedTuple):
+    allow_tf32: bool
+
+
+@register("product(Tensor a, Tensor b, bool allow_tf32) -> Tensor")
+class Product(Pass):
     """`a @ b`, whose derivatives of every order keep to one precision."""
 
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, allow_tf32: bool) -> Tensor:
-        ctx.save_for_backward(a, b)
-        ctx.allow_tf32 = allow_tf32
-        product = a.new_empty((a.shape[0], b.shape[1]))
-        multiply(a, b, product, allow_tf32)
-        return product
+    options_type = _Precision
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensors:
+    def allocate(a: Tensor, b: Tensor, _: _Precision) -> tuple[Tensor]:
+        return (a.new_empty((*a.shape[:-1], b.shape[-1])),)
+
+    @staticmethod
+    def run(a: Tensor, b: Tensor, precision: _Precision) -> tuple[Tensor]:
+        outputs = Product.allocate(a, b, precision)
+        multiply(a, b, outputs[0], precision.allow_tf32)
+        return outputs
+
+    @staticmethod
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
+        a, b, ctx.precision = arguments
+        ctx.save_for_backward(a, b)
+        return ()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> Tensors:
         a, b = ctx.saved_tensors
-        da = _Product.apply(gradient, b.t(), ctx.allow_tf32)
-        return da, _Product.apply(a.t(), gradient, ctx.allow_tf32), None
+        return _times(gradient, b.mT, ctx.precision), _times(a.mT, gradient, ctx.precision), None
+
+    @staticmethod
+    def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Tensors) -> Tensors:
+        (a, b, precision), (ta, tb) = arguments, tangents
+        return (plus(_times(ta, b, precision), _times(a, tb, precision)),)
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Any:
+        return cls.dispatch(*batch.spread(arguments[:2]), arguments[2])
+
+
+def _times(a: Tensor | None, b: Tensor | None, precision: _Precision) -> Any:
+    return None if a is None or b is None else Product.dispatch(a, b, precision)[0]
 
 
 def _layer(
@@ -91,8 +119,8 @@ def _padded(
     hidden = weights[1].shape[1]
     live = None if lengths is None else live_steps(lengths, steps, batch_first=False)
     sides, finals = [], []
-    for way in range(len(weights) // WEIGHTS_EACH_WAY):
-        own = weights[way * WEIGHTS_EACH_WAY : (way + 1) * WEIGHTS_EACH_WAY]
+    for way in range(count_ways(weights)):
+        own = weights_of(weights, way)
         h = x.new_zeros((batch, hidden)) if h0 is None else h0[way]
         outputs = [h] * steps
         for t in reversed(range(steps)) if way else range(steps):
@@ -115,7 +143,7 @@ def _step(
     bias_hh: Tensor | None,
 ) -> Tensor:
     def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, ...]:
-        product: Tensor = _Product.apply(rows, weight.t(), options.allow_tf32)
+        product: Tensor = _times(rows, weight.t(), _Precision(options.allow_tf32))
         return (product if bias is None else product + bias).chunk(3, 1)
 
     def activate(activation: int, z: Tensor) -> Tensor:

@@ -135,12 +135,12 @@ class GRU(_Recurrent, nn.RNNBase):
             lengths: The steps in each sequence. Later input is ignored, and later output is 0.
             resets: A flag for each row of `input`. Where it is set, the step starts from 0.
         """
-        if is_dynamo_compiling():
-            return _between_graphs(GRU.forward, self, input, hx, lengths=lengths, resets=resets)
         if not isinstance(input, PackedSequence):
             return self._run_padded(input, hx, lengths, resets)
         if lengths is not None:
             raise ValueError("lengths: a PackedSequence has its own")
+        if is_dynamo_compiling():  # the values of batch_sizes decide the shapes
+            return _between_graphs(GRU._run_packed, self, input, hx, resets)
         return self._run_packed(input, hx, resets)
 
     def _run_padded(
@@ -242,9 +242,6 @@ class GRUCell(_Recurrent, nn.GRUCell):
     def forward(
         self, input: Tensor, hx: Tensor | None = None, *, resets: Tensor | None = None
     ) -> Tensor:
-        if is_dynamo_compiling():
-            state: Tensor = _between_graphs(GRUCell.forward, self, input, hx, resets=resets)
-            return state
         check_input(input, (1, 2), self.input_size)
         shape = (*input.shape[:-1], self.hidden_size)
         step = (1, input.shape[0] if input.dim() == 2 else 1)
@@ -267,5 +264,5 @@ def _with_axis(tensor: Tensor | None, axis: int) -> Tensor | None:
 
 
 @_disable_dynamo
-def _between_graphs(forward: Any, *arguments: Any, **keywords: Any) -> Any:
-    return forward(*arguments, **keywords)
+def _between_graphs(function: Any, *arguments: Any) -> Any:
+    return function(*arguments)

@@ -1,8 +1,9 @@
 """The description of a GRU that all its passes share."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from trimtab import _native
 
@@ -21,6 +22,11 @@ _SELECTS_CANDIDATE = {"state": False, "candidate": True}
 # Each direction of a layer has weight_ih, weight_hh, bias_ih and bias_hh, in that order.
 WEIGHTS_EACH_WAY = 4
 
+SCHEMA = (
+    "int gate_activation, int candidate_activation, bool reset_after, "
+    "bool update_selects_candidate, float clip, bool batch_first, bool allow_tf32, int longest"
+)
+
 
 class Options(NamedTuple):
     """The extension reads these fields by position."""
@@ -33,6 +39,14 @@ class Options(NamedTuple):
     batch_first: bool
     allow_tf32: bool
     longest: int  # with offsets, and otherwise -1
+
+
+def count_ways(weights: Sequence[object]) -> int:
+    return 1 if weights[WEIGHTS_EACH_WAY] is None else 2
+
+
+def weights_of(weights: Sequence[Any], way: int) -> Sequence[Any]:
+    return weights[way * WEIGHTS_EACH_WAY : (way + 1) * WEIGHTS_EACH_WAY]
 
 
 def formula_fields(

@@ -3,45 +3,66 @@
 Each runs the library's scan in every direction, between PyTorch's products with weight_ih. The
 projection is part of the pass, so that its 3H values for each step need never be saved.
 
-`inputs` are x, h0 and each direction's weights. x is contiguous, and it and h0 and weight_ih have
-one dtype. States and gates have a first axis for the direction, and y has the directions side by
-side. An absent or unwanted gradient stays None throughout.
+The *inputs* are x, h0 and the weights of two directions, of which the second may be absent. x, h0
+and weight_ih have one dtype. States and gates have a first axis for the direction, and y has the
+directions side by side. The *sequences* are the lengths, offsets and resets.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 
 from trimtab import _native
-from trimtab.torch._autograd import Function, Tensors, empty_if
-from trimtab.torch._gru import composed
-from trimtab.torch._gru.options import WEIGHTS_EACH_WAY, Options
+from trimtab.torch._batch import Batch
+from trimtab.torch._gru.batching import GATES, INPUTS, SEQUENCES, STATE, STEPS, fold_layer
+from trimtab.torch._gru.composed import compose
+from trimtab.torch._gru.options import SCHEMA, WEIGHTS_EACH_WAY, Options, count_ways, weights_of
 from trimtab.torch._gru.products import multiply
+from trimtab.torch._host import OpaqueTensorError
+from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
+from trimtab.torch._register import register
+
+_COUNT = len(INPUTS)
+_WEIGHTS = [
+    f"{name}{suffix}"
+    for suffix in ("", "_reverse")
+    for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+]
+_INPUTS = ", ".join(["Tensor input", *(f"Tensor? {name}" for name in ("hx", *_WEIGHTS))])
+_DIRECTIONS = ", ".join(f"Tensor? dd{name}" for name in ("x", "hx", *_WEIGHTS))
+_UPSTREAM = "Tensor? dy, Tensor? dh_final"
+_SEQUENCES = "Tensor? lengths, Tensor? offsets, Tensor? resets"
 
 
-class Layer(Function):
-    """Gives y, h_final and the gates."""
+def _returns(count: int) -> str:
+    return f"({', '.join(['Tensor'] * count)})"
+
+
+@register(f"gru({_INPUTS}, {_SEQUENCES}, {SCHEMA}, bool[1] wanted) -> {_returns(3)}")
+class Layer(Pass):
+    """Gives y, h_final and, if `wanted`, the gates."""
+
+    options_type = Options
+    wanted_by_autograd = (True,)
 
     @staticmethod
-    def run(
-        options: Options,
-        lengths: Tensor | None,
-        offsets: Tensor | None,
-        resets: Tensor | None,
-        x: Tensor,
-        h0: Tensor | None,
-        *weights: Any,
-        keeps_gates: bool = False,
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        ways = len(weights) // WEIGHTS_EACH_WAY
-        steps, hidden = x.shape[:-1], weights[1].shape[1]
+    def allocate(*arguments: Any) -> tuple[Tensor, Tensor, Tensor | None]:
+        x, _, *weights, _, offsets, _, options, (keeps_gates,) = arguments
+        ways, steps, hidden = count_ways(weights), x.shape[:-1], weights[1].shape[1]
         batch = steps[not options.batch_first] if offsets is None else offsets.shape[0] - 1
-        projected = x.new_empty((*steps, 3 * hidden))
         y, h_final = x.new_empty((*steps, ways * hidden)), x.new_empty((ways, batch, hidden))
-        gates = x.new_empty((ways, *steps, 4 * hidden)) if keeps_gates else None
+        return y, h_final, x.new_empty((ways, *steps, 4 * hidden)) if keeps_gates else None
+
+    @staticmethod
+    def run(*arguments: Any) -> Tensors:
+        x, h0, *weights, lengths, offsets, resets, options, _ = arguments
+        projected = x.new_empty((*x.shape[:-1], weights[0].shape[0]))
+        y, h_final, gates = Layer.allocate(*arguments)
+        ways = count_ways(weights)
         for way in range(ways):
-            weight_ih, *others = _weights_of(weights, way)
+            weight_ih, *others = weights_of(weights, way)
             multiply(_rows(x), weight_ih.t(), _rows(projected), options.allow_tf32)
             _native.gru_forward(
                 (*options, way),
@@ -58,40 +79,65 @@ class Layer(Function):
         return y, h_final, gates
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensors:
-        ctx.options, *tensors = arguments
-        y, h_final, gates = Layer.run(*arguments, keeps_gates=True)
-        ctx.save_for_backward(y, gates, *tensors)
-        ctx.mark_non_differentiable(gates)
-        ctx.set_materialize_grads(False)
-        return y, h_final, gates
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
+        *tensors, ctx.options, _ = arguments
+        y, _, gates = outputs
+        ctx.save_for_backward(*tensors, y, gates)
+        return (gates,)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, dh_final: Tensor | None, _: None) -> Tensors:
         if dy is None and dh_final is None:
-            return (None,) * len(ctx.needs_input_grad)
-        y, *saved = ctx.saved_tensors
-        wanted = ctx.needs_input_grad[4:]
+            return (None,) * (_COUNT + 5)
+        *inputs, lengths, offsets, resets, y, gates = ctx.saved_tensors
         # The double backward pass itself accounts for what flows through y.
-        _, *gradients = LayerBackward.call((ctx.options, wanted, y.detach(), *saved, dy, dh_final))
-        return None, None, None, None, *gradients
-
-
-class LayerBackward(Function):
-    """Gives the gradient for the projected input, and then those for `inputs`."""
+        saved = lengths, offsets, resets, y.detach(), gates
+        wanted = ctx.needs_input_grad[:_COUNT]
+        gradients = LayerBackward.call(*inputs, dy, dh_final, *saved, ctx.options, wanted)
+        return *gradients[:_COUNT], *(None,) * 5
 
     @staticmethod
-    def run(
-        options: Options, wanted: Sequence[bool], y: Tensor, gates: Tensor, *tensors: Any
-    ) -> Tensors:
-        sequences, inputs, (dy, dh_final) = tensors[:3], tensors[3:-2], tensors[-2:]
-        x, h0, *weights = inputs
-        dx, dh0, *dweights = map(empty_if, wanted, inputs)
-        ways = len(weights) // WEIGHTS_EACH_WAY
-        dprojected = _empty_projected(gates, wanted, (ways,))
+    def tangents(arguments: Sequence[Any], outputs: Any, tangents: Tensors) -> Tensors:
+        (*sequences, options, _), (y, h_final, gates) = arguments[_COUNT:], outputs
+        # The tangents do not depend on these two, but are shaped as they are.
+        upstream = y.detach(), h_final.detach()
+        saved = *sequences, y.detach(), gates, None
+        wanted = (False,) * _COUNT + (True, True)
+        second = LayerDoubleBackward.call(
+            *arguments[:_COUNT], *upstream, *tangents[:_COUNT], *saved, options, wanted
+        )
+        return *second[_COUNT:], None
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        return fold_layer(cls, batch, arguments, (*INPUTS, *SEQUENCES), (STEPS, STATE, GATES))
+
+
+@register(
+    f"gru_backward({_INPUTS}, {_UPSTREAM}, {_SEQUENCES}, Tensor y, Tensor gates, {SCHEMA}, "
+    f"bool[] wanted) -> {_returns(_COUNT + 1)}"
+)
+class LayerBackward(Pass):
+    """Gives the gradients for the inputs, and then that for the projected input."""
+
+    options_type = Options
+
+    @staticmethod
+    def allocate(*arguments: Any) -> Tensors:
+        gates, _, wanted = arguments[-3:]
+        return *_empty_gradients(arguments, wanted), _empty_projected(
+            gates, wanted, gates.shape[:1]
+        )
+
+    @staticmethod
+    def run(*arguments: Any) -> Tensors:
+        x, h0, *weights = arguments[:_COUNT]
+        dy, dh_final, *sequences, y, gates, options, _ = arguments[_COUNT:]
+        dx, dh0, *dweights, dprojected = outputs = LayerBackward.allocate(*arguments)
+        ways = count_ways(weights)
         for way in range(ways):
-            weight_ih, *others = _weights_of(weights, way)
-            dweight_ih, *dothers = _weights_of(dweights, way)
+            weight_ih, *others = weights_of(weights, way)
+            dweight_ih, *dothers = weights_of(dweights, way)
             own = _pick(dprojected, way)
             _native.gru_backward(
                 (*options, way),
@@ -107,50 +153,71 @@ class LayerBackward(Function):
                 *dothers,
             )
             _project_back(options, own, x, weight_ih, dx, dweight_ih, way > 0, False)
-        return dprojected, dx, dh0, *dweights
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensors:
-        ctx.options, _, *tensors = arguments
-        outputs = LayerBackward.run(*arguments)
-        dprojected = outputs[0]
-        ctx.save_for_backward(dprojected, *tensors)
-        if dprojected is not None:
-            ctx.mark_non_differentiable(dprojected)
-        ctx.set_materialize_grads(False)
         return outputs
 
     @staticmethod
-    def backward(ctx: Any, _: None, *directions: Tensor | None) -> Tensors:
-        wanted = ctx.needs_input_grad[7:]
-        gradients = LayerDoubleBackward.call((ctx.options, wanted, *ctx.saved_tensors, *directions))
-        return *(None,) * 7, *gradients
-
-
-class LayerDoubleBackward(Function):
-    """Gives the gradients for `inputs`, dy and dh_final. Its own derivative is composed."""
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
+        *tensors, ctx.options, _ = arguments
+        ctx.save_for_backward(*tensors, outputs[-1])
+        return outputs[-1:]
 
     @staticmethod
-    def run(
-        options: Options,
-        wanted: Sequence[bool],
-        dprojected: Tensor | None,
-        y: Tensor,
-        gates: Tensor,
-        *tensors: Any,
-    ) -> Tensors:
-        sequences, differentiated = tensors[:3], tensors[3 : 3 + len(wanted)]
-        x, h0, *weights, dy, dh_final = differentiated
-        ddx, ddh0, *ddweights = tensors[3 + len(wanted) :]
-        dx, dh0, *dweights = map(empty_if, wanted[:-2], differentiated)
-        ddy = empty_if(wanted[-2], y)
-        ddh_final = empty_if(wanted[-1], dh_final)
-        ways = len(weights) // WEIGHTS_EACH_WAY
-        second = _empty_projected(gates, wanted[:-2], ())
+    def backward(ctx: Any, *directions: Tensor | None) -> Tensors:
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[: _COUNT + 2]
+        gradients = LayerDoubleBackward.call(
+            *saved[: _COUNT + 2], *directions[:_COUNT], *saved[_COUNT + 2 :], ctx.options, wanted
+        )
+        return *gradients, *(None,) * 7
+
+    @staticmethod
+    def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Tensors) -> Tensors:
+        inputs, upstream = arguments[:_COUNT], arguments[_COUNT : _COUNT + 2]
+        *saved, options, wanted = arguments[_COUNT + 2 :]
+        directions, moved = tangents[:_COUNT], tangents[_COUNT : _COUNT + 2]
+        totals: Tensors = [None] * _COUNT
+        if any(are_present(moved)):
+            totals = LayerBackward.call(*inputs, *moved, *saved, options, wanted)[:_COUNT]
+        if any(are_present(directions)):  # a Hessian is its own transpose
+            first = outputs[-1]
+            if first is None and _projects_back(are_present(directions)):
+                first = LayerBackward.call(*arguments[:-1], (True,) + (False,) * (_COUNT - 1))[-1]
+            second = LayerDoubleBackward.call(
+                *inputs, *upstream, *directions, *saved, first, options, (*wanted, False, False)
+            )
+            totals = list(map(plus, totals, second))
+        return *totals, None
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        roles = (*INPUTS, STEPS, STATE, *SEQUENCES, STEPS, GATES)
+        return fold_layer(cls, batch, arguments, roles, (*INPUTS, GATES))
+
+
+@register(
+    f"gru_double_backward({_INPUTS}, {_UPSTREAM}, {_DIRECTIONS}, {_SEQUENCES}, Tensor y, "
+    f"Tensor gates, Tensor? dprojected, {SCHEMA}, bool[] wanted) -> {_returns(_COUNT + 2)}"
+)
+class LayerDoubleBackward(Pass):
+    """Gives the gradients for the inputs, dy and dh_final. Its own derivative is composed."""
+
+    options_type = Options
+
+    @staticmethod
+    def allocate(*arguments: Any) -> Tensors:
+        return _empty_gradients(arguments, arguments[-1])
+
+    @staticmethod
+    def run(*arguments: Any) -> Tensors:
+        x, h0, *weights, dy, dh_final = arguments[: _COUNT + 2]
+        ddx, ddh0, *ddweights = arguments[_COUNT + 2 : -8]
+        *sequences, y, gates, dprojected, options, wanted = arguments[-8:]
+        dx, dh0, *dweights, ddy, ddh_final = outputs = LayerDoubleBackward.allocate(*arguments)
+        ways = count_ways(weights)
+        second = _empty_projected(gates, wanted, ())
         for way in range(ways):
-            weight_ih, *others = _weights_of(weights, way)
-            ddweight_ih, *ddothers = _weights_of(ddweights, way)
-            dweight_ih, *dothers = _weights_of(dweights, way)
+            weight_ih, *others = weights_of(weights, way)
+            ddweight_ih, *ddothers = weights_of(ddweights, way)
+            dweight_ih, *dothers = weights_of(dweights, way)
             _native.gru_double_backward(
                 (*options, way),
                 _side(y, way, ways),
@@ -172,23 +239,26 @@ class LayerDoubleBackward(Function):
             _project_back(options, second, x, weight_ih, dx, dweight_ih, way > 0, False)
             first = _pick(dprojected, way)
             _project_back(options, first, ddx, ddweight_ih, dx, dweight_ih, True, True)
-        return dx, dh0, *dweights, ddy, ddh_final
+        return outputs
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensors:
-        ctx.options = arguments[0]
-        ctx.save_for_backward(*arguments[5:])
-        ctx.set_materialize_grads(False)
-        return LayerDoubleBackward.run(*arguments)
+    def composed(*arguments: Any) -> Tensors:
+        return compose(arguments[-2], *arguments[:-5]).evaluate()
+
+    @staticmethod
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
+        ctx.options = arguments[-2]
+        ctx.save_for_backward(*arguments[:-5])
+        return ()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
-        saved = ctx.saved_tensors
-        return *(None,) * 8, *composed.triple_backward(ctx.options, saved[:3], saved[3:], gradients)
+        return *compose(ctx.options, *ctx.saved_tensors).pull_back(gradients), *(None,) * 8
 
-
-def _weights_of(weights: Sequence[Any], way: int) -> Sequence[Any]:
-    return weights[way * WEIGHTS_EACH_WAY : (way + 1) * WEIGHTS_EACH_WAY]
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        roles = (*INPUTS, STEPS, STATE, *INPUTS, *SEQUENCES, STEPS, GATES, GATES)
+        return fold_layer(cls, batch, arguments, roles, (*INPUTS, STEPS, STATE))
 
 
 def _pick(stacked: Tensor | None, way: int) -> Tensor | None:
@@ -204,11 +274,19 @@ def _rows(steps: Tensor) -> Tensor:
     return steps.flatten(0, -2)
 
 
-def _empty_projected(
-    gates: Tensor, wanted: Sequence[bool], first: tuple[int, ...]
-) -> Tensor | None:
-    """Room for the projected input's gradient, if that for x or for a weight_ih is wanted."""
-    if not (wanted[0] or any(wanted[2::WEIGHTS_EACH_WAY])):
+def _empty_gradients(tensors: Sequence[Any], wanted: Sequence[bool]) -> Tensors:
+    """dx is contiguous, since a product writes it as rows."""
+    x = tensors[0]
+    return x.new_empty(x.shape) if wanted[0] else None, *map(empty_if, wanted[1:], tensors[1:])
+
+
+def _projects_back(wanted: Sequence[bool]) -> bool:
+    """Says whether x or a weight_ih is among these inputs."""
+    return wanted[0] or any(wanted[2:_COUNT:WEIGHTS_EACH_WAY])
+
+
+def _empty_projected(gates: Tensor, wanted: Sequence[bool], first: Sequence[int]) -> Tensor | None:
+    if not _projects_back(wanted):
         return None
     _, *steps, width = gates.shape
     return gates.new_empty((*first, *steps, width // 4 * 3))
@@ -220,6 +298,8 @@ def _projected_direction(
     """The derivative of the projected input along (ddx, ddweight)."""
     if ddx is None and ddweight is None:
         return None
+    if any(each is not None and is_legacy_batchedtensor(each) for each in (ddx, ddweight)):
+        raise OpaqueTensorError  # as the scan would, but the product comes first
     total = x.new_empty((*x.shape[:-1], weight.shape[0]))
     if ddx is not None:
         multiply(_rows(ddx), weight.t(), _rows(total), options.allow_tf32)

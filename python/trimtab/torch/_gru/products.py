@@ -28,6 +28,10 @@ def allows_tf32(operator: Literal["rnn", "matmul"]) -> bool:
         return _get_precision("cuda", operator) == "tf32"
 
 
+# torch.compiler.assume_constant_result, without the second that it takes to import the compiler.
+vars(allows_tf32)["_dynamo_marked_constant"] = True
+
+
 def multiply(a: Tensor, b: Tensor, out: Tensor, allow_tf32: bool, adds: bool = False) -> None:
     """Writes `a @ b` to `out`, or adds it. Autocast leaves both forms alone."""
     if not out.is_cuda:
@@ -45,7 +49,7 @@ def _multiply(a: Tensor, b: Tensor, out: Tensor, adds: bool) -> None:
     if adds:
         out.addmm_(a, b)
     else:
-        torch.mm(a, b, out=out)
+        (torch.mm if out.dim() == 2 else torch.matmul)(a, b, out=out)
 
 
 def set_cublas_precision(dtype: torch.dtype, allow_tf32: bool) -> Callable[[], None]:

@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from trimtab.torch._gru.checks import check_shape
 from trimtab.torch._host import check_strided
+from trimtab.torch._modes import is_traced
 
 Lengths = Tensor | Sequence[int] | int
 
@@ -26,6 +27,8 @@ def checked_lengths(lengths: Lengths, steps: int, batch: int, device: torch.devi
     if batch == 1 and lengths.dim() == 0:
         lengths = lengths[None]
     check_shape("lengths", lengths, (batch,))
+    if lengths.is_cpu and is_traced():  # a CPU kernel checks them when it runs
+        return move(lengths, device)
     if not lengths.is_cpu:
         return lengths.cpu().clamp(0, steps) if device.type == "cpu" else lengths.to(device)
     values = lengths.tolist()
@@ -60,7 +63,7 @@ def packed_resets(resets: Tensor | PackedSequence, input: PackedSequence) -> Ten
 
 def move(tensor: Tensor, device: torch.device) -> Tensor:
     """A copy to a GPU does not wait for it, and a CUDA graph can capture it."""
-    if not (tensor.is_cpu and device.type == "cuda"):
+    if not (tensor.is_cpu and device.type == "cuda") or is_traced():
         return tensor.to(device)
     # Always a fresh buffer: the caller may change a pinned tensor before the copy has run.
     staged = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)

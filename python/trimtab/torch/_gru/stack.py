@@ -41,7 +41,9 @@ def run_stack(
         weights = list(given)  # the scan takes the others in any dtype
         for first in range(0, len(weights), WEIGHTS_EACH_WAY):
             weights[first] = _cast(weights[first], dtype)
-        x, final, _ = Layer.call((options, lengths, offsets, resets, x.contiguous(), h0, *weights))
+        weights += [None] * (2 * WEIGHTS_EACH_WAY - len(weights))
+        sequences = lengths, offsets, resets
+        x, final, _ = Layer.call(x.contiguous(), h0, *weights, *sequences, options, (False,))
         finals.append(final)
     return x, torch.cat(finals) if len(finals) > 1 else finals[0]
 

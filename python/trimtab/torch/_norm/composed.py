@@ -1,24 +1,25 @@
 """The norms in plain PyTorch operators, for third and higher derivatives only."""
 
 from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
 
 from trimtab import _native
-from trimtab.torch._autograd import Tensors, third_order
+from trimtab.torch._composition import Composition
 from trimtab.torch._norm.options import Options
+from trimtab.torch._pass import Tensors
 
 
-def triple_backward(
-    options: Options, statistics: Tensor, inputs: Tensors, gradients: Tensors
-) -> Tensors:
-    """Pulls `gradients` back through the double backward pass, to its `inputs`."""
+def compose(options: Options, *tensors: Any) -> Composition:
+    """The double backward pass on these tensors. The statistics are not among its inputs."""
+    x, weight, bias, statistics, *upstream = tensors
 
     def forward(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensors:
         return [_forward(options, statistics, x, weight, bias)]
 
-    return third_order(forward, inputs, 3, gradients, statistics.dtype)
+    return Composition(forward, (x, weight, bias, *upstream), 3, statistics.dtype)
 
 
 def _forward(

@@ -1,16 +1,14 @@
 """The norms as functions, with torch.nn.functional's arguments."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
-from torch.compiler import is_dynamo_compiling
 
 from trimtab import _native
-from trimtab.torch._autograd import needs_autograd
-from trimtab.torch._host import not_a_tensor
+from trimtab.torch._host import not_a_tensor, result_type
 from trimtab.torch._norm.checks import (
     check_batch_eps,
     check_groups,
@@ -92,7 +90,7 @@ def group_norm(
     shape = shape_with_channels(input)
     check_groups(num_groups, shape[1])
     check_parameters((shape[1],), weight, bias)
-    if shape.numel() == num_groups and shape[0] == 1:
+    if shape[0] == 1 and input.numel() == num_groups:
         raise one_value_error("value per channel", shape)
     code = activation_code(activation)
     options = Options(_native.GROUP_NORM, code, negative_slope, eps, -1, num_groups)
@@ -117,7 +115,7 @@ def instance_norm(
 ) -> Result:
     """`torch.nn.functional.instance_norm`, with the keywords of `layer_norm`."""
     shape = shape_with_channels(input)
-    if use_input_stats and shape[2:].numel() == 1:
+    if use_input_stats and math.prod(shape[2:]) == 1:
         raise one_value_error("spatial element", shape)
     check_running(running_mean, running_var, not use_input_stats)
     code = activation_code(activation)
@@ -147,7 +145,7 @@ def batch_norm(
 ) -> Result:
     """`torch.nn.functional.batch_norm`, with the keywords of `layer_norm`."""
     shape = shape_with_channels(input)
-    if training and shape.numel() == shape[1] != 0:
+    if training and input.numel() == shape[1] != 0:
         raise one_value_error("value per channel", shape)
     check_batch_eps(eps, training)
     check_running(running_mean, running_var, not training)
@@ -170,31 +168,17 @@ def normalise(
     return_stats: bool = False,
 ) -> Result:
     """What all five norms do once their own arguments are checked."""
-    if is_dynamo_compiling():
-        tensors = x, residual, weight, bias, running_mean, running_var
-        return _normalise_between_graphs(options, *tensors, return_sum, return_stats)
     if residual is not None:
         dtype = _sum_dtype(x, residual)
         if residual.dtype is not x.dtype:
             x, residual = x.to(dtype), residual.to(dtype)
-
-    is_recorded = needs_autograd(x, residual, weight, bias)
-    statistics = None
-    if is_recorded or return_stats:
-        # Sizes that are passed one by one parse a microsecond faster than a tuple.
-        statistics = x.new_empty(
-            2, *options.statistics_shape(x.shape), dtype=compute_dtype(x.dtype)
-        )
-    arguments = x, residual, weight, bias, running_mean, running_var, statistics, options
-    y, total = Norm.apply(*arguments) if is_recorded else Norm.run(*arguments, return_sum)
+    y, total, statistics, _ = Norm.call(
+        x, residual, weight, bias, running_mean, running_var, options, (return_sum, return_stats)
+    )
     if not (return_sum or return_stats):
         return y
     results = (y, x if total is None else total) if return_sum else (y,)
-    return (*results, *statistics.unbind()) if return_stats and statistics is not None else results
-
-
-# torch.compiler.disable, but without the second that it takes to import the compiler.
-_normalise_between_graphs = _disable_dynamo(normalise)
+    return (*results, *statistics.unbind()) if return_stats else results
 
 
 def rms_eps(eps: float | None, input: Tensor, residual: Tensor | None) -> float:
@@ -207,4 +191,4 @@ def rms_eps(eps: float | None, input: Tensor, residual: Tensor | None) -> float:
 def _sum_dtype(x: Tensor, residual: Tensor) -> torch.dtype:
     if not isinstance(residual, Tensor):
         raise not_a_tensor("residual", residual)
-    return x.dtype if residual.dtype is x.dtype else torch.result_type(x, residual)
+    return x.dtype if residual.dtype is x.dtype else result_type(x, residual)

@@ -4,8 +4,9 @@ For any other, PyTorch's modules give a contiguous output, and models call `.vie
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 
-from torch import Tensor
+from torch import Tensor, channels_last
 
 from trimtab.torch._host import not_a_tensor
 
@@ -18,16 +19,18 @@ def rows_keep_layout(x: Tensor) -> bool:
 def channels_first_or_last(x: Tensor) -> Tensor:
     if not isinstance(x, Tensor):
         raise not_a_tensor("input", x)
-    if x.is_contiguous() or _is_stored_as(x, range(x.dim())) or _is_channels_last(x):
+    if x.is_contiguous() or _is_channels_last(x) or _is_stored_as(x, range(x.dim())):
         return x
     return x.contiguous()
 
 
 def _is_channels_last(x: Tensor) -> bool:
+    if x.dim() == 4 and x.is_contiguous(memory_format=channels_last):  # the usual case, quickly
+        return True
     return x.dim() > 2 and _is_stored_as(x, (0, *range(2, x.dim()), 1))
 
 
 def _is_stored_as(x: Tensor, order: Iterable[int]) -> bool:
     shape, strides = x.shape, x.stride()
     steps = [strides[axis] for axis in order if shape[axis] > 1]
-    return steps == sorted(steps, reverse=True) and 0 not in steps
+    return all(outer >= inner for outer, inner in pairwise((*steps, 1)))

@@ -16,6 +16,12 @@ _ACTIVATIONS: dict[Activation, int] = {
 }
 
 
+SCHEMA = (
+    "int kind, int activation, float negative_slope, float eps, int axis, int num_groups, "
+    "bool use_running_statistics, float momentum, bool contiguous_output"
+)
+
+
 class Options(NamedTuple):
     """The extension reads these fields by position, except the last."""
 

@@ -1,60 +1,88 @@
 """The three fused passes, each the derivative of the one before.
 
-An absent or unwanted gradient stays None throughout, and the kernels skip its work.
+`statistics` stacks the mean and rstd. The later passes account for their dependence on x.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, empty_like
 from torch.autograd.graph import increment_version
 
 from trimtab import _native
-from trimtab.torch._autograd import Function, Tensors, empty_if
-from trimtab.torch._norm import composed
-from trimtab.torch._norm.options import Options
+from trimtab.torch._batch import Batch, with_rank
+from trimtab.torch._modes import is_forward_mode
+from trimtab.torch._norm import running
+from trimtab.torch._norm.batching import Role, fold_norm
+from trimtab.torch._norm.composed import compose
+from trimtab.torch._norm.options import SCHEMA, Options, compute_dtype
+from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
+from trimtab.torch._register import register
+
+_SAVED = "Tensor input, Tensor? weight, Tensor? bias, Tensor statistics, Tensor dy"
+_FULL, _PARAMETER, _STATISTICS = Role.FULL, Role.PARAMETER, Role.STATISTICS
+_OPERAND_ROLES = (_FULL, _PARAMETER, _PARAMETER)
+_SAVED_ROLES = (*_OPERAND_ROLES, _STATISTICS, _FULL)
 
 
-class Norm(Function):
-    """Gives y and the sum, and fills `statistics`."""
+@register(
+    "norm(Tensor input, Tensor? residual, Tensor? weight, Tensor? bias, Tensor? running_mean, "
+    f"Tensor? running_var, {SCHEMA}, bool[2] wanted) -> (Tensor, Tensor, Tensor, Tensor)"
+)
+class Norm(Pass):
+    """Gives y and, as `wanted`, the sum and the statistics.
+
+    The operator also gives the new running statistics, stacked. `run` updates them in place.
+    """
+
+    options_type = Options
+    wanted_by_autograd = (True, True)
 
     @staticmethod
-    def run(
-        x: Tensor,
-        residual: Tensor | None,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        running_mean: Tensor | None,
-        running_var: Tensor | None,
-        statistics: Tensor | None,
-        options: Options,
-        keep_sum: bool = True,
-    ) -> tuple[Tensor, Tensor | None]:
-        y = x.new_empty(x.shape) if options.contiguous_output else empty_like(x)
-        total = empty_like(x) if residual is not None and keep_sum else None
-        _native.norm_forward(
-            options, x, residual, weight, bias, running_mean, running_var, y, total, statistics
-        )
-        if not (running_mean is None or running_var is None or options.use_running_statistics):
-            increment_version((running_mean, running_var))
-        return y, total
+    def allocate(*arguments: Any) -> Tensors:
+        x, residual, _, _, mean, var, options, wanted = arguments
+        outputs = _allocate_forward(x, residual, options, wanted)
+        return *outputs, running.stacked(mean, var) if running.moves(mean, options) else None
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        x, residual, weight, bias, _, _, statistics, ctx.options = arguments
-        y, total = Norm.run(*arguments)
+    def run(*arguments: Any) -> Tensors:
+        x, residual, weight, bias, mean, var, options, wanted = arguments
+        y, total, statistics = _allocate_forward(x, residual, options, wanted)
+        _native.norm_forward(options, x, residual, weight, bias, mean, var, y, total, statistics)
+        if running.moves(mean, options):
+            increment_version((mean, var))
+        return y, total, statistics, None
+
+    @classmethod
+    def run_as_operator(cls, *arguments: Any) -> Tensors:
+        *tensors, mean, var, options, wanted = arguments
+        if not running.moves(mean, options):
+            return cls.run(*arguments)
+        updated = running.stacked(mean, var)
+        return *cls.run(*tensors, *updated, options, wanted)[:3], updated
+
+    @classmethod
+    def dispatch(cls, *arguments: Any) -> Any:
+        outputs = cls.operator(*cls.flatten(*arguments))
+        if outputs[3] is not None:
+            running.store(arguments[4], arguments[5], outputs[3])
+        return outputs
+
+    @staticmethod
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Any) -> Tensors:
+        x, residual, weight, bias, _, _, ctx.options, _ = arguments
+        _, total, statistics, updated = outputs
         # The sum is an output even if the caller drops it: second-order gradients then come back
         # through it, as dsum, to both x and the residual.
         ctx.save_for_backward(x if total is None else total, weight, bias, statistics)
-        ctx.set_materialize_grads(False)
-        if total is not None:
-            ctx.broadcast_shape = None if residual.shape == x.shape else residual.shape
-            if not any(ctx.needs_input_grad[:2]):
-                ctx.mark_non_differentiable(total)
-        return y, total
+        if total is None:
+            return statistics, updated
+        ctx.broadcast_shape = None if residual.shape == x.shape else residual.shape
+        sum_varies = any(ctx.needs_input_grad[:2]) or is_forward_mode()
+        return statistics, updated, None if sum_varies else total
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor | None, dsum: Tensor | None) -> Tensors:
+    def backward(ctx: Any, dy: Tensor | None, dsum: Tensor | None, *_: None) -> Tensors:
         wants_x, wants_residual, wants_weight, wants_bias = ctx.needs_input_grad[:4]
         broadcast_shape = ctx.broadcast_shape if wants_residual else None
         shares_dx = wants_residual and broadcast_shape is None
@@ -63,42 +91,82 @@ class Norm(Function):
         else:
             wanted = (wants_x or shares_dx, wants_weight, wants_bias)
             dx, dweight, dbias, dresidual = NormBackward.call(
-                (*ctx.saved_tensors, dy, dsum), ctx.options, wanted, broadcast_shape
+                *ctx.saved_tensors, dy, dsum, ctx.options, wanted, broadcast_shape
             )
         dresidual = dx if shares_dx else dresidual if wants_residual else None
         return dx, dresidual, dweight, dbias, None, None, None, None
 
+    @staticmethod
+    def tangents(arguments: Sequence[Any], outputs: Any, tangents: Tensors) -> Tensors:
+        x, _, weight, bias, _, _, options, _ = arguments
+        _, total, statistics, _ = outputs
+        x = x if total is None else total
+        tsum = plus(tangents[0], tangents[1])
+        tsum = None if tsum is None else tsum.expand_as(x)
+        # The pass requires a dy, on which its last output does not depend.
+        saved = x, weight, bias, statistics, x.detach()
+        wanted = (False, False, False, True)
+        ty = NormDoubleBackward.call(*saved, tsum, *tangents[2:4], options, wanted)[3]
+        return ty, tsum, None, None
 
-class NormBackward(Function):
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        x, residual, *others = batch.spread(arguments[:6])
+        if residual is not None:
+            residual = with_rank(residual, x.dim()).expand_as(x)
+        return fold_norm(
+            lambda *folded: cls.operator(*cls.flatten(*folded, arguments[7])),
+            batch,
+            [x, residual, *others],
+            (_FULL, *_OPERAND_ROLES, _PARAMETER, _PARAMETER),
+            (_FULL, _FULL, _STATISTICS, Role.RUNNING),
+            arguments[6],
+            sums_over_rows=False,
+        )
+
+
+def _allocate_forward(
+    x: Tensor, residual: Tensor | None, options: Options, wanted: Sequence[bool]
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    y = x.new_empty(x.shape) if options.contiguous_output else empty_like(x)
+    total = empty_like(x) if wanted[0] and residual is not None else None
+    if not wanted[1]:
+        return y, total, None
+    # Sizes that are passed one by one parse a microsecond faster than a tuple.
+    shape = options.statistics_shape(x.shape)
+    return y, total, x.new_empty(2, *shape, dtype=compute_dtype(x.dtype))
+
+
+@register(
+    f"norm_backward({_SAVED}, Tensor? dsum, {SCHEMA}, bool[3] wanted, SymInt[]? residual_shape)"
+    " -> (Tensor, Tensor, Tensor, Tensor)"
+)
+class NormBackward(Pass):
     """Gives dx, dweight, dbias and, for a broadcast residual, dresidual."""
 
+    options_type = Options
+
     @staticmethod
-    def run(
-        x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        statistics: Tensor,
-        dy: Tensor,
-        dsum: Tensor | None,
-        options: Options,
-        wanted: tuple[bool, bool, bool],
-        broadcast_shape: torch.Size | None,
-    ) -> Tensors:
-        outputs = (
+    def allocate(*arguments: Any) -> Tensors:
+        x, weight, bias, _, _, _, _, wanted, broadcast_shape = arguments
+        return (
             empty_if(wanted[0], x),
             empty_if(wanted[1], weight),
             empty_if(wanted[2], bias),
             None if broadcast_shape is None else x.new_empty(broadcast_shape),
         )
-        _native.norm_backward(options, x, weight, bias, statistics, dy, dsum, *outputs)
+
+    @staticmethod
+    def run(*arguments: Any) -> Tensors:
+        outputs = NormBackward.allocate(*arguments)
+        _native.norm_backward(arguments[6], *arguments[:6], *outputs)
         return outputs
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensors:
-        x, weight, bias, statistics, dy, _, ctx.options, _, _ = arguments
-        ctx.save_for_backward(x, weight, bias, statistics, dy)
-        ctx.set_materialize_grads(False)
-        return NormBackward.run(*arguments)
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
+        ctx.options = arguments[6]
+        ctx.save_for_backward(*arguments[:5])
+        return ()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
@@ -109,50 +177,90 @@ class NormBackward(Function):
         wants_x, wants_weight, wants_bias, _, wants_dy, wants_dsum = ctx.needs_input_grad[:6]
         # The backward pass depends on the bias only through an activation.
         wants_bias = wants_bias and ctx.options.activation != _native.IDENTITY
-        tensors = (*saved, ddx, ddweight, ddbias)
         wanted = (wants_x, wants_weight, wants_bias, wants_dy)
-        dx, dweight, dbias, ddy = NormDoubleBackward.call(tensors, ctx.options, wanted)
+        dx, dweight, dbias, ddy = NormDoubleBackward.call(
+            *saved, ddx, ddweight, ddbias, ctx.options, wanted
+        )
         return dx, dweight, dbias, None, ddy, ddx if wants_dsum else None, None, None, None
 
+    @staticmethod
+    def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Tensors) -> Tensors:
+        *saved, dy, _, options, wanted, broadcast_shape = arguments
+        *directions, _, tdy, tdsum = tangents
+        wanted = (wanted[0] or broadcast_shape is not None, *wanted[1:])
+        totals: Tensors = (tdsum if wanted[0] else None, None, None)
+        if tdy is not None:
+            totals = NormBackward.call(*saved, tdy, tdsum, options, wanted, None)[:3]
+        if any(are_present(directions)):  # a Hessian is its own transpose
+            curved = NormDoubleBackward.call(*saved, dy, *directions, options, (*wanted, False))
+            totals = list(map(plus, totals, curved))
+        tdx = None if broadcast_shape is None else totals[0]
+        return *totals, None if tdx is None else tdx.sum_to_size(broadcast_shape)
 
-class NormDoubleBackward(Function):
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        *tensors, options, wanted, broadcast_shape = arguments
+        wanted = (wanted[0] or broadcast_shape is not None, *wanted[1:])
+        outputs = fold_norm(
+            lambda *folded: cls.dispatch(*folded, wanted, None)[:3],
+            batch,
+            batch.spread(tensors),
+            (*_SAVED_ROLES, _FULL),
+            _OPERAND_ROLES,
+            options,
+            sums_over_rows=any(wanted[1:]),
+        )
+        if outputs is None or broadcast_shape is None:
+            return outputs and (*outputs, None)
+        dx, *others = outputs
+        dresidual = dx.new_empty((batch.size, *broadcast_shape))
+        summed = dx.sum_to_size(with_rank(dresidual, dx.dim()).shape).reshape_as(dresidual)
+        return dx if arguments[7][0] else None, *others, summed
+
+
+@register(
+    f"norm_double_backward({_SAVED}, Tensor? ddx, Tensor? ddweight, Tensor? ddbias, {SCHEMA}, "
+    "bool[4] wanted) -> (Tensor, Tensor, Tensor, Tensor)"
+)
+class NormDoubleBackward(Pass):
     """Gives the gradients for x, weight, bias and dy. Its own derivative is composed, not fused."""
 
+    options_type = Options
+
     @staticmethod
-    def run(
-        x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        statistics: Tensor,
-        dy: Tensor,
-        ddx: Tensor | None,
-        ddweight: Tensor | None,
-        ddbias: Tensor | None,
-        options: Options,
-        wanted: tuple[bool, bool, bool, bool],
-    ) -> Tensors:
-        outputs = (
-            empty_if(wanted[0], x),
-            empty_if(wanted[1], weight),
-            empty_if(wanted[2], bias),
-            empty_if(wanted[3], x),
-        )
-        _native.norm_double_backward(
-            options, x, weight, bias, statistics, dy, ddx, ddweight, ddbias, *outputs
-        )
+    def allocate(x: Tensor, weight: Tensor | None, bias: Tensor | None, *others: Any) -> Tensors:
+        return tuple(map(empty_if, others[-1], (x, weight, bias, x)))
+
+    @staticmethod
+    def run(*arguments: Any) -> Tensors:
+        outputs = NormDoubleBackward.allocate(*arguments)
+        _native.norm_double_backward(arguments[8], *arguments[:8], *outputs)
         return outputs
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensors:
+    def composed(*arguments: Any) -> Tensors:
+        return compose(arguments[8], *arguments[:8]).evaluate()
+
+    @staticmethod
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
         *tensors, ctx.options, _ = arguments
         ctx.save_for_backward(*tensors)
-        ctx.set_materialize_grads(False)
-        return NormDoubleBackward.run(*arguments)
+        return ()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
-        x, weight, bias, statistics, *upstream = ctx.saved_tensors
-        dx, dweight, dbias, *dupstream = composed.triple_backward(
-            ctx.options, statistics, (x, weight, bias, *upstream), gradients
+        third = compose(ctx.options, *ctx.saved_tensors).pull_back(gradients)
+        return *third[:3], None, *third[3:], None, None
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        *tensors, options, wanted = arguments
+        return fold_norm(
+            lambda *folded: cls.dispatch(*folded, wanted),
+            batch,
+            batch.spread(tensors),
+            (*_SAVED_ROLES, *_OPERAND_ROLES),
+            (*_OPERAND_ROLES, _FULL),
+            options,
+            sums_over_rows=any(wanted[1:3]),
         )
-        return dx, dweight, dbias, None, *dupstream, None, None

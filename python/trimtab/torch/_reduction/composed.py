@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from trimtab import _native
-from trimtab.torch._autograd import Tensors, third_order
+from trimtab.torch._composition import Composition
 from trimtab.torch._norm.options import compute_dtype
+from trimtab.torch._pass import Tensors
 from trimtab.torch._reduction.options import Options, Sizes
 
 
-def triple_backward(options: Options, inputs: Tensors, gradients: Tensors) -> Tensors:
-    """Pulls `gradients` back through the double backward pass, to its `inputs`."""
-    dtype = compute_dtype(options.dtype)
-    return third_order(partial(_forward, options), inputs, 1, gradients, dtype)
+def compose(options: Options, *tensors: Tensor | None) -> Composition:
+    """The double backward pass on these tensors."""
+    return Composition(partial(_forward, options), tensors, 1, compute_dtype(options.dtype))
 
 
 def _forward(options: Options, x: Tensor) -> Tensors:

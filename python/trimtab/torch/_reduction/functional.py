@@ -6,12 +6,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
-from torch.compiler import is_dynamo_compiling
 
 from trimtab import _native
 from trimtab.torch._host import FLOATS, FLOATS_AND_INTEGERS, check_dtype, check_strided
-from trimtab.torch._reduction.options import Dim, Options, as_tuple, axes_and_shape
+from trimtab.torch._modes import is_traced
+from trimtab.torch._reduction.options import (
+    Dim,
+    Options,
+    as_tuple,
+    axes_and_shape,
+    cached_axes_and_shape,
+)
 from trimtab.torch._reduction.passes import Reduction
 
 _NORMS = {2: _native.L2, 1: _native.L1, math.inf: _native.MAX_ABS, -math.inf: _native.MIN_ABS}
@@ -132,21 +137,17 @@ def _reduce(
     name: str = "input",
 ) -> tuple[Tensor, Any]:
     """Gives y and, for moments, the variance."""
-    if is_dynamo_compiling():
-        y, variance = _reduce_between_graphs(kind, x, dim, keepdim, dtype, correction, name)
-        return y, variance
     _check_flag("keepdim", keepdim)
     dim = as_tuple(dim)
-    axes, shape = axes_and_shape(name, x.shape, dim, keepdim)
+    traced = is_traced()
+    axes, shape = (axes_and_shape if traced else cached_axes_and_shape)(name, x.shape, dim, keepdim)
     if kind in _EXTREMES and x.numel() == 0:
         _check_has_extreme(x.shape, axes, IndexError if dim and name == "input" else RuntimeError)
     if x.dtype is not dtype and _COMPUTED_IN.get(x.dtype) is not dtype:
         x = x.to(dtype)
-    y, variance = Reduction.call((x,), Options(kind, axes, correction, shape, dtype))
+    call = Reduction.dispatch if traced else Reduction.call_eagerly
+    y, variance = call(x, Options(kind, axes, correction, shape, dtype))
     return y, variance
-
-
-_reduce_between_graphs = _disable_dynamo(_reduce)
 
 
 def _check_has_extreme(shape: torch.Size, axes: tuple[int, ...], error: type[Exception]) -> None:

@@ -13,6 +13,9 @@ Dim = int | Sequence[int] | None
 Sizes = tuple[int, ...]
 
 
+SCHEMA = "int kind, int[] axes, float correction, SymInt[] shape, ScalarType dtype"
+
+
 class Options(NamedTuple):
     """The extension reads the first three fields by position."""
 
@@ -41,7 +44,6 @@ def as_tuple(dim: Any) -> Sizes:
     raise TypeError(f"dim: expected None, an integer or a sequence of them, got {dim!r}")
 
 
-@lru_cache(4096)
 def axes_and_shape(name: str, shape: Sizes, dim: Sizes, keepdim: bool) -> tuple[Sizes, Sizes]:
     """Gives the reduced axes, counted from 0, and the result's shape."""
     check_rank(name, len(shape))
@@ -57,6 +59,9 @@ def axes_and_shape(name: str, shape: Sizes, dim: Sizes, keepdim: bool) -> tuple[
     if keepdim:
         return axes, with_ones(shape, axes)
     return axes, tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+cached_axes_and_shape = lru_cache(4096)(axes_and_shape)
 
 
 def with_ones(shape: Sizes, axes: Sizes) -> Sizes:

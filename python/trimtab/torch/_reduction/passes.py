@@ -11,111 +11,167 @@ import torch
 from torch import Tensor, empty_like
 
 from trimtab import _native
-from trimtab.torch._autograd import Function, Tensors, empty_if
-from trimtab.torch._reduction import composed
-from trimtab.torch._reduction.options import Options, with_ones
+from trimtab.torch._batch import Batch
+from trimtab.torch._modes import is_traced
+from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
+from trimtab.torch._reduction.composed import compose
+from trimtab.torch._reduction.options import SCHEMA, Options, with_ones
+from trimtab.torch._register import register
 
 _LINEAR = (_native.SUM, _native.MEAN)
+_SAVED = "Tensor input, Tensor? dy, Tensor? dvariance"
 
 
-class Reduction(Function):
+class _ReductionPass(Pass):
+    options_type = Options
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Any:
+        tensors = batch.spread(arguments[: cls.tensor_count])
+        options, *others = arguments[cls.tensor_count :]
+        if tensors[0].dim() > _native.MAX_RANK or not options.axes:
+            return None
+        axes, shape = tuple(axis + 1 for axis in options.axes), (batch.size, *options.shape)
+        return cls.dispatch(*tensors, options._replace(axes=axes, shape=shape), *others)
+
+
+@register(f"reduction(Tensor input, {SCHEMA}) -> (Tensor, Tensor)")
+class Reduction(_ReductionPass):
     """Gives y and the variance."""
 
     @staticmethod
-    def run(x: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
+    def allocate(x: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
         # Sizes that are passed one by one parse faster than a tuple, which only a scalar needs.
         y = x.new_empty(*options.shape or ((),), dtype=options.dtype)
-        variance = empty_like(y) if options.kind == _native.MOMENTS else None
+        return y, empty_like(y) if options.kind == _native.MOMENTS else None
+
+    @staticmethod
+    def run(x: Tensor, options: Options) -> Tensors:
+        y, variance = Reduction.allocate(x, options)
         _native.reduction_forward(options, x, y, variance)
         return y, variance
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
-        ctx.options = options
-        if options.kind in _LINEAR:
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
+        x, ctx.options = arguments
+        if ctx.options.kind in _LINEAR:
             ctx.shape_and_dtype = x.shape, x.dtype
         else:
             ctx.save_for_backward(x)
-        ctx.set_materialize_grads(False)
-        return Reduction.run(x, options)
+        return ()
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, dvariance: Tensor | None) -> Tensors:
         if dy is None and dvariance is None:
             return None, None
-        if ctx.options.kind in _LINEAR:
-            return Spread.call((dy,), ctx.options, *ctx.shape_and_dtype), None
-        return ReductionBackward.call((*ctx.saved_tensors, dy, dvariance), ctx.options), None
-
-
-class Spread(Function):
-    """Gives the dx of a sum or a mean, as an expanded view. Its derivative is that reduction."""
+        if ctx.options.kind not in _LINEAR:
+            return *ReductionBackward.call(*ctx.saved_tensors, dy, dvariance, ctx.options), None
+        spread: Any = _Spread.apply if torch.is_grad_enabled() and not is_traced() else _spread
+        return spread(dy, ctx.options, *ctx.shape_and_dtype), None
 
     @staticmethod
-    def run(dy: Tensor, options: Options, shape: torch.Size, dtype: torch.dtype) -> Tensor:
-        if options.kind == _native.MEAN:
-            dy = dy / math.prod(shape[axis] for axis in options.axes)
-        return dy.to(dtype).reshape(with_ones(shape, options.axes)).expand(shape)
+    def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Any) -> Any:
+        (x, options), (tx,) = arguments, tangents
+        if options.kind in _LINEAR:
+            return Reduction.call(tx, options)
+        # The tangents do not depend on these, but are shaped as they are.
+        upstream = [None if each is None else torch.zeros_like(each) for each in outputs]
+        return ReductionDoubleBackward.call(x, *upstream, tx, options, (False, True, True))[1:]
+
+
+def _spread(dy: Tensor, options: Options, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    """Gives the dx of a sum or a mean, as an expanded view."""
+    if options.kind == _native.MEAN:
+        dy = dy / math.prod(shape[axis] for axis in options.axes)
+    return dy.to(dtype).reshape(with_ones(shape, options.axes)).expand(shape)
+
+
+class _Spread(torch.autograd.Function):
+    """`_spread`, with trimtab's reduction as its derivative."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         ctx.options = arguments[1]
-        return Spread.run(*arguments)
+        return _spread(*arguments)
 
     @staticmethod
     def backward(ctx: Any, ddx: Tensor) -> Tensors:
-        return Reduction.call((ddx,), ctx.options)[0], None, None, None
+        return Reduction.call(ddx, ctx.options)[0], None, None, None
 
 
-class ReductionBackward(Function):
+@register(f"reduction_backward({_SAVED}, {SCHEMA}) -> Tensor")
+class ReductionBackward(_ReductionPass):
     """Gives dx."""
 
     @staticmethod
-    def run(x: Tensor, dy: Tensor | None, dvariance: Tensor | None, options: Options) -> Tensor:
-        dx = empty_like(x)
-        _native.reduction_backward(options, x, dy, dvariance, dx)
-        return dx
+    def allocate(x: Tensor, *_: Any) -> tuple[Tensor]:
+        return (empty_like(x),)
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
+    def run(x: Tensor, dy: Tensor | None, dvariance: Tensor | None, options: Options) -> Tensors:
+        outputs = ReductionBackward.allocate(x)
+        _native.reduction_backward(options, x, dy, dvariance, *outputs)
+        return outputs
+
+    @staticmethod
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
         x, dy, dvariance, ctx.options = arguments
-        # All else is linear in x, at least piecewise.
-        ctx.is_curved = ctx.options.kind == _native.L2 or dvariance is not None
+        ctx.is_curved = _is_curved(ctx.options, dvariance)
         ctx.save_for_backward(x, dy, dvariance)
-        return ReductionBackward.run(*arguments)
+        return ()
 
     @staticmethod
-    def backward(ctx: Any, ddx: Tensor) -> Tensors:
-        wants_x, wants_dy, wants_dvariance, _ = ctx.needs_input_grad
+    def backward(ctx: Any, ddx: Tensor | None) -> Tensors:
+        wants_x, wants_dy, wants_dvariance = ctx.needs_input_grad[:3]
         wanted = wants_x and ctx.is_curved, wants_dy, wants_dvariance
-        if not any(wanted):
+        if ddx is None or not any(wanted):
             return (None,) * 4
-        return *ReductionDoubleBackward.call((*ctx.saved_tensors, ddx), ctx.options, wanted), None
+        return *ReductionDoubleBackward.call(*ctx.saved_tensors, ddx, ctx.options, wanted), None
+
+    @staticmethod
+    def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Tensors) -> Tensors:
+        (x, dy, dvariance, options), (tx, *upstream) = arguments, tangents
+        linear = curved = None
+        if any(are_present(upstream)):
+            (linear,) = ReductionBackward.call(x, *upstream, options)
+        if tx is not None and _is_curved(options, dvariance):
+            wanted = (True, False, False)
+            curved = ReductionDoubleBackward.call(x, dy, dvariance, tx, options, wanted)[0]
+        return (plus(linear, curved),)
 
 
-class ReductionDoubleBackward(Function):
+def _is_curved(options: Options, dvariance: Tensor | None) -> bool:
+    """Any other gradient is constant in x, at least piecewise."""
+    return options.kind == _native.L2 or dvariance is not None
+
+
+@register(
+    f"reduction_double_backward({_SAVED}, Tensor ddx, {SCHEMA}, bool[3] wanted)"
+    " -> (Tensor, Tensor, Tensor)"
+)
+class ReductionDoubleBackward(_ReductionPass):
     """Gives the gradients for x, dy and dvariance. Its own derivative is composed, not fused."""
 
     @staticmethod
-    def run(
-        x: Tensor,
-        dy: Tensor | None,
-        dvariance: Tensor | None,
-        ddx: Tensor,
-        options: Options,
-        wanted: Sequence[bool],
-    ) -> Tensors:
-        dx, ddy, ddvariance = map(empty_if, wanted, (x, dy, dvariance))
-        _native.reduction_double_backward(options, x, dy, dvariance, ddx, dx, ddy, ddvariance)
-        return dx, ddy, ddvariance
+    def allocate(*arguments: Any) -> Tensors:
+        return tuple(map(empty_if, arguments[5], arguments[:3]))
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensors:
+    def run(*arguments: Any) -> Tensors:
+        outputs = ReductionDoubleBackward.allocate(*arguments)
+        _native.reduction_double_backward(arguments[4], *arguments[:4], *outputs)
+        return outputs
+
+    @staticmethod
+    def composed(*arguments: Any) -> Tensors:
+        return compose(arguments[4], *arguments[:4]).evaluate()
+
+    @staticmethod
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
         *tensors, ctx.options, _ = arguments
         ctx.save_for_backward(*tensors)
-        ctx.set_materialize_grads(False)
-        return ReductionDoubleBackward.run(*arguments)
+        return ()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
-        return *composed.triple_backward(ctx.options, ctx.saved_tensors, gradients), None, None
+        return *compose(ctx.options, *ctx.saved_tensors).pull_back(gradients), None, None

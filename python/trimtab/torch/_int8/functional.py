@@ -1,20 +1,23 @@
-"""int8 group norm, and the conversions to and from its blocked layout, NCDHW32."""
+"""The int8 operators as functions."""
 
 import operator
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
-from torch.compiler import is_dynamo_compiling
 
 from trimtab import _native
-from trimtab.torch._autograd import needs_autograd
 from trimtab.torch._host import FLOATS, check_dtype, check_strided
+from trimtab.torch._int8.passes import (
+    BLOCK,
+    Dequantize,
+    GroupNormInt8,
+    NormOptions,
+    Quantize,
+    Scale,
+    count_blocks,
+)
 from trimtab.torch._norm.checks import check_parameters
 from trimtab.torch._norm.options import Activation, activation_code
-
-_BLOCK = 32
 
 
 def quantize_blocked(x: Tensor, scale: float) -> Tensor:
@@ -29,9 +32,7 @@ def quantize_blocked(x: Tensor, scale: float) -> Tensor:
         raise RuntimeError(
             f"x: has shape {tuple(x.shape)}, and must have 2 to {_native.MAX_RANK - 1} axes"
         )
-    samples, channels, *spatial = x.shape
-    q = x.new_empty((samples, _blocks(channels), *spatial, _BLOCK), dtype=torch.int8)
-    _run(_native.quantize, (scale,), x, q)
+    q: Tensor = Quantize.call(x, Scale(scale))[0]
     return q
 
 
@@ -39,11 +40,10 @@ def dequantize_blocked(
     q: Tensor, scale: float, channels: int, *, dtype: torch.dtype = torch.float32
 ) -> Tensor:
     """`scale * q` as a contiguous tensor of shape [N, channels, ...]. See `quantize_blocked`."""
-    q = _checked_blocked(q)
+    _check_blocked(q)
     check_dtype("dtype", dtype, FLOATS)
     channels = _checked_channels("channels", channels, q)
-    x = q.new_empty((q.shape[0], channels, *q.shape[2:-1]), dtype=dtype)
-    _run(_native.dequantize, (scale,), q, x)
+    x: Tensor = Dequantize.call(q, Scale(scale), channels, dtype)[0]
     return x
 
 
@@ -68,7 +68,7 @@ def group_norm_int8(
         channels: By default the length of `weight` or `bias`, or else all that `q` has room for.
         activation: None, "relu", "leaky_relu" (with `negative_slope`) or "silu".
     """
-    q = _checked_blocked(q)
+    _check_blocked(q)
     source = "channels"
     for name, parameter in ("weight", weight), ("bias", bias):
         if parameter is not None:
@@ -76,45 +76,32 @@ def group_norm_int8(
             check_dtype(name, parameter.dtype, FLOATS)
             if channels is None:
                 source, channels = name, parameter.numel()
-    channels = _checked_channels(source, q.shape[1] * _BLOCK if channels is None else channels, q)
+    channels = _checked_channels(source, q.shape[1] * BLOCK if channels is None else channels, q)
     check_parameters((channels,), weight, bias)
     code = activation_code(activation)
-    options = num_groups, code, negative_slope, eps, channels, input_scale, output_scale
-    y = q.new_empty(q.shape)
-    _run(_native.int8_norm_forward, options, q, weight, bias, y)
+    options = NormOptions(
+        num_groups, code, negative_slope, eps, channels, input_scale, output_scale
+    )
+    y: Tensor = GroupNormInt8.call(q, weight, bias, options)[0]
     return y
 
 
-def _blocks(channels: int) -> int:
-    return -(-channels // _BLOCK)
-
-
-def _checked_blocked(q: Tensor) -> Tensor:
+def _check_blocked(q: Tensor) -> None:
     check_strided("q", q)
     check_dtype("q", q.dtype, (torch.int8,))
-    if q.dim() < 3 or q.shape[-1] != _BLOCK:
+    if q.dim() < 3 or q.shape[-1] != BLOCK:
         raise RuntimeError(f"q: has shape {tuple(q.shape)}, and must have (N, blocks, ..., 32)")
-    return q.contiguous()
 
 
 def _checked_channels(name: str, channels: int, q: Tensor) -> int:
     try:
-        channels = operator.index(channels)
+        channels = (
+            channels if isinstance(channels, int | torch.SymInt) else operator.index(channels)
+        )
     except TypeError:
         raise TypeError(f"{name}: expected an integer, got {channels!r}") from None
-    if channels < 0 or _blocks(channels) != q.shape[1]:
+    if channels < 0 or count_blocks(channels) != q.shape[1]:
         raise RuntimeError(
             f"{name}: {channels} channels do not take up the blocks of q, of shape {tuple(q.shape)}"
         )
     return channels
-
-
-def _run(kernel: Callable[..., None], *arguments: object) -> None:
-    if is_dynamo_compiling():
-        _run_between_graphs(kernel, *arguments)
-        return
-    needs_autograd()  # refuses the tracers
-    kernel(*arguments)
-
-
-_run_between_graphs = _disable_dynamo(_run)

@@ -1,0 +1,37 @@
+"""The running statistics, which an operator gives anew because it may not change them."""
+
+import torch
+from torch import Tensor
+from torch._C import _functorch
+from torch.compiler import is_compiling
+
+from trimtab.torch._norm.options import Options
+
+
+def moves(running_mean: Tensor | None, options: Options) -> bool:
+    return running_mean is not None and not options.use_running_statistics
+
+
+def stacked(mean: Tensor, var: Tensor) -> Tensor:
+    return torch.stack((mean.flatten(), var.flatten()))
+
+
+def store(mean: Tensor, var: Tensor, updated: Tensor) -> None:
+    _overwrite(mean, updated[0])
+    _overwrite(var, updated[1])
+
+
+def _overwrite(target: Tensor, values: Tensor) -> None:
+    values = values.view_as(target)
+    if is_compiling() or _functorch.is_functorch_wrapped_tensor(target):
+        target.copy_(values)
+        return
+    # torch.func lets PyTorch's batch norm change a tensor from outside a transform, but not copy_.
+    while _functorch.is_gradtrackingtensor(values):
+        values = _functorch.get_unwrapped(values)
+    if _functorch.is_batchedtensor(values):
+        raise RuntimeError(
+            "running_mean and running_var: vmap can update them only if it maps over them too"
+        )
+    with torch._C._DisableFuncTorch():
+        target.copy_(values)

@@ -1,0 +1,99 @@
+"""One pass of an operator, and the choice of how to call it.
+
+An eager call on plain tensors goes straight to the kernel. Any other goes through an operator of
+PyTorch's dispatcher, which `_register.py` makes from the same description.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from torch import Tensor, empty_like, is_grad_enabled
+from torch._C import _any_requires_grad
+
+from trimtab.torch._batch import Batch
+from trimtab.torch._host import OpaqueTensorError
+from trimtab.torch._modes import is_traced
+
+Tensors = Sequence[Tensor | None]
+
+
+class Pass:
+    """Its arguments are its tensors, its options as one tuple, and then any others.
+
+    It gives a tuple. An absent or unwanted tensor is None throughout, and costs no work.
+    """
+
+    options_type: ClassVar[Any]
+    is_differentiable: ClassVar[bool] = True
+    # Replaces the last argument, which says what outputs are wanted, where autograd needs them all.
+    wanted_by_autograd: ClassVar[tuple[bool, ...]] = ()
+
+    # A pass has each of these.
+    allocate: ClassVar[Callable[..., Any]]  # (*arguments): the outputs, from shapes alone
+    run: ClassVar[Callable[..., Any]]  # (*arguments): the outputs, filled by the kernel
+    # (ctx, arguments, outputs): saves for `backward`, and gives the outputs that have no gradient
+    save: ClassVar[Callable[..., Tensors]]
+    backward: ClassVar[Callable[..., Tensors]]  # (ctx, *gradients): one for each argument
+
+    # And for forward mode, one of these.
+    tangents: ClassVar[Callable[..., Tensors]]  # (arguments, outputs, the tensors' tangents)
+    composed: ClassVar[Callable[..., Tensors] | None] = None  # (*arguments): `run`, in PyTorch
+
+    # `register` sets these.
+    apply: ClassVar[Callable[..., Any]]
+    operator: ClassVar[Callable[..., Any]]
+    tensor_count: ClassVar[int]
+
+    @classmethod
+    def call(cls, *arguments: Any) -> Any:
+        return cls.dispatch(*arguments) if is_traced() else cls.call_eagerly(*arguments)
+
+    @classmethod
+    def call_eagerly(cls, *arguments: Any) -> Any:
+        try:
+            if not (is_grad_enabled() and cls.is_differentiable and _any_requires_grad(*arguments)):
+                return cls.run(*arguments)
+            if cls.wanted_by_autograd:
+                return cls.apply(*arguments[:-1], cls.wanted_by_autograd)
+            return cls.apply(*arguments)
+        except OpaqueTensorError:  # finding out beforehand would slow every plain call down
+            pass
+        return cls.dispatch(*arguments)
+
+    @classmethod
+    def dispatch(cls, *arguments: Any) -> Any:
+        outputs = cls.operator(*cls.flatten(*arguments))
+        return (outputs,) if isinstance(outputs, Tensor) else outputs
+
+    @classmethod
+    def flatten(cls, *arguments: Any) -> tuple[Any, ...]:
+        """Gives the operator's arguments."""
+        count = cls.tensor_count
+        return (*arguments[:count], *arguments[count], *arguments[count + 1 :])
+
+    @classmethod
+    def unflatten(cls, *flat: Any) -> tuple[Any, ...]:
+        start, end = cls.tensor_count, cls.tensor_count + len(cls.options_type._fields)
+        return (*flat[:start], cls.options_type(*flat[start:end]), *flat[end:])
+
+    @classmethod
+    def run_as_operator(cls, *arguments: Any) -> Any:
+        """An operator may neither change nor return an argument."""
+        return cls.run(*arguments)
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        """Does all of a `vmap` in one call, if it can. The outputs have the batch first."""
+        return None
+
+
+def empty_if(is_wanted: bool, like: Tensor | None) -> Tensor | None:
+    return empty_like(like) if is_wanted and like is not None else None
+
+
+def are_present(tensors: Sequence[object]) -> tuple[bool, ...]:
+    return tuple(tensor is not None for tensor in tensors)
+
+
+def plus(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return second if first is None else first if second is None else first + second

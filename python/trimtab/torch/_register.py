@@ -1,0 +1,187 @@
+"""Makes a pass known to autograd, and an operator `torch.ops.trimtab.*` of it.
+
+An exported program names these operators, so their schemas may only gain arguments with defaults.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C import _any_requires_grad, _AutoDispatchBelowAutograd
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
+from torch.autograd.function import _SingleLevelFunction
+
+from trimtab.torch._batch import Batch
+from trimtab.torch._modes import is_forward_mode
+from trimtab.torch._pass import Pass, Tensors
+
+PassType = TypeVar("PassType", bound=type[Pass])
+
+_library = torch.library.Library("trimtab", "DEF")
+
+
+def register(schema: str) -> Callable[[PassType], PassType]:
+    def decorate(chosen: PassType) -> PassType:
+        name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+        operator = chosen.operator = getattr(torch.ops.trimtab, name).default
+        fields = operator._schema.arguments
+        names = [field.name for field in fields if "Tensor" in str(field.type)]
+        chosen.tensor_count = len(names)
+
+        def adapt(kernel: Callable[..., Tensors]) -> Callable[..., Any]:
+            return lambda *flat: _as_returned(kernel(*_arguments(chosen, flat)))
+
+        _library.impl(name, adapt(chosen.run_as_operator), "CompositeExplicitAutograd")
+        torch.library.register_fake(operator, adapt(partial(_fake, chosen, names)), lib=_library)
+        torch.library.register_vmap(operator, partial(_batched, chosen), lib=_library)
+        if chosen.is_differentiable:
+            chosen.apply = _eager_function(chosen).apply
+            kernel = partial(_differentiated, chosen, _operator_function(chosen))
+        else:
+            kernel = partial(_below_autograd, chosen)
+        _library.impl(name, adapt(kernel), "Autograd")
+        return chosen
+
+    return decorate
+
+
+def _arguments(chosen: type[Pass], flat: tuple[Any, ...]) -> tuple[Any, ...]:
+    return chosen.unflatten(*[tuple(each) if isinstance(each, list) else each for each in flat])
+
+
+def _as_returned(outputs: Tensors) -> Any:
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def _fake(chosen: type[Pass], names: list[str], *arguments: Any) -> Any:
+    placed = [
+        (name, each.device)
+        for name, each in zip(names, arguments, strict=False)
+        if isinstance(each, Tensor) and not (each.dim() == 0 and each.device.type == "cpu")
+    ]
+    for name, device in placed:
+        if device != placed[0][1]:
+            raise RuntimeError(f"{name}: is on device {device}, and %s on %s" % placed[0])
+    return chosen.allocate(*arguments)
+
+
+def _batched(chosen: type[Pass], info: Any, axes: tuple[Any, ...], *flat: Any) -> tuple[Any, int]:
+    count = chosen.tensor_count
+    batch = Batch(info.batch_size, [axis is not None for axis in axes[:count]])
+    moved = [
+        each if axis is None else each.movedim(axis, 0)
+        for each, axis in zip(flat[:count], axes, strict=False)
+    ]
+    outputs = chosen.fold(batch, *_arguments(chosen, (*moved, *flat[count:])))
+    if outputs is None:
+        samples = [
+            _as_tuple(chosen.operator(*batch.sample(moved, index), *flat[count:]))
+            for index in range(max(batch.size, 1))
+        ]
+        outputs = [
+            None if each[0] is None else torch.stack(each)[: batch.size]
+            for each in zip(*samples, strict=True)
+        ]
+    return _as_returned(outputs), 0
+
+
+def _as_tuple(returned: Any) -> Any:
+    return (returned,) if isinstance(returned, Tensor) else returned
+
+
+# ---- Autograd ----
+
+
+def _function(chosen: type[Pass], **methods: Callable[..., Any]) -> Any:
+    """`torch.autograd.Function` adds a Python wrapper to this, which costs microseconds."""
+    namespace = {name: staticmethod(method) for name, method in methods.items()}
+    return type(chosen.__name__, (_SingleLevelFunction,), namespace)
+
+
+def _record(chosen: type[Pass], ctx: Any, arguments: tuple[Any, ...], outputs: Tensors) -> Tensors:
+    ctx.set_materialize_grads(False)
+    constants = [each for each in chosen.save(ctx, arguments, outputs) if each is not None]
+    if constants:
+        ctx.mark_non_differentiable(*constants)
+    return constants
+
+
+def _eager_function(chosen: type[Pass]) -> Any:
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        outputs = chosen.run(*arguments)
+        _record(chosen, ctx, arguments, outputs)
+        return outputs
+
+    return _function(chosen, forward=forward, backward=chosen.backward)
+
+
+def _operator_function(chosen: type[Pass]) -> Any:
+    """Serves one level of `torch.func`, as a built-in operator's node does, and leaves the rest.
+
+    PyTorch turns differentiation off around these methods, but the outer levels need it.
+    """
+    count = chosen.tensor_count
+
+    def forward(ctx: Any, *given: Any) -> Any:
+        *arguments, (records, has_tangents) = given
+        with torch.set_grad_enabled(records), _set_fwd_grad_enabled(True):
+            outputs = _below_autograd(chosen, *arguments)
+        constants = _record(chosen, ctx, given[:-1], outputs)
+        if has_tangents:
+            ctx.others = [None if isinstance(each, Tensor) else each for each in arguments]
+            ctx.is_constant = [any(each is other for other in constants) for each in outputs]
+            tensors = [each if isinstance(each, Tensor) else None for each in arguments]
+            ctx.save_for_forward(*tensors, *outputs)
+        return outputs
+
+    def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
+        return *chosen.backward(ctx, *gradients), None
+
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Tensors:
+        saved = ctx.saved_tensors
+        outputs = saved[len(ctx.others) :]
+        with _set_fwd_grad_enabled(True):
+            arguments = [
+                other if each is None else unpack_dual(each, level=0).primal
+                for each, other in zip(saved, ctx.others, strict=False)
+            ]
+            pairs = zip(tangents[:count], arguments, strict=False)
+            given = [None if each is None else each.to(primal.dtype) for each, primal in pairs]
+            found = chosen.tangents(arguments, outputs, given)
+        return tuple(
+            None if is_constant or not _is_float(output) else _or_zeros(tangent, output)
+            for tangent, output, is_constant in zip(found, outputs, ctx.is_constant, strict=True)
+        )
+
+    return _function(chosen, forward=forward, backward=backward, jvp=jvp)
+
+
+def _differentiated(chosen: type[Pass], function: Any, *arguments: Any) -> Any:
+    has_tangents = is_forward_mode() and any(
+        _is_float(each) and unpack_dual(each, level=0).tangent is not None for each in arguments
+    )
+    if has_tangents and chosen.composed:
+        pairs = zip(chosen.composed(*arguments), chosen.allocate(*arguments), strict=True)
+        return [None if like is None else _or_zeros(each, like) for each, like in pairs]
+    if not (has_tangents or (torch.is_grad_enabled() and _any_requires_grad(*arguments))):
+        return _below_autograd(chosen, *arguments)
+    if chosen.wanted_by_autograd:
+        arguments = (*arguments[:-1], chosen.wanted_by_autograd)
+    with enable_single_level_autograd_function():
+        return function.apply(*arguments, (torch.is_grad_enabled(), has_tangents))
+
+
+def _below_autograd(chosen: type[Pass], *arguments: Any) -> Any:
+    with _AutoDispatchBelowAutograd():
+        return _as_tuple(chosen.operator(*chosen.flatten(*arguments)))
+
+
+def _is_float(argument: object) -> bool:
+    return isinstance(argument, Tensor) and argument.is_floating_point()
+
+
+def _or_zeros(tensor: Tensor | None, like: Tensor) -> Tensor:
+    return torch.zeros_like(like) if tensor is None else tensor.to(like.dtype)
