@@ -22,6 +22,11 @@ MAIN_MODELS = [models.autoencoder, models.prompted_unet, models.convnext, models
 TEXT_MODELS = [models.llama, models.gemma, models.qwen3]
 
 
+def tolerance_for(build):
+    """transformers' norms compute in float32, whatever they are given."""
+    return TOLERANCE[torch.float32 if build in TEXT_MODELS else torch.float64]
+
+
 @pytest.mark.parametrize(
     ("build", "actions", "silus"),
     [
@@ -46,10 +51,8 @@ def test_a_model_trains_the_same(device, build, actions, silus):
     after = ours.state_dict(keep_vars=True)
     assert [(key, id(after[key])) for key in after] == [(key, id(state[key])) for key in state]
 
-    # transformers' norms compute in float32, whatever they are given.
-    tolerance = TOLERANCE[torch.float32 if build in TEXT_MODELS else torch.float64]
     with sdpa_kernel(SDPBackend.MATH):  # the others have no second derivative
-        assert_matches(penalty_step(ours, x), penalty_step(stock, x), tolerance)
+        assert_matches(penalty_step(ours, x), penalty_step(stock, x), tolerance_for(build))
     assert classes(tt.revert(ours)) == classes(stock)
     assert repr(ours) == repr(stock)
 
@@ -58,6 +61,28 @@ def test_a_model_trains_the_same(device, build, actions, silus):
 def test_a_reverted_model_exports_to_onnx(build):
     model, x = build()
     assert_exports_to_onnx(tt.convert(scrambled(model)), x)
+
+
+def timm_norms():
+    layers = pytest.importorskip("timm.layers")
+    norms = layers.BatchNormAct2d(4), layers.GroupNormAct(4, 2), layers.RmsNorm2d(4), nn.SiLU()
+    return nn.Sequential(*norms), torch.randn(2, 4, 3, 5)
+
+
+@pytest.mark.parametrize("build", [*MAIN_MODELS, timm_norms])
+def test_a_converted_model_compiles_as_one_graph(device, build):
+    stock, x = build()
+    stock, x = scrambled(stock).to(device, torch.float64), x.to(device, torch.float64)
+    ours = tt.convert(copy.deepcopy(stock))
+    torch.compiler.reset()
+
+    def step(model):
+        y = model(x)
+        return [y, *torch.autograd.grad(y.sin().sum(), [*model.parameters()], allow_unused=True)]
+
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    assert_matches(step(compiled), step(stock), tolerance_for(build))
+    assert_same_state(ours, stock)
 
 
 LOAD = """
