@@ -14,7 +14,7 @@ Python_add_library(_native MODULE ${extension_sources})
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
 target_include_directories(_native SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
-target_link_libraries(_native PRIVATE trimtab Threads::Threads)
+target_link_libraries(_native PRIVATE trimtab_internal Threads::Threads)
 # Keeps the library's symbols, and the CUDA runtime's, from meeting another copy in the process.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _native DESTINATION trimtab COMPONENT python)

@@ -1,4 +1,4 @@
-# Adds the CUDA back end to the trimtab target.
+# Adds the CUDA back end to the library.
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # This machine's cards, or with none, every supported card: later ones compile the 9.0 PTX.
@@ -16,7 +16,7 @@ message(STATUS "trimtab: CUDA ${CUDAToolkit_VERSION}, architectures ${CMAKE_CUDA
 # A target of their own, which Make starts without waiting for the CPU's code paths.
 add_library(trimtab_cuda OBJECT)
 target_include_directories(trimtab_cuda PRIVATE include src)
-target_sources(trimtab PRIVATE $<TARGET_OBJECTS:trimtab_cuda>)
+target_sources(trimtab_objects INTERFACE $<TARGET_OBJECTS:trimtab_cuda>)
 
 # Sources compile side by side, so none should take long.
 function(trimtab_cuda_source name content)
@@ -65,9 +65,9 @@ endforeach()
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu)
 target_sources(trimtab_cuda PRIVATE ${cuda_sources})
 # The static runtime finds the driver on first use, so the library loads where there is none.
-set_target_properties(trimtab trimtab_cuda PROPERTIES
+set_target_properties(trimtab_cuda trimtab_internal trimtab_shared PROPERTIES
   CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static
   CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
-target_link_libraries(trimtab PRIVATE CUDA::cudart_static)
+trimtab_depend_on(CUDA::cudart_static stdc++ dl rt)
 target_compile_options(trimtab_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-fno-exceptions;-Xfatbin=-compress-all>")
