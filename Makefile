@@ -1,7 +1,9 @@
-# make                 the shared library, in build/library
+# make                 the shared and static libraries, in build/library
 # make demo            train a small classifier, stock and converted
 # make test            test-c, test-gpu and test-python
 # make bench ARGS=...  time the kernels beside their peers; ARGS=--help lists the options
+# make test-install    install by every route, and run programs against each install
+# make wheel           a wheel, in dist
 # make lint            clang-format, clang-tidy, ruff and mypy
 # make sanitize-gpu    compute-sanitizer over the quick cases
 #
@@ -27,18 +29,18 @@ MAKEFLAGS += --no-print-directory
 
 # pip's build also serves the GPU tests and the benchmark, so that the CUDA kernels are compiled only
 # once. Without isolation its paths stay the same, so that the next build is incremental.
-pip_install = SKBUILD_BUILD_DIR=$(BUILD)/python SKBUILD_BUILD_TARGETS=_native \
-  CMAKE_ARGS="-DTRIMTAB_TESTS=ON $(CMAKE_ARGS)" $(python) -m pip install --no-build-isolation
+pip = SKBUILD_BUILD_DIR=$(BUILD)/python CMAKE_ARGS="-DTRIMTAB_TESTS=ON $(CMAKE_ARGS)" $(python) -m pip
+pip_install = $(pip) install --no-build-isolation
 ctest = ctest --output-on-failure --test-dir
 c_files = $(shell find include src python tests examples bench \
   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: library package demo bench test test-c test-gpu test-python cmocka gpu-tests sanitize-gpu \
-  lint clean
+.PHONY: library package wheel demo bench test test-c test-gpu test-python test-install cmocka \
+  gpu-tests sanitize-gpu lint clean
 
 library:
-	cmake -S . -B $(BUILD)/library -DBUILD_SHARED_LIBS=ON $(CMAKE_ARGS)
+	cmake -S . -B $(BUILD)/library $(CMAKE_ARGS)
 	cmake --build $(BUILD)/library
 
 .venv/has-tools:
@@ -52,6 +54,9 @@ library:
 
 package: $(call environment,tools)
 	$(pip_install) --no-deps --no-index .
+
+wheel: $(call environment,tools)
+	$(pip) wheel --no-build-isolation --no-deps --no-index --wheel-dir dist .
 
 demo: $(call environment,demo) package
 	$(python) examples/demo.py
@@ -93,6 +98,11 @@ test-gpu: gpu-tests
 
 test-python: $(call environment,test) package
 	$(python) -m pytest $(pytest_selection)
+
+test-install: library
+	tests/install/c.sh $(BUILD)/library
+	tests/install/subproject.sh $(BUILD)/subproject $(CMAKE_ARGS)
+	tests/install/python.sh
 
 # The tools are slow, so processes share the cases out. They look only at the library's own kernels.
 sanitize-gpu: gpu-tests
