@@ -27,7 +27,7 @@ set_target_properties(trimtab_shared PROPERTIES
 # An archive has no visibility, so the objects become one, whose internal symbols can be local.
 # - objcopy makes C++'s "unique" symbols local only once they are weak.
 # - Section groups go, or a linker could drop one in favour of a program's own of the same name.
-set(merged ${CMAKE_CURRENT_BINARY_DIR}/trimtab$<CONFIG>.o)
+set(merged ${CMAKE_CURRENT_BINARY_DIR}/trimtab.o)
 add_custom_command(OUTPUT ${merged}
   COMMAND ${CMAKE_LINKER} -r --whole-archive $<TARGET_FILE:trimtab_internal> -o ${merged}
   COMMAND ${CMAKE_OBJCOPY} --wildcard --weaken-symbol=_Z*N2tt* ${merged}
