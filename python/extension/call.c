@@ -87,30 +87,53 @@ PyObject *view_number(PyObject *argument, number *memory, trimtab_tensor *view) 
   return PyErr_Occurred() ? NULL : Py_NewRef(argument);
 }
 
-static PyObject *run_on_views(const pass *chosen, const void *options,
-                              const trimtab_tensor *const *views, PyObject *leader) {
+static trimtab_status run_unlocked(const pass *chosen, const trimtab_context *context,
+                                   const void *options, const trimtab_tensor *const *views) {
+  PyThreadState *thread = PyEval_SaveThread();
+  const trimtab_status status = chosen->call(context, options, views, NULL);
+  PyEval_RestoreThread(thread);
+  return status;
+}
+
+static bool succeeded(const pass *chosen, trimtab_status status) {
+  if (status) {
+    raise_status(status, chosen->names[0]);
+  }
+  return !status;
+}
+
+bool run_on_views(const pass *chosen, const void *options, const trimtab_tensor *const *views,
+                  PyObject *leader) {
   trimtab_context context = TRIMTAB_CONTEXT_INIT;
   context.device = views[chosen->leader]->device;
   if (!host_schedule(&context)) {
-    return NULL;
+    return false;
+  }
+  /* A call that this serves is planned once and allocates nothing. Any other is refused. */
+  const bool is_cpu = context.device.type == TRIMTAB_CPU;
+  if (is_cpu || chosen->rarely_needs_workspace) {
+    char small[32 << 10];
+    trimtab_context first = context;
+    first.workspace = is_cpu ? small : NULL;
+    first.workspace_bytes = is_cpu ? sizeof small : 0;
+    const trimtab_status status = run_unlocked(chosen, &first, options, views);
+    if (status != TRIMTAB_WORKSPACE_TOO_SMALL) {
+      return succeeded(chosen, status);
+    }
   }
   size_t workspace_bytes = 0;
-  trimtab_status status = chosen->call(&context, options, views, &workspace_bytes);
-  if (status) {
-    return raise_status(status, chosen->names[0]);
+  if (!succeeded(chosen, chosen->call(&context, options, views, &workspace_bytes))) {
+    return false;
   }
   context.workspace_bytes = workspace_bytes;
   PyObject *workspace = workspace_bytes ? host_workspace(leader, &context) : NULL;
   if (workspace_bytes && !workspace) {
-    return NULL;
+    return false;
   }
-
-  PyThreadState *thread = PyEval_SaveThread();
-  status = chosen->call(&context, options, views, NULL);
-  PyEval_RestoreThread(thread);
+  const trimtab_status status = run_unlocked(chosen, &context, options, views);
   /* A kernel may still be running, but the allocator reuses memory in the stream's order. */
   Py_XDECREF(workspace);
-  return status ? raise_status(status, chosen->names[0]) : Py_NewRef(Py_None);
+  return succeeded(chosen, status);
 }
 
 PyObject *run_pass(const pass *chosen, const void *options, PyObject *const *tensors,
@@ -136,10 +159,9 @@ PyObject *run_pass(const pass *chosen, const void *options, PyObject *const *ten
     views[i] = &storage[i];
     is_viewed = owners[i] != NULL;
   }
-  PyObject *result =
-      is_viewed ? run_on_views(chosen, options, views, owners[chosen->leader]) : NULL;
+  const bool has_run = is_viewed && run_on_views(chosen, options, views, owners[chosen->leader]);
   for (Py_ssize_t i = 0; i < count; i++) {
     Py_XDECREF(owners[i]);
   }
-  return result;
+  return has_run ? Py_NewRef(Py_None) : NULL;
 }

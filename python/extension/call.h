@@ -20,11 +20,16 @@ typedef struct pass {
   int leader;                     /* the tensor whose device the pass runs on */
   int operands;                   /* the tensors before this one may be Python ints or floats */
   bool takes_any_dtype;           /* and not only floats */
+  bool rarely_needs_workspace;    /* on a GPU */
 } pass;
 
 /* Returns None. Any tensor but the leader may be None. */
 PyObject *run_pass(const pass *chosen, const void *options, PyObject *const *tensors,
                    Py_ssize_t count);
+
+/* The same, on tensors that have been described. A workspace is allocated beside `leader`. */
+bool run_on_views(const pass *chosen, const void *options, const trimtab_tensor *const *views,
+                  PyObject *leader);
 
 /* Raises the library's last error, in which x becomes `x_name`, and returns NULL. */
 PyObject *raise_status(trimtab_status status, const char *x_name);
@@ -50,6 +55,7 @@ PyObject *view_number(PyObject *argument, number *memory, trimtab_tensor *view);
 
 /* Each family adds its functions and constants to the module. */
 bool add_norms(PyObject *module);
+bool add_plain_norms(PyObject *module);
 bool add_int8(PyObject *module);
 bool add_arithmetic(PyObject *module);
 bool add_reductions(PyObject *module);

@@ -71,36 +71,32 @@ static bool memory_holds_values(PyObject *tensor, const DLTensor *exported) {
   return !PyErr_Occurred() && (uintptr_t)exported->data + exported->byte_offset != offset_bytes;
 }
 
-/* On failure, an exception may or may not be set. */
-static bool try_view(PyObject *tensor, bool takes_any_dtype, trimtab_tensor *view) {
-  DLTensor exported;
-  if (host.exchange->dltensor_from_py_object_no_sync(tensor, &exported)) {
-    return false;
-  }
-  const bool is_cuda = exported.device.device_type == kDLCUDA;
+static bool describe(const DLTensor *exported, bool takes_any_dtype, trimtab_tensor *view) {
+  const bool is_cuda = exported->device.device_type == kDLCUDA;
   *view = (trimtab_tensor){
       .size = sizeof *view,
-      .device = {is_cuda ? TRIMTAB_CUDA : TRIMTAB_CPU, exported.device.device_id},
-      .rank = exported.ndim,
+      .device = {is_cuda ? TRIMTAB_CUDA : TRIMTAB_CPU, exported->device.device_id},
+      .rank = exported->ndim,
   };
-  if (!(is_cuda || exported.device.device_type == kDLCPU) || view->rank > TRIMTAB_MAX_RANK ||
-      !translate_dtype(exported.dtype, takes_any_dtype, &view->dtype)) {
+  if (!(is_cuda || exported->device.device_type == kDLCPU) || view->rank > TRIMTAB_MAX_RANK ||
+      !translate_dtype(exported->dtype, takes_any_dtype, &view->dtype)) {
     return false;
   }
   bool is_empty = false;
   for (int32_t axis = 0; axis < view->rank; axis++) {
-    view->shape[axis] = exported.shape[axis];
-    view->strides[axis] = exported.strides[axis];
+    view->shape[axis] = exported->shape[axis];
+    view->strides[axis] = exported->strides[axis];
     is_empty |= view->shape[axis] == 0;
   }
-  if (is_empty) {
-    return true;
-  }
-  if (!memory_holds_values(tensor, &exported)) {
-    return false;
-  }
-  view->data = (char *)exported.data + exported.byte_offset;
-  return true;
+  view->data = is_empty || !exported->data ? NULL : (char *)exported->data + exported->byte_offset;
+  return is_empty || view->data;
+}
+
+bool host_view_as_it_is(PyObject *tensor, bool takes_any_dtype, trimtab_tensor *view) {
+  DLTensor exported;
+  return host.exchange && !host.exchange->dltensor_from_py_object_no_sync(tensor, &exported) &&
+         describe(&exported, takes_any_dtype, view) &&
+         (!view->data || memory_holds_values(tensor, &exported));
 }
 
 PyObject *host_view(PyObject *tensor, const char *name, bool is_written, bool takes_any_dtype,
@@ -108,7 +104,7 @@ PyObject *host_view(PyObject *tensor, const char *name, bool is_written, bool ta
   if (!host.exchange) {
     return PyErr_Format(PyExc_RuntimeError, "import trimtab.torch first");
   }
-  if (try_view(tensor, takes_any_dtype, view)) {
+  if (host_view_as_it_is(tensor, takes_any_dtype, view)) {
     return Py_NewRef(tensor);
   }
   if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) {
@@ -118,12 +114,21 @@ PyObject *host_view(PyObject *tensor, const char *name, bool is_written, bool ta
   PyObject *copy =
       PyObject_CallFunction(host.resolve, "OsOO", tensor, name, is_written ? Py_True : Py_False,
                             takes_any_dtype ? Py_True : Py_False);
-  if (!copy || try_view(copy, takes_any_dtype, view)) {
+  if (!copy || host_view_as_it_is(copy, takes_any_dtype, view)) {
     return copy;
   }
   Py_DECREF(copy);
   PyErr_Clear();
   return PyErr_Format(PyExc_NotImplementedError, "%s: the tensor has no memory of its own", name);
+}
+
+bool host_data(PyObject *tensor, void **data) {
+  DLTensor exported;
+  if (host.exchange->dltensor_from_py_object_no_sync(tensor, &exported)) {
+    return false;
+  }
+  *data = (char *)exported.data + exported.byte_offset;
+  return true;
 }
 
 /* ---- Where a call runs ---- */
@@ -149,11 +154,8 @@ bool host_schedule(trimtab_context *context) {
 PyObject *host_workspace(PyObject *beside, trimtab_context *context) {
   PyObject *buffer =
       PyObject_CallFunction(host.allocate, "On", beside, (Py_ssize_t)context->workspace_bytes);
-  DLTensor exported;
-  if (!buffer || host.exchange->dltensor_from_py_object_no_sync(buffer, &exported)) {
-    Py_XDECREF(buffer);
-    return NULL;
+  if (buffer && !host_data(buffer, &context->workspace)) {
+    Py_CLEAR(buffer);
   }
-  context->workspace = (char *)exported.data + exported.byte_offset;
   return buffer;
 }

@@ -14,6 +14,12 @@ PyObject *host_attach(PyObject *module, PyObject *args);
 PyObject *host_view(PyObject *tensor, const char *name, bool is_written, bool takes_any_dtype,
                     trimtab_tensor *view);
 
+/* The same where that needs no copy. On failure, an exception may or may not be set. */
+bool host_view_as_it_is(PyObject *tensor, bool takes_any_dtype, trimtab_tensor *view);
+
+/* Gives the memory of a tensor that has just been allocated. */
+bool host_data(PyObject *tensor, void **data);
+
 /* Sets the current stream of the context's device, or the thread pool. */
 bool host_schedule(trimtab_context *context);
 

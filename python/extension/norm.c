@@ -1,5 +1,5 @@
 /* The three passes of the norms. _native.pyi has their signatures. */
-#include "call.h"
+#include "norm.h"
 
 /* Mean and rstd come stacked in one tensor, because each allocation costs a microsecond. */
 enum { MEAN, RSTD };
@@ -42,9 +42,10 @@ static trimtab_status call_forward(const trimtab_context *context, const void *n
                          : trimtab_norm_forward(context, norm, &args);
 }
 
-static const pass forward = {
+const pass norm_forward_pass = {
     .call = call_forward,
     .first_written = 4,
+    .rarely_needs_workspace = true,
     .names = {"input", "residual", "weight", "bias", "running_mean", "running_var", "y", "sum",
               "statistics"},
 };
@@ -70,7 +71,7 @@ static trimtab_status call_backward(const trimtab_context *context, const void *
                          : trimtab_norm_backward(context, norm, &args);
 }
 
-static const pass backward = {
+const pass norm_backward_pass = {
     .call = call_backward,
     .first_written = 6,
     .names = {"input", "weight", "bias", "statistics", "dy", "dsum", "dx", "dweight", "dbias",
@@ -110,7 +111,7 @@ static const pass double_backward = {
 };
 
 /* The fields are those of Options in trimtab/torch/_norm/options.py. */
-static bool read_norm(PyObject *options, trimtab_norm *norm) {
+bool read_norm(PyObject *options, trimtab_norm *norm) {
   int64_t kind, activation, axis, use_running_statistics;
   if (!read_integer(options, 0, "kind", &kind) ||
       !read_integer(options, 1, "activation", &activation) ||
@@ -134,8 +135,8 @@ static PyObject *run_norm(const pass *chosen, PyObject *options, PyObject *const
   return read_norm(options, &norm) ? run_pass(chosen, &norm, tensors, count) : NULL;
 }
 
-PASS_FUNCTION(norm_forward, run_norm, forward)
-PASS_FUNCTION(norm_backward, run_norm, backward)
+PASS_FUNCTION(norm_forward, run_norm, norm_forward_pass)
+PASS_FUNCTION(norm_backward, run_norm, norm_backward_pass)
 PASS_FUNCTION(norm_double_backward, run_norm, double_backward)
 
 bool add_norms(PyObject *module) {

@@ -1,6 +1,6 @@
 """The C library. include/trimtab.h has each call's contract; None is an absent tensor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from torch import Tensor
@@ -81,6 +81,48 @@ def norm_double_backward(
     ddy: Tensor | None,
     /,
 ) -> None: ...
+
+# The short route for plain tensors, which plain_tensor.h defines. A call that it cannot serve, or
+# whose shapes are wrong, gives None and has done nothing.
+
+def attach_plain(
+    classes: tuple[type, type],
+    dtypes: tuple[object, ...],
+    empty_on_cpu: Callable[..., Tensor],
+    empty_on_gpu: Callable[..., Tensor],
+    current_gpu: Callable[[], int] | None,
+    /,
+) -> None:
+    """`dtypes` are float64, float32, float16 and bfloat16. `empty(shape, strides, dtype)`."""
+
+def attach_plain_norm(
+    record: Callable[..., Tensor],
+    is_grad_enabled: Callable[[], bool],
+    any_requires_grad: Callable[..., bool],
+    increment_version: Callable[..., None],
+    /,
+) -> None:
+    """`record` applies the autograd function whose forward is `plain_norm_save`."""
+
+def plain_norm(
+    options: tuple[float, ...],
+    row: Sequence[int],
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    /,
+) -> Tensor | None:
+    """Gives y. In a layer or RMS norm, the normalized_shape `row` stands in for the axis."""
+
+def plain_norm_save(*arguments: object) -> Tensor:
+    """Sets `ctx.options`, and saves x, weight, bias and the statistics."""
+
+def plain_norm_backward(
+    options: tuple[float, ...], wanted: tuple[bool, ...], /, *saved_and_dy: Tensor | None
+) -> tuple[Tensor | None, ...] | None:
+    """Gives dx, dweight, dbias and None. The rank of the statistics stands in for the axis."""
 
 # int8. The options of the two conversions are (scale,).
 

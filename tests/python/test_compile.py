@@ -204,13 +204,15 @@ def test_make_fx_records_all_three_passes(name, mode):
     assert_matches(traced(*others), step(case.formula, *others))
 
 
-@each_case
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="PyTorch has dropped it")
 @pytest.mark.filterwarnings("ignore")
-def test_jit_trace(name):
-    case = CASES[name]
-    traced, inputs = torch.jit.trace(case.fused, case.inputs("cpu")), case.inputs("cpu")
-    assert_equal(traced(*inputs), case.fused(*inputs))
+def test_jit_trace():
+    stock = Network().double()
+    ours, x = tt.convert(copy.deepcopy(stock)), images("cpu", 3)
+    traced = torch.jit.trace(ours, x, check_trace=False)
+    stock(x)
+    assert_matches(training_step(traced, ours, -x), training_step(stock, stock, -x))
+    assert_same_state(ours, stock)
 
 
 class Calls(TorchDispatchMode):

@@ -1,6 +1,7 @@
 """Lends PyTorch's tensors, threads and allocator to the extension, when imported."""
 
 import ctypes
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -91,3 +92,13 @@ def _allocate(beside: Tensor, size: int) -> Tensor:
 # A look-up in torch._C also searches the libraries that it links to.
 _parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
 _native.attach(Tensor, ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0, _resolve, _allocate)
+
+# The allocators that Inductor's code calls. The second uses the current GPU.
+_guards: Any = torch._C._dynamo.guards
+_native.attach_plain(
+    (Tensor, torch.nn.Parameter),
+    FLOATS,
+    _guards._empty_strided_cpu,
+    _guards._empty_strided_cuda,
+    getattr(torch._C, "_cuda_getDevice", None),  # a CPU build has none
+)

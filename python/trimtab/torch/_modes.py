@@ -17,13 +17,13 @@ def is_traced() -> bool:
 
     Sizes may then be symbols, and tensors may have no values.
     """
-    return bool(
+    return (
         is_dynamo_compiling()
         or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
+        or _len_torch_dispatch_stack() > 0
         or _is_tracing()
         or forward_ad._current_level >= 0
-        or (_len_torch_function_stack() and _is_tracing_before_dispatch())
+        or (_len_torch_function_stack() > 0 and _is_tracing_before_dispatch())
     )
 
 

@@ -25,8 +25,8 @@ class Pass:
 
     options_type: ClassVar[Any]
     is_differentiable: ClassVar[bool] = True
-    # Replaces the last argument, which says what outputs are wanted, where autograd needs them all.
-    wanted_by_autograd: ClassVar[tuple[bool, ...]] = ()
+    # How many of the last arguments say whether to give an output that autograd needs.
+    optional_outputs: ClassVar[int] = 0
 
     # A pass has each of these.
     allocate: ClassVar[Callable[..., Any]]  # (*arguments): the outputs, from shapes alone
@@ -53,12 +53,15 @@ class Pass:
         try:
             if not (is_grad_enabled() and cls.is_differentiable and _any_requires_grad(*arguments)):
                 return cls.run(*arguments)
-            if cls.wanted_by_autograd:
-                return cls.apply(*arguments[:-1], cls.wanted_by_autograd)
-            return cls.apply(*arguments)
+            return cls.apply(*cls.for_autograd(arguments))
         except OpaqueTensorError:  # finding out beforehand would slow every plain call down
             pass
         return cls.dispatch(*arguments)
+
+    @classmethod
+    def for_autograd(cls, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        count = cls.optional_outputs
+        return arguments[:-count] + (True,) * count if count else arguments
 
     @classmethod
     def dispatch(cls, *arguments: Any) -> Any:

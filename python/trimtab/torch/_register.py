@@ -168,8 +168,7 @@ def _differentiated(chosen: type[Pass], function: Any, *arguments: Any) -> Any:
         return [None if like is None else _or_zeros(each, like) for each, like in pairs]
     if not (has_tangents or (torch.is_grad_enabled() and _any_requires_grad(*arguments))):
         return _below_autograd(chosen, *arguments)
-    if chosen.wanted_by_autograd:
-        arguments = (*arguments[:-1], chosen.wanted_by_autograd)
+    arguments = chosen.for_autograd(arguments)
     with enable_single_level_autograd_function():
         return function.apply(*arguments, (torch.is_grad_enabled(), has_tangents))
 

@@ -1,6 +1,6 @@
 """PyTorch's type promotion, and the form in which the library takes each operand."""
 
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -45,8 +45,8 @@ def _checked(name: str, operand: object) -> Operand:
         return operand
     if isinstance(operand, torch.SymInt | torch.SymFloat):
         return cast(float, operand)
-    if hasattr(operand, "item") and getattr(operand, "shape", None) == ():  # NumPy's scalars
-        operand = operand.item()
+    if type(operand) not in (int, float) and getattr(operand, "shape", None) == ():
+        operand = cast(Any, operand).item()  # NumPy's scalars
     if isinstance(operand, float):
         return float(operand)
     if isinstance(operand, int):

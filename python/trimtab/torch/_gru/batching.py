@@ -27,7 +27,8 @@ def fold_layer(
     weights_differ = any(
         mapped and each is None for mapped, each in zip(batch.is_mapped, axes, strict=True)
     )
-    if is_end_to_end or weights_differ or any(wanted[2 : len(INPUTS)]) or batch.size == 0:
+    wants_weights = isinstance(wanted, tuple) and any(wanted[2 : len(INPUTS)])
+    if is_end_to_end or weights_differ or wants_weights or batch.size == 0:
         return None
     merged = []
     for given, spread, each in zip(tensors, batch.spread(tensors), axes, strict=True):

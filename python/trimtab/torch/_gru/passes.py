@@ -40,16 +40,16 @@ def _returns(count: int) -> str:
     return f"({', '.join(['Tensor'] * count)})"
 
 
-@register(f"gru({_INPUTS}, {_SEQUENCES}, {SCHEMA}, bool[1] wanted) -> {_returns(3)}")
+@register(f"gru({_INPUTS}, {_SEQUENCES}, {SCHEMA}, bool return_gates) -> {_returns(3)}")
 class Layer(Pass):
-    """Gives y, h_final and, if `wanted`, the gates."""
+    """Gives y, h_final and, if asked, the gates."""
 
     options_type = Options
-    wanted_by_autograd = (True,)
+    optional_outputs = 1
 
     @staticmethod
     def allocate(*arguments: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-        x, _, *weights, _, offsets, _, options, (keeps_gates,) = arguments
+        x, _, *weights, _, offsets, _, options, keeps_gates = arguments
         ways, steps, hidden = count_ways(weights), x.shape[:-1], weights[1].shape[1]
         batch = steps[not options.batch_first] if offsets is None else offsets.shape[0] - 1
         y, h_final = x.new_empty((*steps, ways * hidden)), x.new_empty((ways, batch, hidden))

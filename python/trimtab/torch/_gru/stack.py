@@ -43,7 +43,7 @@ def run_stack(
             weights[first] = _cast(weights[first], dtype)
         weights += [None] * (2 * WEIGHTS_EACH_WAY - len(weights))
         sequences = lengths, offsets, resets
-        x, final, _ = Layer.call(x.contiguous(), h0, *weights, *sequences, options, (False,))
+        x, final, _ = Layer.call(x.contiguous(), h0, *weights, *sequences, options, False)
         finals.append(final)
     return x, torch.cat(finals) if len(finals) > 1 else finals[0]
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trimtab import _native
+from trimtab._native import BATCH_NORM, GROUP_NORM, IDENTITY, INSTANCE_NORM, LAYER_NORM, RMS_NORM
 from trimtab.torch._host import not_a_tensor, result_type
+from trimtab.torch._modes import is_traced
 from trimtab.torch._norm.checks import (
     check_batch_eps,
     check_groups,
@@ -20,6 +21,7 @@ from trimtab.torch._norm.checks import (
 )
 from trimtab.torch._norm.options import Activation, Options, activation_code, compute_dtype
 from trimtab.torch._norm.passes import Norm
+from trimtab.torch._norm.plain import plain_norm
 
 # y, or a tuple with return_sum or return_stats. Any spares typed callers a cast in either case.
 Result = Tensor | Any
@@ -49,8 +51,13 @@ def layer_norm(
     Returns:
         y, in the layout of `input`, or a tuple of what was asked for: `(y, sum, mean, rstd)`.
     """
+    code = IDENTITY if activation is None else activation_code(activation)
+    if residual is None and not (return_sum or return_stats or is_traced()):
+        fields = LAYER_NORM, code, negative_slope, eps, -1, 1, False, 0.0, False
+        if (y := plain_norm(fields, normalized_shape, input, weight, bias, None, None)) is not None:
+            return y
     axis = first_axis(input, normalized_shape, weight, bias)
-    options = Options(_native.LAYER_NORM, activation_code(activation), negative_slope, eps, axis)
+    options = Options(LAYER_NORM, code, negative_slope, eps, axis)
     return normalise(options, input, residual, weight, bias, None, None, return_sum, return_stats)
 
 
@@ -67,9 +74,13 @@ def rms_norm(
     return_stats: bool = False,
 ) -> Result:
     """`torch.nn.functional.rms_norm`, with the keywords of `layer_norm`. Its mean is zero."""
+    code, eps = activation_code(activation), rms_eps(eps, input, residual)
+    if residual is None and not (return_sum or return_stats or is_traced()):
+        fields = RMS_NORM, code, negative_slope, eps, -1, 1, False, 0.0, False
+        if (y := plain_norm(fields, normalized_shape, input, weight, None, None, None)) is not None:
+            return y
     axis = first_axis(input, normalized_shape, weight, None)
-    eps = rms_eps(eps, input, residual)
-    options = Options(_native.RMS_NORM, activation_code(activation), negative_slope, eps, axis)
+    options = Options(RMS_NORM, code, negative_slope, eps, axis)
     return normalise(options, input, residual, weight, None, None, None, return_sum, return_stats)
 
 
@@ -93,7 +104,7 @@ def group_norm(
     if shape[0] == 1 and input.numel() == num_groups:
         raise one_value_error("value per channel", shape)
     code = activation_code(activation)
-    options = Options(_native.GROUP_NORM, code, negative_slope, eps, -1, num_groups)
+    options = Options(GROUP_NORM, code, negative_slope, eps, -1, num_groups)
     return normalise(options, input, residual, weight, bias, None, None, return_sum, return_stats)
 
 
@@ -120,7 +131,7 @@ def instance_norm(
     check_running(running_mean, running_var, not use_input_stats)
     code = activation_code(activation)
     options = Options(
-        _native.INSTANCE_NORM, code, negative_slope, eps, -1, 1, not use_input_stats, momentum
+        INSTANCE_NORM, code, negative_slope, eps, -1, 1, not use_input_stats, momentum
     )
     return normalise(
         options, input, residual, weight, bias, running_mean, running_var, return_sum, return_stats
@@ -150,7 +161,7 @@ def batch_norm(
     check_batch_eps(eps, training)
     check_running(running_mean, running_var, not training)
     code = activation_code(activation)
-    options = Options(_native.BATCH_NORM, code, negative_slope, eps, -1, 1, not training, momentum)
+    options = Options(BATCH_NORM, code, negative_slope, eps, -1, 1, not training, momentum)
     return normalise(
         options, input, residual, weight, bias, running_mean, running_var, return_sum, return_stats
     )
@@ -172,8 +183,13 @@ def normalise(
         dtype = _sum_dtype(x, residual)
         if residual.dtype is not x.dtype:
             x, residual = x.to(dtype), residual.to(dtype)
+    elif options.kind not in (LAYER_NORM, RMS_NORM) and not (
+        return_sum or return_stats or is_traced()
+    ):
+        if (y := plain_norm(options, (), x, weight, bias, running_mean, running_var)) is not None:
+            return y
     y, total, statistics, _ = Norm.call(
-        x, residual, weight, bias, running_mean, running_var, options, (return_sum, return_stats)
+        x, residual, weight, bias, running_mean, running_var, options, return_sum, return_stats
     )
     if not (return_sum or return_stats):
         return y
@@ -184,6 +200,8 @@ def normalise(
 def rms_eps(eps: float | None, input: Tensor, residual: Tensor | None) -> float:
     if eps is not None:
         return eps
+    if not isinstance(input, Tensor):
+        raise not_a_tensor("input", input)
     dtype = input.dtype if residual is None else _sum_dtype(input, residual)
     return torch.finfo(compute_dtype(dtype)).eps
 

@@ -13,6 +13,8 @@ from trimtab.torch._host import not_a_tensor
 
 def rows_keep_layout(x: Tensor) -> bool:
     """With 3 axes, channels-last rows are a sequence model's transpose, not a chosen layout."""
+    if not isinstance(x, Tensor):
+        raise not_a_tensor("input", x)
     return x.is_contiguous() or (x.dim() in (4, 5) and _is_channels_last(x))
 
 

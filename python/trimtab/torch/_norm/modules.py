@@ -1,7 +1,7 @@
 """Subclasses of torch.nn's norms. Parameters, buffers and constructors are inherited."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -52,11 +52,12 @@ class NormModule(nn.Module):
         return text
 
 
-def _row_options(
-    kind: int, input: Tensor, axis: int, eps: float, activation: Activation, slope: float
-) -> Options:
-    options = Options(kind, activation_code(activation), slope, eps, axis)
-    return options if rows_keep_layout(input) else options._replace(contiguous_output=True)
+def _into_rows(
+    options: Options, x: Tensor, shape: Sequence[int], residual: Tensor | None, *parameters: Any
+) -> Tensor:
+    """A layer or RMS norm whose output is contiguous although x is not."""
+    options = options._replace(axis=first_axis(x, shape, *parameters), contiguous_output=True)
+    return functional.normalise(options, x, residual, *parameters)
 
 
 class LayerNorm(NormModule, nn.LayerNorm):
@@ -65,9 +66,20 @@ class LayerNorm(NormModule, nn.LayerNorm):
     def _normalise(
         self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
     ) -> Tensor:
-        axis = first_axis(input, self.normalized_shape, self.weight, self.bias)
-        options = _row_options(_native.LAYER_NORM, input, axis, self.eps, activation, slope)
-        return functional.normalise(options, input, residual, self.weight, self.bias)
+        shape, weight, bias = self.normalized_shape, self.weight, self.bias
+        if rows_keep_layout(input):
+            return functional.layer_norm(
+                input,
+                shape,
+                weight,
+                bias,
+                self.eps,
+                residual=residual,
+                activation=activation,
+                negative_slope=slope,
+            )
+        options = Options(_native.LAYER_NORM, activation_code(activation), slope, self.eps)
+        return _into_rows(options, input, shape, residual, weight, bias)
 
 
 class RMSNorm(NormModule, nn.RMSNorm):
@@ -80,10 +92,20 @@ class RMSNorm(NormModule, nn.RMSNorm):
     def _normalise(
         self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
     ) -> Tensor:
-        axis = first_axis(input, self.normalized_shape, self.weight, None)
+        shape, weight = self.normalized_shape, self.weight
+        if rows_keep_layout(input):
+            return functional.rms_norm(
+                input,
+                shape,
+                weight,
+                self.eps,
+                residual=residual,
+                activation=activation,
+                negative_slope=slope,
+            )
         eps = functional.rms_eps(self.eps, input, residual)
-        options = _row_options(_native.RMS_NORM, input, axis, eps, activation, slope)
-        return functional.normalise(options, input, residual, self.weight, None)
+        options = Options(_native.RMS_NORM, activation_code(activation), slope, eps)
+        return _into_rows(options, input, shape, residual, weight, None)
 
 
 class GroupNorm(NormModule, nn.GroupNorm):

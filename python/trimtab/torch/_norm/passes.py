@@ -27,26 +27,27 @@ _SAVED_ROLES = (*_OPERAND_ROLES, _STATISTICS, _FULL)
 
 @register(
     "norm(Tensor input, Tensor? residual, Tensor? weight, Tensor? bias, Tensor? running_mean, "
-    f"Tensor? running_var, {SCHEMA}, bool[2] wanted) -> (Tensor, Tensor, Tensor, Tensor)"
+    f"Tensor? running_var, {SCHEMA}, bool return_sum, bool return_stats)"
+    " -> (Tensor, Tensor, Tensor, Tensor)"
 )
 class Norm(Pass):
-    """Gives y and, as `wanted`, the sum and the statistics.
+    """Gives y and, if asked, the sum and the statistics.
 
     The operator also gives the new running statistics, stacked. `run` updates them in place.
     """
 
     options_type = Options
-    wanted_by_autograd = (True, True)
+    optional_outputs = 2
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
-        x, residual, _, _, mean, var, options, wanted = arguments
+        x, residual, _, _, mean, var, options, *wanted = arguments
         outputs = _allocate_forward(x, residual, options, wanted)
         return *outputs, running.stacked(mean, var) if running.moves(mean, options) else None
 
     @staticmethod
     def run(*arguments: Any) -> Tensors:
-        x, residual, weight, bias, mean, var, options, wanted = arguments
+        x, residual, weight, bias, mean, var, options, *wanted = arguments
         y, total, statistics = _allocate_forward(x, residual, options, wanted)
         _native.norm_forward(options, x, residual, weight, bias, mean, var, y, total, statistics)
         if running.moves(mean, options):
@@ -55,11 +56,11 @@ class Norm(Pass):
 
     @classmethod
     def run_as_operator(cls, *arguments: Any) -> Tensors:
-        *tensors, mean, var, options, wanted = arguments
+        mean, var, options = arguments[4:7]
         if not running.moves(mean, options):
             return cls.run(*arguments)
         updated = running.stacked(mean, var)
-        return *cls.run(*tensors, *updated, options, wanted)[:3], updated
+        return *cls.run(*arguments[:4], *updated, *arguments[6:])[:3], updated
 
     @classmethod
     def dispatch(cls, *arguments: Any) -> Any:
@@ -70,7 +71,7 @@ class Norm(Pass):
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Any) -> Tensors:
-        x, residual, weight, bias, _, _, ctx.options, _ = arguments
+        x, residual, weight, bias, _, _, ctx.options, _, _ = arguments
         _, total, statistics, updated = outputs
         # The sum is an output even if the caller drops it: second-order gradients then come back
         # through it, as dsum, to both x and the residual.
@@ -94,11 +95,11 @@ class Norm(Pass):
                 *ctx.saved_tensors, dy, dsum, ctx.options, wanted, broadcast_shape
             )
         dresidual = dx if shares_dx else dresidual if wants_residual else None
-        return dx, dresidual, dweight, dbias, None, None, None, None
+        return dx, dresidual, dweight, dbias, None, None, None, None, None
 
     @staticmethod
     def tangents(arguments: Sequence[Any], outputs: Any, tangents: Tensors) -> Tensors:
-        x, _, weight, bias, _, _, options, _ = arguments
+        x, _, weight, bias, _, _, options, _, _ = arguments
         _, total, statistics, _ = outputs
         x = x if total is None else total
         tsum = plus(tangents[0], tangents[1])
@@ -115,7 +116,7 @@ class Norm(Pass):
         if residual is not None:
             residual = with_rank(residual, x.dim()).expand_as(x)
         return fold_norm(
-            lambda *folded: cls.operator(*cls.flatten(*folded, arguments[7])),
+            lambda *folded: cls.operator(*cls.flatten(*folded, *arguments[7:])),
             batch,
             [x, residual, *others],
             (_FULL, *_OPERAND_ROLES, _PARAMETER, _PARAMETER),

@@ -11,7 +11,7 @@ from trimtab import _native
 from trimtab.torch._composition import Composition
 from trimtab.torch._norm.options import compute_dtype
 from trimtab.torch._pass import Tensors
-from trimtab.torch._reduction.options import Options, Sizes
+from trimtab.torch._reduction.options import Options, Sizes, reduced_shape
 
 
 def compose(options: Options, *tensors: Tensor | None) -> Composition:
@@ -20,7 +20,8 @@ def compose(options: Options, *tensors: Tensor | None) -> Composition:
 
 
 def _forward(options: Options, x: Tensor) -> Tensors:
-    kind, axes, correction, shape, _ = options
+    kind, axes, correction, keepdim, _ = options
+    shape = reduced_shape(x.shape, axes, keepdim)
     if x.numel() == 0:
         return None, None
     if kind == _native.MOMENTS:

@@ -1,6 +1,7 @@
 """The reductions as functions, with the arguments of their namesakes in PyTorch."""
 
 import math
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -10,13 +11,7 @@ from torch import Tensor
 from trimtab import _native
 from trimtab.torch._host import FLOATS, FLOATS_AND_INTEGERS, check_dtype, check_strided
 from trimtab.torch._modes import is_traced
-from trimtab.torch._reduction.options import (
-    Dim,
-    Options,
-    as_tuple,
-    axes_and_shape,
-    cached_axes_and_shape,
-)
+from trimtab.torch._reduction.options import Dim, Options, Sizes, as_tuple, checked_axes
 from trimtab.torch._reduction.passes import Reduction
 
 _NORMS = {2: _native.L2, 1: _native.L1, math.inf: _native.MAX_ABS, -math.inf: _native.MIN_ABS}
@@ -84,6 +79,8 @@ def var_mean(
         correction = int(unbiased)
     dtype = _result_dtype("input", input, None, FLOATS)
     correction = 1 if correction is None else correction
+    if not isinstance(correction, int | float | Real):
+        raise TypeError(f"correction: expected a number, got {correction!r}")
     average, variance = _reduce(_native.MOMENTS, input, dim, keepdim, dtype, correction)
     return variance, average
 
@@ -138,16 +135,23 @@ def _reduce(
 ) -> tuple[Tensor, Any]:
     """Gives y and, for moments, the variance."""
     _check_flag("keepdim", keepdim)
-    dim = as_tuple(dim)
-    traced = is_traced()
-    axes, shape = (axes_and_shape if traced else cached_axes_and_shape)(name, x.shape, dim, keepdim)
-    if kind in _EXTREMES and x.numel() == 0:
-        _check_has_extreme(x.shape, axes, IndexError if dim and name == "input" else RuntimeError)
+    describe, call = _TRACED if is_traced() else _EAGER
+    options = describe(name, x.shape, as_tuple(dim), kind, correction, keepdim, dtype)
     if x.dtype is not dtype and _COMPUTED_IN.get(x.dtype) is not dtype:
         x = x.to(dtype)
-    call = Reduction.dispatch if traced else Reduction.call_eagerly
-    y, variance = call(x, Options(kind, axes, correction, shape, dtype))
+    y, variance = call(x, options)
     return y, variance
+
+
+def _describe(name: str, shape: torch.Size, dim: Sizes, kind: int, *others: Any) -> Options:
+    axes = checked_axes(name, shape, dim)
+    if kind in _EXTREMES:
+        _check_has_extreme(shape, axes, IndexError if dim and name == "input" else RuntimeError)
+    return Options(kind, axes, *others)
+
+
+_TRACED: Any = _describe, Reduction.dispatch
+_EAGER: Any = lru_cache(4096)(_describe), Reduction.call_eagerly
 
 
 def _check_has_extreme(shape: torch.Size, axes: tuple[int, ...], error: type[Exception]) -> None:

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -13,16 +12,16 @@ Dim = int | Sequence[int] | None
 Sizes = tuple[int, ...]
 
 
-SCHEMA = "int kind, int[] axes, float correction, SymInt[] shape, ScalarType dtype"
+SCHEMA = "int kind, int[] axes, float correction, bool keepdim, ScalarType dtype"
 
 
 class Options(NamedTuple):
     """The extension reads the first three fields by position."""
 
     kind: int
-    axes: Sizes
+    axes: Sizes  # sorted, and counted from 0
     correction: float
-    shape: Sizes  # of the result
+    keepdim: bool
     dtype: torch.dtype  # of the result
 
 
@@ -44,8 +43,7 @@ def as_tuple(dim: Any) -> Sizes:
     raise TypeError(f"dim: expected None, an integer or a sequence of them, got {dim!r}")
 
 
-def axes_and_shape(name: str, shape: Sizes, dim: Sizes, keepdim: bool) -> tuple[Sizes, Sizes]:
-    """Gives the reduced axes, counted from 0, and the result's shape."""
+def checked_axes(name: str, shape: Sizes, dim: Sizes) -> Sizes:
     check_rank(name, len(shape))
     rank = max(len(shape), 1)  # a scalar takes 0 and -1
     reduced: set[int] = set()
@@ -55,14 +53,11 @@ def axes_and_shape(name: str, shape: Sizes, dim: Sizes, keepdim: bool) -> tuple[
         if axis % rank in reduced:
             raise RuntimeError(f"dim: in {dim}, {axis} is repeated for shape {tuple(shape)}")
         reduced.add(axis % rank)
-    axes = tuple(sorted(reduced)) if shape else ()
-    if keepdim:
-        return axes, with_ones(shape, axes)
-    return axes, tuple(size for axis, size in enumerate(shape) if axis not in axes)
+    return tuple(sorted(reduced)) if shape else ()
 
 
-cached_axes_and_shape = lru_cache(4096)(axes_and_shape)
-
-
-def with_ones(shape: Sizes, axes: Sizes) -> Sizes:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+def reduced_shape(shape: Sizes, axes: Sizes, keepdim: bool) -> list[int]:
+    sizes = list(shape)
+    for axis in reversed(axes):
+        sizes[axis : axis + 1] = (1,) if keepdim else ()
+    return sizes

@@ -15,7 +15,7 @@ from trimtab.torch._batch import Batch
 from trimtab.torch._modes import is_traced
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
 from trimtab.torch._reduction.composed import compose
-from trimtab.torch._reduction.options import SCHEMA, Options, with_ones
+from trimtab.torch._reduction.options import SCHEMA, Options, reduced_shape
 from trimtab.torch._register import register
 
 _LINEAR = (_native.SUM, _native.MEAN)
@@ -31,8 +31,8 @@ class _ReductionPass(Pass):
         options, *others = arguments[cls.tensor_count :]
         if tensors[0].dim() > _native.MAX_RANK or not options.axes:
             return None
-        axes, shape = tuple(axis + 1 for axis in options.axes), (batch.size, *options.shape)
-        return cls.dispatch(*tensors, options._replace(axes=axes, shape=shape), *others)
+        axes = tuple(axis + 1 for axis in options.axes)
+        return cls.dispatch(*tensors, options._replace(axes=axes), *others)
 
 
 @register(f"reduction(Tensor input, {SCHEMA}) -> (Tensor, Tensor)")
@@ -42,7 +42,8 @@ class Reduction(_ReductionPass):
     @staticmethod
     def allocate(x: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
         # Sizes that are passed one by one parse faster than a tuple, which only a scalar needs.
-        y = x.new_empty(*options.shape or ((),), dtype=options.dtype)
+        shape = reduced_shape(x.shape, options.axes, options.keepdim)
+        y = x.new_empty(*shape or ((),), dtype=options.dtype)
         return y, empty_like(y) if options.kind == _native.MOMENTS else None
 
     @staticmethod
@@ -83,7 +84,7 @@ def _spread(dy: Tensor, options: Options, shape: torch.Size, dtype: torch.dtype)
     """Gives the dx of a sum or a mean, as an expanded view."""
     if options.kind == _native.MEAN:
         dy = dy / math.prod(shape[axis] for axis in options.axes)
-    return dy.to(dtype).reshape(with_ones(shape, options.axes)).expand(shape)
+    return dy.to(dtype).reshape(reduced_shape(shape, options.axes, True)).expand(shape)
 
 
 class _Spread(torch.autograd.Function):
