@@ -207,12 +207,14 @@ typedef struct trimtab_norm_forward_args {
   const trimtab_tensor *rstd;
   const trimtab_tensor *variance;  /* biased; for RMS norm, the mean square */
   const trimtab_tensor *deviation; /* sqrt(variance + epsilon) */
+  /* For a batch that several processes share; see below. */
+  const trimtab_tensor *local_sums, *global_sums;
 } trimtab_norm_forward_args;
 
 #define TRIMTAB_NORM_FORWARD_ARGS_INIT                                                             \
   {                                                                                                \
     sizeof(trimtab_norm_forward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
-        NULL, NULL                                                                                 \
+        NULL, NULL, NULL, NULL                                                                     \
   }
 
 /* x, dy, rstd and (except for RMS norm) mean are required. */
@@ -231,12 +233,13 @@ typedef struct trimtab_norm_backward_args {
   const trimtab_tensor *dbias;
   /* dx summed to this tensor's shape. For a residual of x's shape, just use dx. */
   const trimtab_tensor *dresidual;
+  const trimtab_tensor *local_sums, *global_sums;
 } trimtab_norm_backward_args;
 
 #define TRIMTAB_NORM_BACKWARD_ARGS_INIT                                                            \
   {                                                                                                \
     sizeof(trimtab_norm_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,      \
-        NULL, NULL                                                                                 \
+        NULL, NULL, NULL, NULL                                                                     \
   }
 
 /* The backward pass of the backward pass. It requires what that one does. */
@@ -259,12 +262,13 @@ typedef struct trimtab_norm_double_backward_args {
   const trimtab_tensor *dweight;
   const trimtab_tensor *dbias;
   const trimtab_tensor *ddy;
+  const trimtab_tensor *local_sums, *global_sums;
 } trimtab_norm_double_backward_args;
 
 #define TRIMTAB_NORM_DOUBLE_BACKWARD_ARGS_INIT                                                     \
   {                                                                                                \
     sizeof(trimtab_norm_double_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,     \
-        NULL, NULL, NULL, NULL, NULL                                                               \
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL                                                   \
   }
 
 /* In layer and RMS norm, the bits of a row's y and dx do not depend on the other rows. */
@@ -289,6 +293,49 @@ TRIMTAB_API trimtab_status trimtab_norm_backward_workspace(const trimtab_context
 TRIMTAB_API trimtab_status trimtab_norm_double_backward_workspace(
     const trimtab_context *context, const trimtab_norm *norm,
     const trimtab_norm_double_backward_args *args, size_t *bytes);
+
+/* ---- Batch norm across processes ----
+ *
+ * Each of a batch norm's passes can be made as two calls, with one collective between them:
+ *
+ *   1. Call the pass with `local_sums`, [C, width]. It writes those, and no other output.
+ *   2. Gather every process's sums, in the same order on each, as [processes, C, width].
+ *   3. Call the pass with those as `global_sums`. It merges them, and writes the other outputs.
+ *
+ * `global_sums` may also be [C, width], as trimtab_norm_merge gives them. Sums are float32, or
+ * float64 when x is. They include the count of elements, so a process may hold any share of the
+ * batch, or none. Their contents are the library's own, and may change with its version.
+ *
+ * Statistics are those of the whole batch. dweight, dbias and dresidual are summed over this
+ * process's elements alone. A batch of one value leaves an unbiased running variance as it is. */
+
+typedef enum trimtab_pass {
+  TRIMTAB_FORWARD = 0,
+  TRIMTAB_BACKWARD = 1,
+  TRIMTAB_DOUBLE_BACKWARD = 2
+} trimtab_pass;
+
+TRIMTAB_API trimtab_status trimtab_norm_sums_width(const trimtab_norm *norm, trimtab_pass pass,
+                                                   int64_t *width);
+
+typedef struct trimtab_norm_merge_args {
+  size_t size;
+  trimtab_pass pass;
+  const trimtab_tensor *parts;  /* [count, C, width]: local sums, or merged ones */
+  const trimtab_tensor *merged; /* [C, width] */
+} trimtab_norm_merge_args;
+
+#define TRIMTAB_NORM_MERGE_ARGS_INIT                                                               \
+  { sizeof(trimtab_norm_merge_args), TRIMTAB_FORWARD, NULL, NULL }
+
+/* The merge alone, for a collective that reduces in stages. */
+TRIMTAB_API trimtab_status trimtab_norm_merge(const trimtab_context *context,
+                                              const trimtab_norm *norm,
+                                              const trimtab_norm_merge_args *args);
+TRIMTAB_API trimtab_status trimtab_norm_merge_workspace(const trimtab_context *context,
+                                                        const trimtab_norm *norm,
+                                                        const trimtab_norm_merge_args *args,
+                                                        size_t *bytes);
 
 /* ---- int8 group norm ----
  *

@@ -2,7 +2,7 @@
 #ifndef TT_API_BACKEND_H
 #define TT_API_BACKEND_H
 
-#include "plan/job.h"
+#include "plan/share.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -16,6 +16,9 @@ typedef struct tt_backend {
   trimtab_status (*run)(const trimtab_context *context, const tt_job *job, void *scratch);
   trimtab_status (*copy)(const trimtab_context *context, const tt_copy *copy);
   trimtab_status (*collect)(const trimtab_context *context, const tt_collect *collect);
+  trimtab_status (*run_half)(const trimtab_context *context, const tt_job *job, const tt_half *half,
+                             void *scratch);
+  trimtab_status (*merge)(const trimtab_context *context, const tt_merge *merge);
 } tt_backend;
 
 extern const tt_backend tt_cpu_backend;

@@ -74,7 +74,9 @@ trimtab_status tt_call_run(const tt_call *call) {
   TT_TRY(run_copies(call, call->copy, call->copies));
   for (const tt_step *step = call->step; step < call->step + call->steps; step++) {
     TT_TRY(run_copies(call, step->load, step->loads));
-    TT_TRY(call->backend->run(call->context, &step->job, step->scratch));
+    TT_TRY(step->job.is_shared
+               ? call->backend->run_half(call->context, &step->job, &step->half, step->scratch)
+               : call->backend->run(call->context, &step->job, step->scratch));
     TT_TRY(run_copies(call, step->store, step->stores));
   }
   for (int i = 0; i < call->collects; i++) {

@@ -1,6 +1,7 @@
 /* The norms: checks, then one job for each pass. */
 #include "api/norm.h"
 
+#include "api/norm_sums.h"
 #include "api/passes.h"
 #include "api/reduction.h"
 #include "api/tensor.h"
@@ -25,6 +26,9 @@ typedef struct norm_call {
   tt_call call;
   const trimtab_norm *norm;
   const trimtab_tensor *x;
+  tt_form form;
+  bool is_shared;
+  tt_half half;
   bool by_line; /* layer or RMS */
   int axis;     /* where the parameters' axes begin */
   int64_t statistics_shape[TRIMTAB_MAX_RANK];
@@ -109,19 +113,38 @@ static trimtab_status find_view(const norm_call *c, const tt_argument *argument,
   return TRIMTAB_OK;
 }
 
-/* Checks everything, and fills c->view in the order of `arguments`, which start with x. */
+/* The first half writes its sums and nothing else. */
+static void hold_outputs_back(norm_call *c, tt_argument *arguments, int count) {
+  for (int i = 0; i < count; i++) {
+    if (is_a(&arguments[i], TT_WRITTEN)) {
+      arguments[i].tensor = NULL;
+      c->view[i].data = NULL;
+    }
+  }
+}
+
+/* Checks everything, and fills c->view in the order of `arguments`. They start with x, and end with
+ * local_sums and global_sums. */
 static trimtab_status open_norm(norm_call *c, const trimtab_context *context,
-                                const trimtab_norm *norm, const tt_argument *arguments, int count,
-                                size_t *measure) {
+                                const trimtab_norm *norm, tt_formula formula,
+                                tt_argument *arguments, int count, size_t *measure) {
   TT_TRY(tt_call_open(&c->call, context, measure));
   TT_TRY(tt_check_arguments(&c->call, arguments, count));
   c->norm = norm;
   c->x = arguments[0].tensor;
+  c->form = (tt_form){formula, tt_curve_of(norm->activation), c->x->dtype};
   TT_TRY(find_axes(c));
-  for (int i = 0; i < count; i++) {
+  const int others = count - 2;
+  for (int i = 0; i < others; i++) {
     TT_TRY(find_view(c, &arguments[i], &c->view[i]));
   }
-  return TRIMTAB_OK;
+  const tt_argument *local = &arguments[others], *global = local + 1;
+  c->is_shared = local->tensor || global->tensor;
+  if (local->tensor) {
+    hold_outputs_back(c, arguments, others);
+  }
+  return c->is_shared ? tt_find_half(norm, c->form, c->x->shape[c->axis], local, global, &c->half)
+                      : TRIMTAB_OK;
 }
 
 /* With no elements, statistics are NaN (all ones, in any float type) and sums are 0. */
@@ -151,7 +174,7 @@ void tt_describe_norm(const trimtab_norm *norm, tt_job *job) {
                                 .count = (double)(job->group * job->segments * job->length)};
 }
 
-static tt_step *begin_pass(norm_call *c, tt_formula formula) {
+static tt_step *begin_pass(norm_call *c) {
   const trimtab_norm *norm = c->norm;
   const trimtab_tensor *x = c->x;
   const unsigned batch = 1, channel = 2, spatial = tt_axes_below(x->rank) & ~(batch | channel);
@@ -159,9 +182,12 @@ static tt_step *begin_pass(norm_call *c, tt_formula formula) {
       c->by_line ? tt_frame_lines(x->rank, x->shape, &c->view[0], c->axis)
                  : tt_frame_cells(x->rank, x->shape, &c->view[0], channel,
                                   norm->kind == TRIMTAB_BATCH_NORM ? batch | spatial : spatial);
-  const tt_form form = {formula, tt_curve_of(norm->activation), x->dtype};
-  tt_step *step = tt_call_step(&c->call, &frame, form);
+  tt_step *step = tt_call_step(&c->call, &frame, c->form);
   tt_describe_norm(norm, &step->job);
+  if (c->is_shared) {
+    step->job.is_shared = true;
+    step->half = c->half;
+  }
   return step;
 }
 
@@ -188,6 +214,20 @@ static tt_sink update_running(norm_call *c, tt_step *step, const tt_view *runnin
   return (tt_sink){.to = samples, .scale = 1};
 }
 
+/* A process with no elements still needs the others' statistics. Its job has an element for each
+ * channel, which it neither reads nor writes. */
+static void replace_empty_x(norm_call *c, trimtab_tensor *stand_in, const tt_argument *arguments,
+                            int count) {
+  const int64_t shape[] = {1, c->x->shape[1]};
+  *stand_in = trimtab_dense(NULL, c->x->dtype, 2, shape);
+  c->x = stand_in;
+  for (int i = 0; i < count; i++) {
+    if (is_a(&arguments[i], TT_IN_PLACE)) {
+      c->view[i].data = NULL;
+    }
+  }
+}
+
 static trimtab_status forward(const trimtab_context *context, const trimtab_norm *norm,
                               const trimtab_norm_forward_args *args, size_t *measure) {
   TT_TRY(tt_check_norm(norm));
@@ -203,28 +243,36 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_norm
     Y,
     SUM,
     MEAN,
-    COUNT = MEAN + 4
+    LOCAL_SUMS = MEAN + 4,
+    GLOBAL_SUMS,
+    COUNT
   };
-  const tt_argument arguments[COUNT] = {{"x", args->x, ELEMENTS | TT_REQUIRED},
-                                        {"residual", args->residual, BROADCAST | TT_IN_PLACE},
-                                        {"weight", args->weight, PARAMETER},
-                                        {"bias", args->bias, PARAMETER},
-                                        {"running_mean", args->running_mean, running},
-                                        {"running_variance", args->running_variance, running},
-                                        {"y", args->y, ELEMENTS | TT_WRITTEN},
-                                        {"sum", args->sum, ELEMENTS | TT_WRITTEN},
-                                        {"mean", args->mean, SAVED | TT_WRITTEN},
-                                        {"rstd", args->rstd, SAVED | TT_WRITTEN},
-                                        {"variance", args->variance, STATISTIC | TT_WRITTEN},
-                                        {"deviation", args->deviation, STATISTIC | TT_WRITTEN}};
+  tt_argument arguments[COUNT] = {{"x", args->x, ELEMENTS | TT_REQUIRED},
+                                  {"residual", args->residual, BROADCAST | TT_IN_PLACE},
+                                  {"weight", args->weight, PARAMETER},
+                                  {"bias", args->bias, PARAMETER},
+                                  {"running_mean", args->running_mean, running},
+                                  {"running_variance", args->running_variance, running},
+                                  {"y", args->y, ELEMENTS | TT_WRITTEN},
+                                  {"sum", args->sum, ELEMENTS | TT_WRITTEN},
+                                  {"mean", args->mean, SAVED | TT_WRITTEN},
+                                  {"rstd", args->rstd, SAVED | TT_WRITTEN},
+                                  {"variance", args->variance, STATISTIC | TT_WRITTEN},
+                                  {"deviation", args->deviation, STATISTIC | TT_WRITTEN},
+                                  {"local_sums", args->local_sums, TT_WRITTEN},
+                                  {"global_sums", args->global_sums, 0}};
   norm_call c;
-  TT_TRY(open_norm(&c, context, norm, arguments, COUNT, measure));
+  trimtab_tensor stand_in;
+  TT_TRY(open_norm(&c, context, norm, TT_NORM_FORWARD, arguments, COUNT, measure));
+  if (args->global_sums && tt_count(c.x) == 0) {
+    replace_empty_x(&c, &stand_in, arguments, COUNT);
+  }
   if (tt_count(c.x) == 0) {
     return finish_empty(&c, arguments, COUNT);
   }
-  tt_step *step = begin_pass(&c, TT_NORM_FORWARD);
+  tt_step *step = begin_pass(&c);
   tt_job *job = &step->job;
-  job->prepares = args->residual != NULL;
+  job->prepares = c.view[RESIDUAL].data != NULL;
   if (job->prepares && is_by_cell(step, &c.view[RESIDUAL])) {
     job->parameter[TT_OFFSET] = tt_step_read(step, &c.view[RESIDUAL], 0);
     c.view[RESIDUAL].data = NULL;
@@ -241,7 +289,8 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_norm
     return tt_call_finish(&c.call);
   }
   const double count = job->settings.count;
-  const bool corrects = args->running_variance && !norm->biased_running_variance;
+  /* Only the device knows a shared batch's count. */
+  const bool corrects = args->running_variance && !norm->biased_running_variance && !c.is_shared;
   if (corrects && count == 1) {
     return TT_INVALID("running_variance: x of shape %s has one value for each statistic, which has "
                       "no unbiased variance",
@@ -260,8 +309,8 @@ static unsigned use_of_mean(const trimtab_norm *norm) {
   return norm->kind == TRIMTAB_RMS_NORM ? SAVED : SAVED | TT_REQUIRED;
 }
 
-static tt_step *begin_gradient_pass(norm_call *c, tt_formula formula) {
-  tt_step *step = begin_pass(c, formula);
+static tt_step *begin_gradient_pass(norm_call *c) {
+  tt_step *step = begin_pass(c);
   tt_job *job = &step->job;
   job->parameter[TT_WEIGHT] = tt_step_read(step, &c->view[WEIGHT], 1);
   if (job->form.rule != TT_STRAIGHT) {
@@ -280,29 +329,31 @@ static trimtab_status backward(const trimtab_context *context, const trimtab_nor
                                const trimtab_norm_backward_args *args, size_t *measure) {
   TT_TRY(tt_check_norm(norm));
   TT_TRY(tt_check_struct("args", args, sizeof *args));
-  enum { DRESIDUAL = DX + 1, COUNT };
-  const tt_argument arguments[COUNT] = {{"x", args->x, ELEMENTS | TT_REQUIRED},
-                                        {"dy", args->dy, ELEMENTS | TT_REQUIRED},
-                                        {"dsum", args->dsum, ELEMENTS},
-                                        {"weight", args->weight, PARAMETER},
-                                        {"bias", args->bias, PARAMETER},
-                                        {"mean", args->mean, use_of_mean(norm)},
-                                        {"rstd", args->rstd, SAVED | TT_REQUIRED},
-                                        {"dweight", args->dweight, PARAMETER | TT_WRITTEN},
-                                        {"dbias", args->dbias, PARAMETER | TT_WRITTEN},
-                                        {"dx", args->dx, ELEMENTS | TT_WRITTEN},
-                                        {"dresidual", args->dresidual, BROADCAST | TT_WRITTEN}};
+  enum { DRESIDUAL = DX + 1, LOCAL_SUMS, GLOBAL_SUMS, COUNT };
+  tt_argument arguments[COUNT] = {{"x", args->x, ELEMENTS | TT_REQUIRED},
+                                  {"dy", args->dy, ELEMENTS | TT_REQUIRED},
+                                  {"dsum", args->dsum, ELEMENTS},
+                                  {"weight", args->weight, PARAMETER},
+                                  {"bias", args->bias, PARAMETER},
+                                  {"mean", args->mean, use_of_mean(norm)},
+                                  {"rstd", args->rstd, SAVED | TT_REQUIRED},
+                                  {"dweight", args->dweight, PARAMETER | TT_WRITTEN},
+                                  {"dbias", args->dbias, PARAMETER | TT_WRITTEN},
+                                  {"dx", args->dx, ELEMENTS | TT_WRITTEN},
+                                  {"dresidual", args->dresidual, BROADCAST | TT_WRITTEN},
+                                  {"local_sums", args->local_sums, TT_WRITTEN},
+                                  {"global_sums", args->global_sums, 0}};
   norm_call c;
-  TT_TRY(open_norm(&c, context, norm, arguments, COUNT, measure));
+  TT_TRY(open_norm(&c, context, norm, TT_NORM_BACKWARD, arguments, COUNT, measure));
   if (tt_count(c.x) == 0) {
     return finish_empty(&c, arguments, COUNT);
   }
-  tt_step *step = begin_gradient_pass(&c, TT_NORM_BACKWARD);
+  tt_step *step = begin_gradient_pass(&c);
   const tt_view *dresidual = &c.view[DRESIDUAL];
-  if (args->dresidual && is_by_cell(step, dresidual) &&
+  if (dresidual->data && is_by_cell(step, dresidual) &&
       (step->job.cells == 1 || tt_frame_varies(&step->frame, dresidual, TT_CELL))) {
     step->job.total[TT_DRESIDUAL] = tt_step_write(step, dresidual);
-  } else if (args->dresidual) {
+  } else if (dresidual->data) {
     if (!args->dx) {
       c.view[DX] = tt_dense_view(&c.call.arena, &step->frame, c.x->dtype);
     }
@@ -317,26 +368,28 @@ static trimtab_status double_backward(const trimtab_context *context, const trim
                                       size_t *measure) {
   TT_TRY(tt_check_norm(norm));
   TT_TRY(tt_check_struct("args", args, sizeof *args));
-  enum { DDY = DX + 1, DDWEIGHT, DDBIAS, COUNT };
-  const tt_argument arguments[COUNT] = {{"x", args->x, ELEMENTS | TT_REQUIRED},
-                                        {"dy", args->dy, ELEMENTS | TT_REQUIRED},
-                                        {"ddx", args->ddx, ELEMENTS},
-                                        {"weight", args->weight, PARAMETER},
-                                        {"bias", args->bias, PARAMETER},
-                                        {"mean", args->mean, use_of_mean(norm)},
-                                        {"rstd", args->rstd, SAVED | TT_REQUIRED},
-                                        {"dweight", args->dweight, PARAMETER | TT_WRITTEN},
-                                        {"dbias", args->dbias, PARAMETER | TT_WRITTEN},
-                                        {"dx", args->dx, ELEMENTS | TT_WRITTEN},
-                                        {"ddy", args->ddy, ELEMENTS | TT_WRITTEN},
-                                        {"ddweight", args->ddweight, PARAMETER},
-                                        {"ddbias", args->ddbias, PARAMETER}};
+  enum { DDY = DX + 1, DDWEIGHT, DDBIAS, LOCAL_SUMS, GLOBAL_SUMS, COUNT };
+  tt_argument arguments[COUNT] = {{"x", args->x, ELEMENTS | TT_REQUIRED},
+                                  {"dy", args->dy, ELEMENTS | TT_REQUIRED},
+                                  {"ddx", args->ddx, ELEMENTS},
+                                  {"weight", args->weight, PARAMETER},
+                                  {"bias", args->bias, PARAMETER},
+                                  {"mean", args->mean, use_of_mean(norm)},
+                                  {"rstd", args->rstd, SAVED | TT_REQUIRED},
+                                  {"dweight", args->dweight, PARAMETER | TT_WRITTEN},
+                                  {"dbias", args->dbias, PARAMETER | TT_WRITTEN},
+                                  {"dx", args->dx, ELEMENTS | TT_WRITTEN},
+                                  {"ddy", args->ddy, ELEMENTS | TT_WRITTEN},
+                                  {"ddweight", args->ddweight, PARAMETER},
+                                  {"ddbias", args->ddbias, PARAMETER},
+                                  {"local_sums", args->local_sums, TT_WRITTEN},
+                                  {"global_sums", args->global_sums, 0}};
   norm_call c;
-  TT_TRY(open_norm(&c, context, norm, arguments, COUNT, measure));
+  TT_TRY(open_norm(&c, context, norm, TT_NORM_DOUBLE_BACKWARD, arguments, COUNT, measure));
   if (tt_count(c.x) == 0) {
     return finish_empty(&c, arguments, COUNT);
   }
-  tt_step *step = begin_gradient_pass(&c, TT_NORM_DOUBLE_BACKWARD);
+  tt_step *step = begin_gradient_pass(&c);
   step->job.parameter[TT_DDWEIGHT] = tt_step_read(step, &c.view[DDWEIGHT], 0);
   step->job.parameter[TT_DDBIAS] = tt_step_read(step, &c.view[DDBIAS], 0);
   tt_step_streams(step, &c.view[X], &c.view[DX]);

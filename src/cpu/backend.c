@@ -128,4 +128,16 @@ static trimtab_status copy(const trimtab_context *context, const tt_copy *given)
   return TRIMTAB_OK;
 }
 
-const tt_backend tt_cpu_backend = {code_path, scratch_bytes, run, copy, collect};
+static trimtab_status run_half(const trimtab_context *context, const tt_job *job,
+                               const tt_half *half, void *scratch) {
+  engine_of(job->form.dtype)->run_half(context, job, half, scratch);
+  return TRIMTAB_OK;
+}
+
+static trimtab_status merge(const trimtab_context *context, const tt_merge *given) {
+  (void)context;
+  engine_of(given->form.dtype)->merge(given);
+  return TRIMTAB_OK;
+}
+
+const tt_backend tt_cpu_backend = {code_path, scratch_bytes, run, copy, collect, run_half, merge};

@@ -1,5 +1,6 @@
 /* Runs a job: one parallel phase if its tiles are fused, and otherwise one each to gather, solve
  * and apply. Partial totals are collected at the end. */
+#include "cpu/sums.h"
 #include "cpu/threads.h"
 #include "cpu/worker.h"
 
@@ -80,7 +81,7 @@ static void fused_phase(worker *self, const tile *t, int64_t part) {
       gather_into(self, t, part, states);
     }
   }
-  solve_tile(self, t, states);
+  solve_tile(self, t, states, parts);
   for (part = parts - 1; w->tiling.applies && part >= 0; part--) {
     if (part < parts - 1) {
       p = piece_of(w, t, part);
@@ -111,13 +112,42 @@ static void gather_phase(worker *self, const tile *t, int64_t part) {
   gather_into(self, t, part, states_of(self->work, t));
 }
 
-static void solve_phase(worker *self, const tile *t, int64_t part) {
+static void solve_into_scratch(worker *self, const tile *t, sheet states, int64_t parts) {
   const work *w = self->work;
   const sheet solved = {(real *)self->unit_coefficient, TABLE_PITCH};
-  (void)part;
   load_saved(self, t);
-  solve_tile(self, t, w->job->gathers ? states_of(w, t) : (sheet){NULL, 0});
+  solve_tile(self, t, states, parts);
   copy_words(coefficients_of(w, t), 0, solved, w->signature.coefficients, t->count);
+}
+
+static void solve_phase(worker *self, const tile *t, int64_t part) {
+  const work *w = self->work;
+  (void)part;
+  solve_into_scratch(self, t, w->job->gathers ? states_of(w, t) : (sheet){NULL, 0},
+                     w->tiling.parts);
+}
+
+static void send_phase(worker *self, const tile *t, int64_t part) {
+  const work *w = self->work;
+  const sheet states = states_of(w, t);
+  (void)part;
+  merge_layers(w->kernel->merge, states, t->count, w->tiling.parts);
+  for (int i = 0; i < w->signature.state; i++) {
+    write_word(w->sums, i, t->units, states.values + i * states.pitch);
+  }
+  fill_values(self->tables.count, (real)w->job->settings.count, t->count);
+  write_word(w->sums, w->signature.state, t->units, self->tables.count);
+}
+
+static void receive_phase(worker *self, const tile *t, int64_t part) {
+  const work *w = self->work;
+  const sheet states = {(real *)self->part_state, TABLE_PITCH};
+  (void)part;
+  for (int64_t at = 0; at < t->count; at += LANES) {
+    few_sums sums = merged_sums(w->kernel, w->sums, few_units(t->units, at));
+    copy_words(states, at, (sheet){(real *)sums.word, LANES}, w->signature.state, LANES);
+  }
+  solve_into_scratch(self, t, states, 1);
 }
 
 static void apply_phase(worker *self, const tile *t, int64_t part) {
@@ -204,21 +234,29 @@ static bool is_worth_streaming(const tt_job *job, int64_t elements) {
   return bytes > L3_BYTES;
 }
 
+static int64_t elements_of(const tt_job *job) {
+  return job->outer * job->cells * job->segments * job->length;
+}
+
+static void lay_out_work(work *w, const tt_job *job, const kernel *k, void *scratch) {
+  w->job = job;
+  w->kernel = k;
+  w->signature = tt_signature_of(job->form);
+  w->tiling = tt_tiling_of(job, LANES);
+  w->scratch = scratch;
+  w->sums = NULL;
+  tt_layout_of(job, &w->tiling, &w->layout);
+  w->streams = is_worth_streaming(job, elements_of(job));
+}
+
 static bool run_job(const trimtab_context *context, const tt_job *job, void *scratch) {
-  work w;
-  w.job = job;
-  w.kernel = kernel_of(job->form);
-  if (!w.kernel) {
+  const kernel *k = kernel_of(job->form);
+  if (!k) {
     return false;
   }
-  w.signature = tt_signature_of(job->form);
-  w.tiling = tt_tiling_of(job, LANES);
-  w.scratch = scratch;
-  tt_layout_of(job, &w.tiling, &w.layout);
-
-  const int64_t cells = job->outer * job->cells, parts = w.tiling.parts;
-  const int64_t elements = cells * job->segments * job->length;
-  w.streams = is_worth_streaming(job, elements);
+  work w;
+  lay_out_work(&w, job, k, scratch);
+  const int64_t elements = elements_of(job), parts = w.tiling.parts;
   if (w.tiling.fused) {
     run_phase(context, (phase){&w, fused_phase, 1, false}, elements);
   } else {
@@ -226,7 +264,7 @@ static bool run_job(const trimtab_context *context, const tt_job *job, void *scr
       run_phase(context, (phase){&w, gather_phase, parts, false}, elements);
     }
     run_phase(context, (phase){&w, solve_phase, 1, false},
-              cells / job->group * parts * w.signature.state);
+              job->outer * job->cells / job->group * parts * w.signature.state);
     if (w.tiling.applies) {
       run_phase(context, (phase){&w, apply_phase, parts, job->gathers}, elements);
     }
@@ -234,6 +272,44 @@ static bool run_job(const trimtab_context *context, const tt_job *job, void *scr
   collect_totals(context, &w);
   return true;
 }
+
+/* ---- Shared jobs ---- */
+
+static void run_half(const trimtab_context *context, const tt_job *given, const tt_half *half,
+                     void *scratch) {
+  tt_job job = *given;
+  work w;
+  lay_out_work(&w, &job, kernel_of(job.form), scratch);
+  w.sums = &half->sums;
+  const int64_t parts = w.tiling.parts, values = job.cells * w.signature.state;
+  if (!half->is_second) {
+    run_phase(context, (phase){&w, gather_phase, parts, false}, elements_of(&job));
+    run_phase(context, (phase){&w, send_phase, 1, false}, values * parts);
+    return;
+  }
+  job.settings.count = merged_sums(w.kernel, w.sums, (tt_range){0, 1}).word[w.signature.state][0];
+  for (int i = 0; i < w.signature.results; i++) {
+    job.result[i] = tt_sink_for_count(job.result[i], i, half->is_unbiased, job.settings.count);
+  }
+  run_phase(context, (phase){&w, receive_phase, 1, false}, values * w.sums->parts);
+  if (w.tiling.applies) {
+    run_phase(context, (phase){&w, apply_phase, parts, true}, elements_of(&job));
+  }
+  collect_totals(context, &w);
+}
+
+static void merge(const tt_merge *given) {
+  const kernel *k = kernel_of(given->form);
+  for (int64_t at = 0; at < given->units; at += LANES) {
+    const tt_range units = few_units((tt_range){0, given->units}, at);
+    const few_sums sums = merged_sums(k, &given->from, units);
+    for (int i = 0; i < tt_sums_width(given->form); i++) {
+      write_word(&given->to, i, units, sums.word[i]);
+    }
+  }
+}
+
+/* ---- Conversions ---- */
 
 typedef double double_lane __attribute__((vector_size(LANES * sizeof(double))));
 
@@ -270,4 +346,4 @@ static void convert(const tt_copy *copy, char *to, const char *from, int64_t cou
   }
 }
 
-const tt_engine VARIANT(engine) = {LANES, run_job, collect, convert};
+const tt_engine VARIANT(engine) = {LANES, run_job, run_half, merge, collect, convert};

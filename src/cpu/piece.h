@@ -4,6 +4,7 @@
 #define TT_CPU_PIECE_H
 
 #include "cpu/kernel.h"
+#include "plan/share.h"
 
 enum {
   ROW_AHEAD = 2048, /* bytes to prefetch */
@@ -19,7 +20,8 @@ typedef struct work {
   tt_tiling tiling;
   tt_layout layout;
   char *scratch;
-  bool streams; /* outputs go past the caches */
+  const tt_sums *sums; /* of a shared job */
+  bool streams;        /* outputs go past the caches */
 } work;
 
 typedef struct tile {

@@ -99,10 +99,10 @@ static inline sheet gather_piece(worker *self, const piece *p) {
 }
 
 /* `states` has a layer for each part. Needs load_saved, and adds the other unit coefficients. */
-static inline void solve_tile(worker *self, const tile *t, sheet states) {
+static inline void solve_tile(worker *self, const tile *t, sheet states, int64_t parts) {
   const work *w = self->work;
   if (states.values) {
-    merge_layers(w->kernel->merge, states, t->count, w->tiling.parts);
+    merge_layers(w->kernel->merge, states, t->count, parts);
   }
   w->kernel->solve(&w->job->settings, states, self->unit_coefficient, self->tables.result,
                    t->count);

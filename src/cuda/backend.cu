@@ -1,6 +1,7 @@
 /* The CUDA back end: plans a job and turns it into launches. */
 #include "api/backend.h"
 #include "cuda/launch.cuh"
+#include "cuda/share.cuh"
 #include "cuda/work.cuh"
 
 #include <utility>
@@ -79,30 +80,69 @@ Kernel &choose_kernel(const FormKernels &kernels, const Work &work) {
   return lean ? *lean : *kernels.traversal[traversal];
 }
 
-trimtab_status run(const trimtab_context *context, const tt_job *job, void *scratch) {
-  Work work = {*job, {}, static_cast<char *>(scratch), WHOLE, {}, {}};
-  work.plan = tt_gpu_plan_job(&gpu_of(context), &work.job);
-  const tt_gpu_plan &plan = work.plan;
-  const FormKernels kernels =
-      find_kernels(job->form, std::make_integer_sequence<int, TT_FORMULAS * TT_DTYPES>());
-  Kernel &traversal = choose_kernel(kernels, work);
+/* A planned job, and its kernels. */
+class Launches {
+  const trimtab_context *context;
+  FormKernels kernels;
   alignas(double) char constants[MAX_CONSTANTS_BYTES];
-  kernels.find_constants(&job->settings, constants);
-  void *arguments[] = {&work, constants};
-  const LaunchShape shape = {static_cast<unsigned>(plan.blocks),
-                             static_cast<unsigned>(plan.threads), plan.shared_bytes, plan.cluster};
-  if (plan.choice.split) {
-    const auto solvers = static_cast<unsigned>(
-        tt_divide_up(job->outer * plan.units * plan.solve_lanes, TT_SOLVE_THREADS));
-    set_phase(work, GATHER);
-    TT_TRY(launch(context, traversal, shape, arguments));
-    TT_TRY(launch(context, *kernels.solve, {solvers, TT_SOLVE_THREADS}, arguments));
+
+public:
+  Work work;
+
+  Launches(const trimtab_context *context, const tt_job *job, void *scratch)
+      : context(context),
+        kernels(
+            find_kernels(job->form, std::make_integer_sequence<int, TT_FORMULAS * TT_DTYPES>())),
+        work{*job, {}, static_cast<char *>(scratch), WHOLE, {}, {}} {
+    work.plan = tt_gpu_plan_job(&gpu_of(context), &work.job);
+    kernels.find_constants(&job->settings, constants);
   }
-  set_phase(work, plan.choice.split ? APPLY : WHOLE);
-  if (work.phase == WHOLE || plan.applies) {
-    TT_TRY(launch(context, traversal, shape, arguments));
+
+  trimtab_status traverse(Phase phase) {
+    const tt_gpu_plan &plan = work.plan;
+    if (phase == APPLY && !plan.applies) {
+      return TRIMTAB_OK;
+    }
+    set_phase(work, phase);
+    return start(choose_kernel(kernels, work),
+                 {static_cast<unsigned>(plan.blocks), static_cast<unsigned>(plan.threads),
+                  plan.shared_bytes, plan.cluster});
   }
-  return collect_totals(context, work);
+
+  trimtab_status solve() {
+    const int64_t threads = work.job.outer * work.plan.units * work.plan.solve_lanes;
+    return start(*kernels.solve, {static_cast<unsigned>(tt_divide_up(threads, TT_SOLVE_THREADS)),
+                                  TT_SOLVE_THREADS});
+  }
+
+private:
+  trimtab_status start(Kernel &kernel, const LaunchShape &shape) {
+    void *arguments[] = {&work, constants};
+    return launch(context, kernel, shape, arguments);
+  }
+};
+
+trimtab_status run(const trimtab_context *context, const tt_job *job, void *scratch) {
+  Launches launches(context, job, scratch);
+  const bool is_split = launches.work.plan.choice.split;
+  if (is_split) {
+    TT_TRY(launches.traverse(GATHER));
+    TT_TRY(launches.solve());
+  }
+  TT_TRY(launches.traverse(is_split ? APPLY : WHOLE));
+  return collect_totals(context, launches.work);
+}
+
+trimtab_status run_half(const trimtab_context *context, const tt_job *job, const tt_half *half,
+                        void *scratch) {
+  Launches launches(context, job, scratch);
+  if (!half->is_second) {
+    TT_TRY(launches.traverse(GATHER));
+    return launch_handover(context, launches.work, *half);
+  }
+  TT_TRY(launch_handover(context, launches.work, *half));
+  TT_TRY(launches.traverse(APPLY));
+  return collect_totals(context, launches.work);
 }
 
 trimtab_status collect(const trimtab_context *context, const tt_collect *one) {
@@ -112,5 +152,6 @@ trimtab_status collect(const trimtab_context *context, const tt_collect *one) {
 } // namespace
 } // namespace tt
 
-const tt_backend tt_cuda_backend = {tt::code_path, tt::scratch_bytes, tt::run, tt::launch_copy,
-                                    tt::collect};
+const tt_backend tt_cuda_backend = {tt::code_path,   tt::scratch_bytes, tt::run,
+                                    tt::launch_copy, tt::collect,       tt::run_half,
+                                    tt::launch_merge};

@@ -1,6 +1,7 @@
 /* Instantiates the kernels of the family whose header is TT_FAMILY_HEADER. */
 #pragma once
 
+#include "cuda/family.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/lines.cuh"
 #include "cuda/map.cuh"
@@ -8,17 +9,6 @@
 #include "cuda/tiles.cuh"
 
 namespace tt {
-namespace {
-
-template <class real> struct Family {
-  using lane = real;
-  static constexpr bool IS_WHOLE = std::is_integral_v<real>;
-  TT_FORMULA lane lane_of(real value) { return value; }
-  TT_FORMULA lane lane_lowest() { return lowest<real>(); }
-#include TT_FAMILY_HEADER
-};
-
-} // namespace
 
 template <class Op> void find_constants(const tt_settings *settings, void *constants) {
   static_assert(sizeof(typename Op::Constants) <= MAX_CONSTANTS_BYTES);

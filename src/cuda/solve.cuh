@@ -5,12 +5,30 @@
 
 namespace tt {
 
+/* Merges part(0) to part(count - 1). A team whose unit does not exist only joins in. */
+template <class M, class Part>
+TT_DEVICE typename M::State merge_parts(const Team<M> &team, bool exists, int64_t count,
+                                        Part part) {
+  constexpr int BATCH = 4, RUN = 16 * BATCH;
+  typename M::State state = M::empty();
+  for (int64_t first = team.lane; exists && first < count; first += RUN * team.lanes) {
+    typename M::State run = M::empty();
+    const int64_t end = tt_min(count, first + RUN * team.lanes);
+#pragma unroll BATCH
+    for (int64_t at = first; at < end; at += team.lanes) {
+      M::merge(run, part(at));
+    }
+    M::merge(state, run);
+  }
+  team.merge(state, 0);
+  return state;
+}
+
 template <class Op>
 __global__ void __launch_bounds__(TT_SOLVE_THREADS)
     solve_kernel(const __grid_constant__ Work work,
                  const __grid_constant__ typename Op::Constants k) {
   using real = typename Op::real;
-  constexpr int BATCH = 4, RUN = 16 * BATCH;
   __shared__ real mailboxes[2 * TT_SOLVE_THREADS / TT_WARP * Op::STATE];
   const tt_gpu_plan &plan = work.plan;
   const int lanes = plan.solve_lanes, index = static_cast<int>(threadIdx.x) / lanes;
@@ -29,17 +47,9 @@ __global__ void __launch_bounds__(TT_SOLVE_THREADS)
     coefficient[i] =
         exists ? value_of<real>(work.job.saved[i], load_bits(work.job.saved[i], outer, unit)) : 0;
   }
-  typename Op::State state = Op::empty();
-  for (int64_t first = team.lane; exists && first < plan.states; first += RUN * lanes) {
-    typename Op::State run = Op::empty();
-    const int64_t end = tt_min(plan.states, first + RUN * lanes);
-#pragma unroll BATCH
-    for (int64_t at = first; at < end; at += lanes) {
-      Op::merge(run, read_state<Op>(states + at * Op::STATE, 1));
-    }
-    Op::merge(state, run);
-  }
-  team.merge(state, 0);
+  const typename Op::State state = merge_parts(team, exists, plan.states, [&](int64_t at) {
+    return read_state<Op>(states + at * Op::STATE, 1);
+  });
   if (exists && team.lane == 0) {
     Op::solve(work, k, state, coefficient, true, outer, unit);
 #pragma unroll

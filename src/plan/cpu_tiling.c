@@ -91,7 +91,7 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
   s.unit_bytes = job->group * cell_elements * s.element_bytes * tt_max(inputs, 1);
   s.tasks = clamp(job->outer * job->cells * cell_elements / TT_TASK_ELEMENTS, 1, MANY_TASKS);
   s.task_elements = job->outer * job->cells * cell_elements / s.tasks;
-  s.sweeps_twice = job->gathers && tiling->applies;
+  s.sweeps_twice = job->gathers && tiling->applies && !job->is_shared;
   return s;
 }
 
@@ -206,7 +206,8 @@ tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
   cut_parts(job, &s, enough ? 1 : tt_divide_up(s.tasks, tasks * tiling.members.count), &tiling);
 
   const int64_t units = tiling.tile_outers * tiling.units.step;
-  tiling.fused = tiling.parts == 1 || (enough && tiling.parts * units <= s.slots);
+  tiling.fused =
+      !job->is_shared && (tiling.parts == 1 || (enough && tiling.parts * units <= s.slots));
   tiling.cached = tiling.fused && s.sweeps_twice && units * s.unit_bytes <= L3_BYTES;
   if (!tiling.fused && tiling.traversal == TT_LINES) {
     cut_tiles(job, &s, PARTIAL_TERMS, &tiling); /* with no cache to stay in, pack less often */

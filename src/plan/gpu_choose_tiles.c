@@ -244,7 +244,7 @@ tt_gpu_choice tt_gpu_choose_tiles(const tt_gpu *gpu, const tt_job *job, int repe
   const bool is_rows = job->traversal == TT_ROWS;
   int streaming_blocks = 0;
   c.best = with_least_slots(&c, is_rows ? stream_rows(&c) : stream_columns(&c), &streaming_blocks);
-  if (is_rows ? !c.has_two_sweeps : !job->gathers) {
+  if (job->is_shared || (is_rows ? !c.has_two_sweeps : !job->gathers)) {
     return c.best;
   }
   tt_tile_launch streaming = launch_of(&c, c.best);

@@ -20,6 +20,10 @@ int64_t tt_gpu_depth(const tt_job *job) {
   return job->segments * tt_divide_up(job->length, tt_chunk_elements(job->form.dtype));
 }
 
+int tt_gpu_solve_lanes(int64_t states) {
+  return (int)tt_min(tt_power_of_two_up(tt_divide_up(states, 4)), TT_SOLVE_THREADS);
+}
+
 static int real_bytes(const tt_job *job) {
   return tt_dtype_bytes(tt_compute_dtype(job->form.dtype));
 }
@@ -222,8 +226,7 @@ static void lay_out_scratch(const tt_job *job, tt_gpu_plan *plan) {
     const int64_t unit_bytes = job->outer * plan->units * real_bytes(job);
     take_scratch(plan, unit_bytes * plan->states * signature.state);
     plan->scratch_coefficients = take_scratch(plan, unit_bytes * signature.coefficients);
-    plan->solve_lanes =
-        (int)tt_min(tt_power_of_two_up(tt_divide_up(plan->states, 4)), TT_SOLVE_THREADS);
+    plan->solve_lanes = tt_gpu_solve_lanes(plan->states);
   }
   const int64_t parts = job->traversal == TT_LINES ? 1 : plan->choice.parts;
   for (int i = 0; i < signature.totals; i++) {

@@ -176,6 +176,7 @@ tt_gpu_choice tt_gpu_choose_lines(const tt_gpu *gpu, const tt_job *job);
 int tt_present_inputs(const tt_job *job);
 bool tt_has_totals(const tt_job *job);
 int64_t tt_gpu_depth(const tt_job *job); /* the chunks in a cell of rows or columns */
+int tt_gpu_solve_lanes(int64_t states);  /* the threads that merge a unit's partial states */
 int64_t tt_power_of_two_up(int64_t n);
 int64_t tt_power_of_two_down(int64_t n);
 

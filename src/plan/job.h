@@ -63,6 +63,7 @@ typedef struct tt_job {
   tt_settings settings;
   bool gathers; /* if not, each unit is solved from an empty state */
   bool prepares;
+  bool is_shared; /* it runs in the halves of share.h */
   int64_t outer, cells, group, segments, length;
   int64_t
       block_gap; /* int8 columns: the elements that streams skip after each TT_BLOCK_CELLS cells */

@@ -4,6 +4,7 @@
 #define TT_PLAN_STEP_H
 
 #include "plan/frame.h"
+#include "plan/share.h"
 
 /* Hands out the workspace. It counts on past the end, so that planning also measures. */
 typedef struct tt_arena {
@@ -20,6 +21,7 @@ typedef struct tt_step {
   tt_frame frame;
   tt_arena *arena;
   tt_job job;
+  tt_half half; /* of a shared job */
   void *scratch;
   int loads, stores;
   tt_copy load[TT_MAX_INPUTS + TT_MAX_PARAMETERS + TT_MAX_SAVED];

@@ -34,6 +34,8 @@ static tt_job random_job(uint64_t *random) {
   const bool is_norm = tt_is_norm(job.form.formula), is_lines = job.traversal == TT_LINES;
   job.gathers =
       signature.gathered > 0 && (!is_norm || job.group > 1 || is_lines || random_below(random, 4));
+  job.is_shared = is_norm && job.gathers && job.outer * job.group == 1 && !is_lines &&
+                  job.form.dtype != TRIMTAB_INT8 && random_below(random, 2);
   job.extents[0] = job.outer, job.extents[1] = job.segments;
   const int64_t segment = job.cells * job.length;
   const tt_stream dense = {somewhere, false, job.length, {job.segments * segment, segment}};
@@ -111,6 +113,7 @@ static void check_plan(const tt_gpu *gpu, const tt_job *job, const tt_gpu_plan *
   REQUIRE(plan->shared_bytes + TT_BLOCK_RESERVED_BYTES <= gpu->shared_bytes);
   REQUIRE(plan->cluster <= gpu->max_cluster && plan->blocks % plan->cluster == 0);
   REQUIRE(job->gathers || !plan->choice.split);
+  REQUIRE(!job->is_shared || plan->choice.split);
   /* Scratch goes with the units and the cells, and is otherwise a small part of the input. */
   const int64_t by_outer = job->total[TT_DRESIDUAL].to.data ? job->cells : plan->units;
   const int64_t vectors = 64 * (job->outer * by_outer + job->cells) + (16 << 20);

@@ -21,6 +21,9 @@ static void name_options(text *name, const norm_case *c) {
                                                          " in-place-3"};
   text_add(name, "%s%s%s%s%s%s", modes[c->running], forms[c->vector_form], types[c->vector_types],
            data[c->data], in_place[c->in_place], c->unusual_numbers ? " unusual-numbers" : "");
+  if (c->processes) {
+    text_add(name, " processes=%d", c->processes);
+  }
   if (c->has_residual) {
     const shape residual = norm_case_shape(c, RESIDUAL);
     text_add(name, " residual=");
@@ -161,11 +164,22 @@ void norm_case_set_views(norm_case *c, unsigned tensors, view v) {
   }
 }
 
+static void add_row(table *t, norm_case c, bool quick) {
+  const table_row row = {
+      norm_case_name(&c), shape_count(&c.shape), quick, norm_case_check, &c, false};
+  table_add(t, row, sizeof c);
+}
+
 void add_norm_case(table *t, norm_case c, bool quick) {
   if (c.running == UPDATE && norm_case_geometry(&c).unit_elements == 1) {
     c.running = UPDATE_BIASED; /* one value has no unbiased variance */
   }
-  const table_row row = {
-      norm_case_name(&c), shape_count(&c.shape), quick, norm_case_check, &c, false};
-  table_add(t, row, sizeof c);
+  add_row(t, c, quick);
+  if (c.kind == TRIMTAB_BATCH_NORM && c.running != INFERENCE) {
+    static const int processes[] = {1, 2, 3, 4, 2, 3, 5, 2, 3, 6, 139};
+    uint64_t random = (uint64_t)t->count;
+    c.processes = RANDOM_ITEM(&random, processes);
+    c.absent |= c.residual_broadcast & BIT(0) ? BIT(DRESIDUAL) : 0; /* each would have its own */
+    add_row(t, c, quick);
+  }
 }

@@ -29,7 +29,10 @@ typedef enum norm_tensor {
   DDWEIGHT,
   DDBIAS,
   DDY,
-  NORM_TENSORS
+  NORM_TENSORS,
+  /* These have no reference, and only pass between the halves of a pass. */
+  LOCAL_SUMS = NORM_TENSORS,
+  GLOBAL_SUMS
 } norm_tensor;
 
 /* Sets of tensors. */
@@ -76,6 +79,7 @@ typedef struct norm_case {
   vector_types vector_types;
   data_kind data;
   bool unusual_numbers; /* for epsilon, momentum and the negative slope */
+  int processes;        /* that share a batch norm; 0 for an ordinary call */
 } norm_case;
 
 static inline bool has_rows(const norm_case *c) { return c->kind <= TRIMTAB_RMS_NORM; }
@@ -102,6 +106,7 @@ void norm_case_set_views(norm_case *c, unsigned tensors, view v);
 
 void norm_case_check(worker *w, const void *description);
 
+/* A batch norm that gathers its statistics is added twice, once as processes would share it. */
 void add_norm_case(table *t, norm_case c, bool quick);
 void add_norm_size_cases(table *t);
 

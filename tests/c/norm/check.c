@@ -1,7 +1,7 @@
 /* Makes a case's data, and checks each pass on it. */
-#include "norm/passes.h"
+#include "norm/processes.h"
 
-_Static_assert((int)NORM_TENSORS <= (int)MAX_ARGUMENTS, "a call must hold every tensor");
+_Static_assert((int)GLOBAL_SUMS < (int)MAX_ARGUMENTS, "a call must hold every tensor");
 
 typedef struct spread {
   double centre, reach;
@@ -134,7 +134,12 @@ void norm_case_check(worker *w, const void *description) {
   p.inputs[SUM] = c->has_residual ? worker_array(w, c->dtype, c->shape) : p.inputs[X];
   const size_t arena_mark = w->arena_used;
   for (const norm_pass *pass = norm_passes; pass < norm_passes + PASSES; pass++) {
-    const call made = make_call(&p, pass);
+    call made = make_call(&p, pass);
+    const shared_pass shared = {p.norm, (trimtab_pass)(pass - norm_passes), c->processes};
+    if (c->processes) {
+      made.invoke = run_in_processes;
+      made.operation = &shared;
+    }
     pass->reference(&p);
     const outcome result = call_check(w, &made);
     if (has_tidy_twin(c)) {
