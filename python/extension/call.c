@@ -138,8 +138,8 @@ bool run_on_views(const pass *chosen, const void *options, const trimtab_tensor 
 
 PyObject *run_pass(const pass *chosen, const void *options, PyObject *const *tensors,
                    Py_ssize_t count) {
-  if (count <= chosen->leader || count >= MAX_TENSORS || !chosen->names[count - 1] ||
-      chosen->names[count]) {
+  if (count <= chosen->leader || count + chosen->optional >= MAX_TENSORS ||
+      !chosen->names[count - 1] || chosen->names[count + chosen->optional]) {
     return PyErr_Format(PyExc_TypeError, "this pass does not take %zd tensors", count);
   }
   trimtab_tensor storage[MAX_TENSORS];

@@ -19,6 +19,7 @@ typedef struct pass {
   const char *names[MAX_TENSORS]; /* as Python's users know them; the first is the library's x */
   int leader;                     /* the tensor whose device the pass runs on */
   int operands;                   /* the tensors before this one may be Python ints or floats */
+  int optional;                   /* so many of the last tensors may be left out */
   bool takes_any_dtype;           /* and not only floats */
   bool rarely_needs_workspace;    /* on a GPU */
 } pass;

@@ -37,6 +37,8 @@ static trimtab_status call_forward(const trimtab_context *context, const void *n
       .sum = tensors[7],
       .mean = unstack(tensors[8], MEAN, &mean),
       .rstd = unstack(tensors[8], RSTD, &rstd),
+      .local_sums = tensors[9],
+      .global_sums = tensors[10],
   };
   return workspace_bytes ? trimtab_norm_forward_workspace(context, norm, &args, workspace_bytes)
                          : trimtab_norm_forward(context, norm, &args);
@@ -47,7 +49,8 @@ const pass norm_forward_pass = {
     .first_written = 4,
     .rarely_needs_workspace = true,
     .names = {"input", "residual", "weight", "bias", "running_mean", "running_var", "y", "sum",
-              "statistics"},
+              "statistics", "local_sums", "global_sums"},
+    .optional = 2,
 };
 
 static trimtab_status call_backward(const trimtab_context *context, const void *norm,
@@ -66,6 +69,8 @@ static trimtab_status call_backward(const trimtab_context *context, const void *
       .dweight = tensors[7],
       .dbias = tensors[8],
       .dresidual = tensors[9],
+      .local_sums = tensors[10],
+      .global_sums = tensors[11],
   };
   return workspace_bytes ? trimtab_norm_backward_workspace(context, norm, &args, workspace_bytes)
                          : trimtab_norm_backward(context, norm, &args);
@@ -75,7 +80,8 @@ const pass norm_backward_pass = {
     .call = call_backward,
     .first_written = 6,
     .names = {"input", "weight", "bias", "statistics", "dy", "dsum", "dx", "dweight", "dbias",
-              "dresidual"},
+              "dresidual", "local_sums", "global_sums"},
+    .optional = 2,
 };
 
 static trimtab_status call_double_backward(const trimtab_context *context, const void *norm,
@@ -97,6 +103,8 @@ static trimtab_status call_double_backward(const trimtab_context *context, const
       .dweight = tensors[9],
       .dbias = tensors[10],
       .ddy = tensors[11],
+      .local_sums = tensors[12],
+      .global_sums = tensors[13],
   };
   return workspace_bytes
              ? trimtab_norm_double_backward_workspace(context, norm, &args, workspace_bytes)
@@ -107,7 +115,8 @@ static const pass double_backward = {
     .call = call_double_backward,
     .first_written = 8,
     .names = {"input", "weight", "bias", "statistics", "dy", "ddx", "ddweight", "ddbias", "dx",
-              "dweight", "dbias", "ddy"},
+              "dweight", "dbias", "ddy", "local_sums", "global_sums"},
+    .optional = 2,
 };
 
 /* The fields are those of Options in trimtab/torch/_norm/options.py. */
@@ -139,16 +148,31 @@ PASS_FUNCTION(norm_forward, run_norm, norm_forward_pass)
 PASS_FUNCTION(norm_backward, run_norm, norm_backward_pass)
 PASS_FUNCTION(norm_double_backward, run_norm, double_backward)
 
+static PyObject *norm_sums_width(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *options;
+  int which;
+  int64_t width;
+  trimtab_norm norm = TRIMTAB_NORM_INIT;
+  if (!PyArg_ParseTuple(args, "Oi", &options, &which) || !read_norm(options, &norm)) {
+    return NULL;
+  }
+  const trimtab_status status = trimtab_norm_sums_width(&norm, (trimtab_pass)which, &width);
+  return status ? raise_status(status, "input") : PyLong_FromLongLong(width);
+}
+
 bool add_norms(PyObject *module) {
   static PyMethodDef functions[] = {
       FAST_FUNCTION(norm_forward),
       FAST_FUNCTION(norm_backward),
       FAST_FUNCTION(norm_double_backward),
+      {"norm_sums_width", norm_sums_width, METH_VARARGS, NULL},
       {NULL, NULL, 0, NULL},
   };
   return !PyModule_AddFunctions(module, functions) && ADD_CONSTANT(module, LAYER_NORM) &&
          ADD_CONSTANT(module, RMS_NORM) && ADD_CONSTANT(module, GROUP_NORM) &&
          ADD_CONSTANT(module, INSTANCE_NORM) && ADD_CONSTANT(module, BATCH_NORM) &&
          ADD_CONSTANT(module, IDENTITY) && ADD_CONSTANT(module, RELU) &&
-         ADD_CONSTANT(module, LEAKY_RELU) && ADD_CONSTANT(module, SILU);
+         ADD_CONSTANT(module, LEAKY_RELU) && ADD_CONSTANT(module, SILU) &&
+         ADD_CONSTANT(module, FORWARD) && ADD_CONSTANT(module, BACKWARD) &&
+         ADD_CONSTANT(module, DOUBLE_BACKWARD);
 }

@@ -37,9 +37,13 @@ IDENTITY: Final[int]
 RELU: Final[int]
 LEAKY_RELU: Final[int]
 SILU: Final[int]
+FORWARD: Final[int]
+BACKWARD: Final[int]
+DOUBLE_BACKWARD: Final[int]
 
+def norm_sums_width(options: tuple[object, ...], which: int, /) -> int: ...
 def norm_forward(
-    options: tuple[float, ...],
+    options: tuple[object, ...],
     x: Tensor,
     residual: Tensor | None,
     weight: Tensor | None,
@@ -49,10 +53,12 @@ def norm_forward(
     y: Tensor | None,
     sum: Tensor | None,
     statistics: Tensor | None,
+    local_sums: Tensor | None = None,
+    global_sums: Tensor | None = None,
     /,
 ) -> None: ...
 def norm_backward(
-    options: tuple[float, ...],
+    options: tuple[object, ...],
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
@@ -63,10 +69,12 @@ def norm_backward(
     dweight: Tensor | None,
     dbias: Tensor | None,
     dresidual: Tensor | None,
+    local_sums: Tensor | None = None,
+    global_sums: Tensor | None = None,
     /,
 ) -> None: ...
 def norm_double_backward(
-    options: tuple[float, ...],
+    options: tuple[object, ...],
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
@@ -79,6 +87,8 @@ def norm_double_backward(
     dweight: Tensor | None,
     dbias: Tensor | None,
     ddy: Tensor | None,
+    local_sums: Tensor | None = None,
+    global_sums: Tensor | None = None,
     /,
 ) -> None: ...
 
@@ -105,7 +115,7 @@ def attach_plain_norm(
     """`record` applies the autograd function whose forward is `plain_norm_save`."""
 
 def plain_norm(
-    options: tuple[float, ...],
+    options: tuple[object, ...],
     row: Sequence[int],
     x: Tensor,
     weight: Tensor | None,
@@ -120,7 +130,7 @@ def plain_norm_save(*arguments: object) -> Tensor:
     """Sets `ctx.options`, and saves x, weight, bias and the statistics."""
 
 def plain_norm_backward(
-    options: tuple[float, ...], wanted: tuple[bool, ...], /, *saved_and_dy: Tensor | None
+    options: tuple[object, ...], wanted: tuple[bool, ...], /, *saved_and_dy: Tensor | None
 ) -> tuple[Tensor | None, ...] | None:
     """Gives dx, dweight, dbias and None. The rank of the statistics stands in for the axis."""
 

@@ -241,9 +241,8 @@ def test_opcheck(device):
     with Calls() as more:
         tt.BatchNorm1d(4, device=device)(x)
         tt.less(x, 0.5)
-    assert len(calls.arguments) == sum(
-        "trimtab::" in n for n in torch._C._dispatch_get_all_op_names()
-    )
+    names = [name for name in torch._C._dispatch_get_all_op_names() if "trimtab::" in name]
+    assert len(calls.arguments) == sum("::sync_" not in name for name in names)
     for operator, given in [*calls.arguments.items(), *more.arguments.items()]:
         fields = [field.name for field in operator._schema.arguments]
         constants = "statistics", "running_mean", "running_var", "gates", "dprojected"

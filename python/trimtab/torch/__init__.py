@@ -26,6 +26,7 @@ from trimtab.torch._norm.modules import (
     LayerNorm,
     RMSNorm,
 )
+from trimtab.torch._norm.synchronised import SyncBatchNorm
 from trimtab.torch._reduction.functional import amax, amin, mean, sum, var_mean, vector_norm
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "LayerNorm",
     "NormRule",
     "RMSNorm",
+    "SyncBatchNorm",
     "add",
     "amax",
     "amin",

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch._C import _any_requires_grad, _AutoDispatchBelowAutograd
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch._library.effects import EffectType
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
@@ -23,29 +24,43 @@ PassType = TypeVar("PassType", bound=type[Pass])
 _library = torch.library.Library("trimtab", "DEF")
 
 
-def register(schema: str) -> Callable[[PassType], PassType]:
+def register(schema: str, *, has_sync_twin: bool = False) -> Callable[[PassType], PassType]:
+    """An operator named sync_* has a collective. A twin takes the calls with a `process_group`."""
+
     def decorate(chosen: PassType) -> PassType:
-        name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
-        operator = chosen.operator = getattr(torch.ops.trimtab, name).default
-        fields = operator._schema.arguments
-        names = [field.name for field in fields if "Tensor" in str(field.type)]
-        chosen.tensor_count = len(names)
-
-        def adapt(kernel: Callable[..., Tensors]) -> Callable[..., Any]:
-            return lambda *flat: _as_returned(kernel(*_arguments(chosen, flat)))
-
-        _library.impl(name, adapt(chosen.run_as_operator), "CompositeExplicitAutograd")
-        torch.library.register_fake(operator, adapt(partial(_fake, chosen, names)), lib=_library)
-        torch.library.register_vmap(operator, partial(_batched, chosen), lib=_library)
+        chosen.operator = operator = _define(chosen, schema)
+        if has_sync_twin:
+            twin = _define(chosen, f"sync_{schema}")
+            at = [field.name for field in twin._schema.arguments].index("process_group")
+            chosen.operator = lambda *flat: (twin if flat[at] else operator)(*flat)
         if chosen.is_differentiable:
             chosen.apply = _eager_function(chosen).apply
-            kernel = partial(_differentiated, chosen, _operator_function(chosen))
-        else:
-            kernel = partial(_below_autograd, chosen)
-        _library.impl(name, adapt(kernel), "Autograd")
         return chosen
 
     return decorate
+
+
+def _define(chosen: type[Pass], schema: str) -> Any:
+    name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    operator = getattr(torch.ops.trimtab, name).default
+    names = [field.name for field in operator._schema.arguments if "Tensor" in str(field.type)]
+    chosen.tensor_count = len(names)
+
+    def adapt(kernel: Callable[..., Tensors]) -> Callable[..., Any]:
+        return lambda *flat: _as_returned(kernel(*_arguments(chosen, flat)))
+
+    _library.impl(name, adapt(chosen.run_as_operator), "CompositeExplicitAutograd")
+    torch.library.register_fake(operator, adapt(partial(_fake, chosen, names)), lib=_library)
+    torch.library.register_vmap(operator, partial(_batched, chosen), lib=_library)
+    if chosen.is_differentiable:
+        kernel = partial(_differentiated, chosen, _operator_function(chosen))
+    else:
+        kernel = partial(_below_autograd, chosen)
+    _library.impl(name, adapt(kernel), "Autograd")
+    if name.startswith("sync_"):
+        # A compiler may reorder calls by their sizes, which differ between ranks.
+        _library._register_effectful_op(operator.name(), EffectType.ORDERED)
+    return operator
 
 
 def _arguments(chosen: type[Pass], flat: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -103,8 +118,9 @@ def _function(chosen: type[Pass], **methods: Callable[..., Any]) -> Any:
 
 def _record(chosen: type[Pass], ctx: Any, arguments: tuple[Any, ...], outputs: Tensors) -> Tensors:
     ctx.set_materialize_grads(False)
-    constants = [each for each in chosen.save(ctx, arguments, outputs) if each is not None]
+    constants = chosen.save(ctx, arguments, outputs)
     if constants:
+        constants = [each for each in constants if each is not None]
         ctx.mark_non_differentiable(*constants)
     return constants
 

@@ -25,10 +25,12 @@ _LAYOUTS = "SymInt[] x_shape, SymInt[] x_strides, SymInt[] y_shape, SymInt[] y_s
 
 def _apart(values: Sequence[Any]) -> tuple[list[Tensor | None], list[float | None]]:
     """Autograd and the dispatcher both take tensors and numbers separately."""
-    return (
-        [each if isinstance(each, Tensor) else None for each in values],
-        [None if isinstance(each, Tensor) else each for each in values],
-    )
+    tensors: list[Any] = [*values]
+    numbers: list[Any] = [None] * len(values)
+    for at, each in enumerate(values):
+        if not (each is None or isinstance(each, Tensor)):
+            tensors[at], numbers[at] = None, each
+    return tensors, numbers
 
 
 def _together(tensors: Tensors, numbers: Sequence[float | None]) -> list[Any]:

@@ -39,8 +39,8 @@ class AdaptedNorm(nn.Module):
         kind = self._recipe.rule.kind
         if kind == "group":
             y = norms.GroupNorm._normalise(self, input, None, activation, slope)
-        elif kind == "batch":  # the same for every rank
-            y = norms.BatchNorm2d._normalise(self, input, None, activation, slope)
+        elif kind == "batch":
+            y = norms.run_batch_norm(self, input, None, activation, slope)
         else:
             y = _normalise_rows(self, input, weight, activation, slope)
         return y if dtype is None else y.to(dtype)

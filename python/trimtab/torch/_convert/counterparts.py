@@ -8,6 +8,7 @@ from trimtab.torch._convert.classes import Parts, change_class, class_of, derive
 from trimtab.torch._convert.report import Unfit
 from trimtab.torch._gru import modules as grus
 from trimtab.torch._norm import modules as norms
+from trimtab.torch._norm.synchronised import SyncBatchNorm, SyncBatchNormUnderSubclass
 
 COUNTERPARTS: dict[type[nn.Module], type[nn.Module]] = {
     nn.LayerNorm: norms.LayerNorm,
@@ -19,10 +20,15 @@ COUNTERPARTS: dict[type[nn.Module], type[nn.Module]] = {
     nn.BatchNorm1d: norms.BatchNorm1d,
     nn.BatchNorm2d: norms.BatchNorm2d,
     nn.BatchNorm3d: norms.BatchNorm3d,
+    nn.SyncBatchNorm: SyncBatchNorm,
     nn.GRU: grus.GRU,
     nn.GRUCell: grus.GRUCell,
 }
-NO_ACTIVATION = {"activation": None, "negative_slope": 0.01}
+# Where trimtab's class does not derive from the stock one.
+_UNDER_SUBCLASS: dict[type, type] = {
+    grus.GRU: grus.GRUUnderSubclass,
+    SyncBatchNorm: SyncBatchNormUnderSubclass,
+}
 
 # PyTorch's forward passes are made of these, and trimtab's would skip an override.
 _FORWARD_METHODS = (
@@ -44,7 +50,7 @@ def swap(module: Any, stock: type[nn.Module]) -> None:
     """Gives an instance of `stock` the forward pass of its counterpart."""
     check_runs_as(module, stock)
     is_norm = issubclass(COUNTERPARTS[stock], norms.NormModule)
-    attributes: dict[str, Any] = NO_ACTIVATION if is_norm else grus.STOCK_FORMULA
+    attributes: dict[str, Any] = norms.NO_ACTIVATION if is_norm else grus.STOCK_FORMULA
     check_lacks(module, "_normalise", *attributes)
     vars(module).update(attributes)
     change_class(module, converted_class(class_of(module), stock, COUNTERPARTS[stock]))
@@ -55,7 +61,7 @@ def swap(module: Any, stock: type[nn.Module]) -> None:
 def converted_class(original: type, stock: type, ours: type) -> type:
     if original is stock:
         return ours
-    return derive(_slipped_in, original, grus.GRUUnderSubclass if ours is grus.GRU else ours)
+    return derive(_slipped_in, original, _UNDER_SUBCLASS.get(ours, ours))
 
 
 def _slipped_in(subclass: type, ours: type) -> Parts:

@@ -10,10 +10,10 @@ from trimtab.torch._convert import fusion
 from trimtab.torch._convert.activated import ActivatedNorm, activated_class
 from trimtab.torch._convert.classes import change_class, class_of, original_class
 from trimtab.torch._convert.convert import OURS, Model, check_model
-from trimtab.torch._convert.counterparts import COUNTERPARTS, NO_ACTIVATION
+from trimtab.torch._convert.counterparts import COUNTERPARTS
 from trimtab.torch._convert.report import Unfit
 from trimtab.torch._gru.modules import GRU, STOCK_FORMULA, GRUCell
-from trimtab.torch._norm.modules import NormModule
+from trimtab.torch._norm.modules import NO_ACTIVATION, NormModule
 
 _STOCK = {ours: stock for stock, ours in COUNTERPARTS.items()} | {fusion.Sequential: nn.Sequential}
 

@@ -34,7 +34,8 @@ def fold_norm(
     All tensors have the batch as their first axis, and the first is x.
     """
     x = tensors[0]
-    if x.numel() == 0:
+    # Every process must make the same calls, even one with no samples.
+    if x.numel() == 0 and not (options.process_group and batch.size):
         return None
     fold: _MoreRows | _MoreChannels
     shares_parameters = not sums_over_rows and not any(

@@ -1,7 +1,7 @@
 """The norms in plain PyTorch operators, for third and higher derivatives only."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 from torch.nn import functional
@@ -9,6 +9,7 @@ from torch.nn import functional
 from trimtab import _native
 from trimtab.torch._composition import Composition
 from trimtab.torch._norm.options import Options
+from trimtab.torch._norm.processes import Ranks, SumOverProcesses
 from trimtab.torch._pass import Tensors
 
 
@@ -48,6 +49,8 @@ def _activate(options: Options, y: Tensor) -> Tensor:
 
 
 def _standardise(options: Options, statistics: Tensor, x: Tensor) -> Tensor:
+    if options.process_group:
+        return _standardise_with_others(options, x)
     if x.numel() == 0:
         return x
     # As [outer, statistic, inner], where only batch norm has an outer axis above 1.
@@ -61,3 +64,13 @@ def _standardise(options: Options, statistics: Tensor, x: Tensor) -> Tensor:
         grouped = grouped - grouped.mean((0, 2), keepdim=True)
     variance = grouped.square().mean((0, 2), keepdim=True)
     return (grouped * (variance + options.eps).rsqrt()).reshape(x.shape)
+
+
+def _standardise_with_others(options: Options, x: Tensor) -> Tensor:
+    def total(terms: Tensor) -> Tensor:
+        own = terms.sum((0, *range(2, x.dim())), keepdim=True)
+        return cast(Tensor, SumOverProcesses.call(own, Ranks(options.process_group))[0])
+
+    count = total(x.new_ones(()).expand_as(x[:, :1])).clamp(min=1)
+    centred = x - total(x) / count
+    return centred * (total(centred.square()) / count + options.eps).rsqrt()

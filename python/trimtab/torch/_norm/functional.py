@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -22,6 +22,10 @@ from trimtab.torch._norm.checks import (
 from trimtab.torch._norm.options import Activation, Options, activation_code, compute_dtype
 from trimtab.torch._norm.passes import Norm
 from trimtab.torch._norm.plain import plain_norm
+from trimtab.torch._norm.processes import name_of
+
+if TYPE_CHECKING:  # some builds of PyTorch have no torch.distributed
+    from torch.distributed import ProcessGroup
 
 # y, or a tuple with return_sum or return_stats. Any spares typed callers a cast in either case.
 Result = Tensor | Any
@@ -153,15 +157,23 @@ def batch_norm(
     negative_slope: float = 0.01,
     return_sum: bool = False,
     return_stats: bool = False,
+    process_group: "ProcessGroup | None" = None,
 ) -> Result:
-    """`torch.nn.functional.batch_norm`, with the keywords of `layer_norm`."""
+    """`torch.nn.functional.batch_norm`, with the keywords of `layer_norm`.
+
+    Args:
+        process_group: In training, the batch is that of all its ranks, each of which must call.
+    """
     shape = shape_with_channels(input)
-    if training and input.numel() == shape[1] != 0:
+    group = name_of(process_group) if training and process_group is not None else ""
+    if training and not group and input.numel() == shape[1] != 0:
         raise one_value_error("value per channel", shape)
     check_batch_eps(eps, training)
     check_running(running_mean, running_var, not training)
     code = activation_code(activation)
-    options = Options(BATCH_NORM, code, negative_slope, eps, -1, 1, not training, momentum)
+    options = Options(
+        BATCH_NORM, code, negative_slope, eps, -1, 1, not training, momentum, False, group
+    )
     return normalise(
         options, input, residual, weight, bias, running_mean, running_var, return_sum, return_stats
     )
@@ -183,10 +195,9 @@ def normalise(
         dtype = _sum_dtype(x, residual)
         if residual.dtype is not x.dtype:
             x, residual = x.to(dtype), residual.to(dtype)
-    elif options.kind not in (LAYER_NORM, RMS_NORM) and not (
-        return_sum or return_stats or is_traced()
-    ):
-        if (y := plain_norm(options, (), x, weight, bias, running_mean, running_var)) is not None:
+    elif not (options.kind <= RMS_NORM or return_sum or return_stats or options.process_group):
+        tensors = x, weight, bias, running_mean, running_var
+        if not is_traced() and (y := plain_norm(options, (), *tensors)) is not None:
             return y
     y, total, statistics, _ = Norm.call(
         x, residual, weight, bias, running_mean, running_var, options, return_sum, return_stats

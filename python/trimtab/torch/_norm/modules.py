@@ -12,6 +12,8 @@ from trimtab.torch._norm.checks import first_axis
 from trimtab.torch._norm.layouts import channels_first_or_last, rows_keep_layout
 from trimtab.torch._norm.options import Activation, Options, activation_code
 
+NO_ACTIVATION = {"activation": None, "negative_slope": 0.01}
+
 
 class NormModule(nn.Module):
     """Adds `activation=` and `negative_slope=` to a constructor, and `residual=` to a call."""
@@ -169,36 +171,44 @@ class InstanceNorm3d(_InstanceNorm, nn.InstanceNorm3d):
     """`torch.nn.InstanceNorm3d`, with a fused `activation=` and, on the call, `residual=`."""
 
 
-class _BatchNorm(NormModule, nn.modules.batchnorm._BatchNorm):
-    _check_input_dim: Callable[[Tensor], None]
+def run_batch_norm(
+    module: Any,
+    input: Tensor,
+    residual: Tensor | None,
+    activation: Activation,
+    slope: float,
+    process_group: Any = None,
+) -> Tensor:
+    """The forward pass of any module that has a batch norm's attributes."""
+    module._check_input_dim(input)
+    is_tracking = module.training and module.track_running_stats
+    uses_running = is_tracking or not module.training
+    mean, var = (module.running_mean, module.running_var) if uses_running else (None, None)
+    batches = module.num_batches_tracked if is_tracking else None
+    momentum = module.momentum
+    if momentum is None:  # a cumulative average
+        momentum = 0.0 if batches is None else 1 / (float(batches) + 1)
+    y = functional.batch_norm(
+        channels_first_or_last(input),
+        mean,
+        var,
+        module.weight,
+        module.bias,
+        module.training or (mean is None and var is None),
+        momentum,
+        module.eps,
+        residual=residual,
+        activation=activation,
+        negative_slope=slope,
+        process_group=process_group,
+    )
+    if batches is not None:
+        batches.add_(1)  # last, so that a refused batch does not count
+    return y
 
-    def _normalise(
-        self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
-    ) -> Tensor:
-        self._check_input_dim(input)
-        is_tracking = self.training and self.track_running_stats
-        uses_running = is_tracking or not self.training
-        mean, var = (self.running_mean, self.running_var) if uses_running else (None, None)
-        batches = self.num_batches_tracked if is_tracking else None
-        momentum = self.momentum
-        if momentum is None:  # a cumulative average
-            momentum = 0.0 if batches is None else 1 / (float(batches) + 1)
-        y = functional.batch_norm(
-            channels_first_or_last(input),
-            mean,
-            var,
-            self.weight,
-            self.bias,
-            self.training or (mean is None and var is None),
-            momentum,
-            self.eps,
-            residual=residual,
-            activation=activation,
-            negative_slope=slope,
-        )
-        if batches is not None:
-            batches.add_(1)  # last, so that a refused batch does not count
-        return y
+
+class _BatchNorm(NormModule, nn.modules.batchnorm._BatchNorm):
+    _normalise = run_batch_norm
 
 
 class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):

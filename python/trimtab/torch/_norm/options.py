@@ -18,12 +18,12 @@ _ACTIVATIONS: dict[Activation, int] = {
 
 SCHEMA = (
     "int kind, int activation, float negative_slope, float eps, int axis, int num_groups, "
-    "bool use_running_statistics, float momentum, bool contiguous_output"
+    "bool use_running_statistics, float momentum, bool contiguous_output, str process_group"
 )
 
 
 class Options(NamedTuple):
-    """The extension reads these fields by position, except the last."""
+    """The extension reads these fields by position, except the last two."""
 
     kind: int
     activation: int
@@ -34,6 +34,7 @@ class Options(NamedTuple):
     use_running_statistics: bool = False
     momentum: float = 0.0
     contiguous_output: bool = False
+    process_group: str = ""  # the name of the one that shares the batch
 
     def statistics_shape(self, shape: torch.Size) -> tuple[int, ...]:
         if self.kind == _native.BATCH_NORM:

@@ -16,6 +16,7 @@ from trimtab.torch._norm import running
 from trimtab.torch._norm.batching import Role, fold_norm
 from trimtab.torch._norm.composed import compose
 from trimtab.torch._norm.options import SCHEMA, Options, compute_dtype
+from trimtab.torch._norm.processes import run_in_halves
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
 from trimtab.torch._register import register
 
@@ -28,7 +29,8 @@ _SAVED_ROLES = (*_OPERAND_ROLES, _STATISTICS, _FULL)
 @register(
     "norm(Tensor input, Tensor? residual, Tensor? weight, Tensor? bias, Tensor? running_mean, "
     f"Tensor? running_var, {SCHEMA}, bool return_sum, bool return_stats)"
-    " -> (Tensor, Tensor, Tensor, Tensor)"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
+    has_sync_twin=True,
 )
 class Norm(Pass):
     """Gives y and, if asked, the sum and the statistics.
@@ -49,7 +51,11 @@ class Norm(Pass):
     def run(*arguments: Any) -> Tensors:
         x, residual, weight, bias, mean, var, options, *wanted = arguments
         y, total, statistics = _allocate_forward(x, residual, options, wanted)
-        _native.norm_forward(options, x, residual, weight, bias, mean, var, y, total, statistics)
+        tensors = x, residual, weight, bias, mean, var, y, total, statistics
+        if options.process_group:
+            run_in_halves(_native.norm_forward, _native.FORWARD, options, *tensors)
+        else:
+            _native.norm_forward(options, *tensors)
         if running.moves(mean, options):
             increment_version((mean, var))
         return y, total, statistics, None
@@ -140,7 +146,8 @@ def _allocate_forward(
 
 @register(
     f"norm_backward({_SAVED}, Tensor? dsum, {SCHEMA}, bool[3] wanted, SymInt[]? residual_shape)"
-    " -> (Tensor, Tensor, Tensor, Tensor)"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
+    has_sync_twin=True,
 )
 class NormBackward(Pass):
     """Gives dx, dweight, dbias and, for a broadcast residual, dresidual."""
@@ -160,7 +167,13 @@ class NormBackward(Pass):
     @staticmethod
     def run(*arguments: Any) -> Tensors:
         outputs = NormBackward.allocate(*arguments)
-        _native.norm_backward(arguments[6], *arguments[:6], *outputs)
+        options = arguments[6]
+        tensors: Any = *arguments[:6], *outputs
+        # The parameters' gradients need no other process's sums.
+        if options.process_group and not (outputs[0] is None and outputs[3] is None):
+            run_in_halves(_native.norm_backward, _native.BACKWARD, options, *tensors)
+        else:
+            _native.norm_backward(options, *tensors)
         return outputs
 
     @staticmethod
@@ -221,7 +234,8 @@ class NormBackward(Pass):
 
 @register(
     f"norm_double_backward({_SAVED}, Tensor? ddx, Tensor? ddweight, Tensor? ddbias, {SCHEMA}, "
-    "bool[4] wanted) -> (Tensor, Tensor, Tensor, Tensor)"
+    "bool[4] wanted) -> (Tensor, Tensor, Tensor, Tensor)",
+    has_sync_twin=True,
 )
 class NormDoubleBackward(Pass):
     """Gives the gradients for x, weight, bias and dy. Its own derivative is composed, not fused."""
@@ -235,7 +249,12 @@ class NormDoubleBackward(Pass):
     @staticmethod
     def run(*arguments: Any) -> Tensors:
         outputs = NormDoubleBackward.allocate(*arguments)
-        _native.norm_double_backward(arguments[8], *arguments[:8], *outputs)
+        options = arguments[8]
+        tensors: Any = *arguments[:8], *outputs
+        if options.process_group:
+            run_in_halves(_native.norm_double_backward, _native.DOUBLE_BACKWARD, options, *tensors)
+        else:
+            _native.norm_double_backward(options, *tensors)
         return outputs
 
     @staticmethod

@@ -3,7 +3,8 @@
 The extension checks, allocates and runs the forward pass, and has `PlainNorm` record it.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -19,6 +20,7 @@ from trimtab.torch._pass import Tensors
 
 
 class PlainNorm(_SingleLevelFunction):
+    apply: ClassVar[Callable[..., Tensor]]
     forward = staticmethod(_native.plain_norm_save)
 
     @staticmethod

@@ -1,0 +1,203 @@
+"""What test_processes.py runs under torchrun. Each rank checks its share of the whole batch."""
+
+import copy
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+import torch
+from norm_cases import EPS, SLOPE, Norm, assert_matches, assert_same_state
+from torch import distributed, func, nn
+from torch.autograd import grad
+from torch.nn.parallel import DistributedDataParallel
+
+import trimtab.torch as tt
+
+each_split = pytest.mark.parametrize("sizes", [(3, 3), (1, 5), (0, 6), (6, 0)], ids=str)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _process_group():
+    distributed.init_process_group("gloo")
+    yield
+    distributed.destroy_process_group()
+
+
+def own(whole, sizes):
+    return whole.split(sizes)[distributed.get_rank()]
+
+
+def summed(tensor):
+    total = tensor.detach().clone()
+    distributed.all_reduce(total)
+    return total
+
+
+def shared_norm(x, residual, weight, bias, activation=None):
+    options = {"activation": activation, "negative_slope": SLOPE, "residual": residual}
+    group = distributed.group.WORLD
+    return tt.batch_norm(x, None, None, weight, bias, True, eps=EPS, process_group=group, **options)
+
+
+@contextmanager
+def counting_collectives():
+    real = distributed.all_gather_into_tensor
+    with mock.patch.object(distributed, "all_gather_into_tensor", side_effect=real) as spy:
+        yield spy
+
+
+@each_split
+@pytest.mark.parametrize("activation", [None, "leaky_relu", "silu"])
+def test_three_orders_match_the_whole_batch(device, sizes, activation):
+    norm = Norm("batch", activation)
+    whole = norm.inputs(device, (6, 4, 3, 5), residual_shape=(6, 4, 1, 1))
+    local = [own(each, sizes).detach().requires_grad_() for each in whole[:2]] + whole[2:]
+    actual, expected = [shared_norm(*local, activation)], [norm.formula(*whole)[0]]
+    assert_matches(actual[0], own(expected[0], sizes))
+    for _ in range(3):
+        # A parameter's gradient is in parts, so only a linear function of it is shared out too.
+        losses = [
+            sum(each.sin().sum() if each.dim() > 1 else each.sum() for each in results)
+            for results in (actual, expected)
+        ]
+        actual = grad(losses[0], local, create_graph=True)
+        expected = grad(losses[1], whole, create_graph=True)
+        assert_matches(actual[:2], [own(each, sizes) for each in expected[:2]], 1e-9)
+        assert_matches([summed(each) for each in actual[2:]], expected[2:], 1e-9)
+
+
+def test_each_rank_may_weigh_its_own_parameter_gradients(device):
+    sizes, norm = (2, 4), Norm("batch", "silu")
+    x, _, weight, bias = norm.inputs(device, (6, 4, 3))
+    seeds = torch.randn(2, 4).to(x)
+    # In the reference each rank has a copy of the weight, which it applies to its own samples.
+    weights = weight.expand(2, 4).clone()
+    spread = weights.repeat_interleave(torch.tensor(sizes, device=device), 0)[..., None]
+    y = nn.functional.silu(Norm("batch").formula(x, None, None, None)[0] * spread + bias[:, None])
+    (dweights,) = grad(y.sin().sum(), weights, create_graph=True)
+    expected = grad((dweights * seeds).sum(), x)[0]
+
+    local = own(x, sizes).detach().requires_grad_()
+    y = shared_norm(local, None, weight, bias, "silu")
+    (dweight,) = grad(y.sin().sum(), weight, create_graph=True)
+    actual = grad((dweight * seeds[distributed.get_rank()]).sum(), local)[0]
+    assert_matches(actual, own(expected, sizes))
+
+
+@each_split
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_large_mean_costs_no_accuracy(device, sizes, dtype):
+    whole = (1000 + torch.randn(6, 8, 9, 9) * (0.1 if dtype is torch.float32 else 8)).to(dtype)
+    whole = whole.to(device, memory_format=torch.channels_last)
+    y = shared_norm(own(whole, sizes), None, None, None)
+    assert y.dtype is dtype
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    assert_matches(y, own(Norm("batch").formula(whole.double(), None, None, None)[0], sizes))
+
+
+def test_one_collective_for_each_round_of_sums(device):
+    x, _, weight, bias = Norm("batch").inputs(device)
+    with counting_collectives() as spy:
+        y = shared_norm(x, None, weight, bias, "silu")
+        assert spy.call_count == 1
+        (dx,) = grad(y, x, torch.randn_like(y), create_graph=True)
+        assert spy.call_count == 2
+        grad(dx, x, torch.randn_like(y))
+        assert spy.call_count == 3
+        tt.SyncBatchNorm(6, device=device).eval()(x)
+        assert spy.call_count == 3
+        shared_norm(x.detach(), None, weight, bias).sum().backward()  # only forward needs sums
+        assert spy.call_count == 4
+
+
+class Branches(nn.Module):
+    """Its two norms do not depend on each other, and their sums have one shape."""
+
+    def __init__(self):
+        super().__init__()
+        self.left = nn.Sequential(nn.Conv1d(3, 4, 1), nn.BatchNorm1d(4), nn.SiLU())
+        self.right = nn.Sequential(nn.Conv1d(3, 4, 3, padding=1), nn.BatchNorm1d(4, momentum=0.5))
+
+    def forward(self, x):
+        return self.left(x) * self.right(x)
+
+
+def stock_and_ours(device):
+    stock = Branches().to(device, torch.float64)
+    return stock, tt.convert(tt.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(stock)))
+
+
+def train(call, model, x, scale, with_penalty):
+    x = x.detach().requires_grad_()
+    y = call(x)
+    loss = y.sin().sum()
+    if with_penalty:
+        loss = loss + grad(y.sum(), x, create_graph=True)[0].square().sum()
+    model.zero_grad()
+    (loss * scale).backward()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter -= 1e-3 * parameter.grad
+
+
+@each_split
+def test_data_parallel_trains_as_one_process_does(device, sizes):
+    stock, ours = stock_and_ours(device)
+    parallel = DistributedDataParallel(ours)
+    for _ in range(3):
+        x = torch.randn(6, 3, 5).to(device, torch.float64)
+        train(stock, stock, x, 1, with_penalty=True)
+        train(parallel, ours, own(x, sizes), 2, with_penalty=True)  # it averages over the ranks
+    assert_same_state(ours, stock)
+    assert all(torch.equal(summed(buffer), 2 * buffer) for buffer in ours.buffers())
+
+
+def test_a_compiled_model_keeps_its_collectives_in_order(device):
+    stock, ours = stock_and_ours(device)
+    compiled = torch.compile(ours, fullgraph=True, dynamic=True)
+    for sizes in (2, 40), (0, 5):
+        x = torch.randn(sum(sizes), 3, 6).to(device, torch.float64)
+        y, expected = compiled(own(x, sizes)), stock(x)
+        assert_matches(y, own(expected, sizes))
+        actual = [summed(each) for each in grad(y.sin().sum(), list(ours.parameters()))]
+        assert_matches(actual, grad(expected.sin().sum(), list(stock.parameters())))
+    assert_same_state(ours, stock)
+
+
+@each_split
+def test_transforms(device, sizes):
+    norm = Norm("batch", "silu")
+    x, _, weight, bias = (
+        each if each is None else each.detach() for each in norm.inputs(device, (6, 4, 3))
+    )
+
+    def results(function, x):
+        def loss(weight):
+            return function(x, None, weight, bias).sin().sum()
+
+        mapped = func.vmap(func.grad(loss))(torch.stack((weight, -weight)))
+        return mapped, func.hessian(loss)(weight), func.jacfwd(func.hessian(loss))(weight)
+
+    actual = results(lambda *each: shared_norm(*each, "silu"), own(x, sizes))
+    expected = results(lambda *each: norm.formula(*each)[0], x)
+    assert_matches([summed(each) for each in actual], expected, 1e-9)
+
+
+def test_an_empty_batch_leaves_the_running_statistics(device):
+    module = tt.SyncBatchNorm(4, device=device)
+    module(torch.empty(0, 4, 3, device=device, requires_grad=True)).sum().backward()
+    assert not module.running_mean.any()
+    assert module.running_var.eq(1).all()
+    assert not module.weight.grad.any()
+
+
+def test_a_group_keeps_to_its_own_ranks(device):
+    groups = [distributed.new_group([rank]) for rank in range(2)]
+    rank = distributed.get_rank()
+    x = torch.randn(2, 5, 4).to(device, torch.float64)[rank]
+    expected = nn.functional.batch_norm(x, None, None, training=True)
+    assert_matches(
+        tt.batch_norm(x, None, None, training=True, process_group=groups[rank]), expected
+    )
+    with pytest.raises(TypeError, match=r"^process_group"):
+        tt.SyncBatchNorm(4, process_group=groups[1 - rank], device=device)(x)
