@@ -2,6 +2,8 @@
  * total for a gradient. Only to sum the gradients of both operands does it take two. */
 #include "api/binary_steps.h"
 
+#include "api/reduction.h"
+
 #include <math.h>
 
 /* The axes along which nothing of an operand varies, and how many elements that makes alike. */
@@ -104,12 +106,34 @@ static void add_step(binary_call *c, int by_cell, bool streams_out) {
   tt_step_streams(step, inputs, outputs);
 }
 
+/* The broadcast operands of a sum or a difference get sums of dz, which a reduction does best. */
+static bool add_plain_sums(binary_call *c, const bool *is_summed) {
+  const trimtab_tensor *full = c->full->tensor;
+  const tt_view *gradient = &c->view[GRADIENT];
+  if (c->form.formula != TT_BINARY_BACKWARD ||
+      (c->form.rule != TRIMTAB_ADD && c->form.rule != TRIMTAB_SUB) ||
+      (gradient[X].data && !is_summed[X]) || (gradient[Y].data && !is_summed[Y])) {
+    return false;
+  }
+  for (int operand = X; operand < OPERANDS; operand++) {
+    if (is_summed[operand]) {
+      tt_step *step = tt_sum_to_shape(&c->call, full->rank, full->shape, &c->view[UPSTREAM],
+                                      &gradient[operand]);
+      step->job.settings.alpha.fraction = c->form.rule == TRIMTAB_SUB && operand == Y ? -1 : 1;
+    }
+  }
+  return true;
+}
+
 void tt_add_binary_steps(binary_call *c) {
   int64_t copies[OPERANDS];
   bool is_summed[OPERANDS];
   for (int operand = X; operand < OPERANDS; operand++) {
     broadcast_axes(c, operand, &copies[operand]);
     is_summed[operand] = copies[operand] > 1 && c->view[GRADIENT + operand].data;
+  }
+  if (add_plain_sums(c, is_summed)) {
+    return;
   }
   if (is_summed[X] && is_summed[Y]) {
     add_step(c, X, false);

@@ -170,18 +170,20 @@ static tt_step *add_step(reduction_call *c, tt_formula formula, const tt_view *x
                     (tt_view[]){*x, *ddx}, dx);
 }
 
-void tt_sum_in_frame(tt_call *call, const tt_frame *frame, const tt_view *from, const tt_view *to) {
+tt_step *tt_sum_in_frame(tt_call *call, const tt_frame *frame, const tt_view *from,
+                         const tt_view *to) {
   static const trimtab_reduction sum = TRIMTAB_REDUCTION_INIT;
   tt_step *step =
       begin_step(call, frame, &sum, (tt_form){TT_SUM_FORWARD, 0, from->dtype}, from, NULL);
   step->job.result[0] = tt_step_write(step, to);
+  return step;
 }
 
-void tt_sum_to_shape(tt_call *call, int rank, const int64_t *shape, const tt_view *from,
-                     const tt_view *to) {
+tt_step *tt_sum_to_shape(tt_call *call, int rank, const int64_t *shape, const tt_view *from,
+                         const tt_view *to) {
   const tt_frame frame =
       tt_frame_reduction(rank, shape, (tt_view[]){*from, *to}, 2, tt_still_axes(rank, shape, to));
-  tt_sum_in_frame(call, &frame, from, to);
+  return tt_sum_in_frame(call, &frame, from, to);
 }
 
 /* The bits of a result over no elements, in a tensor of `dtype`. All ones is a NaN. */

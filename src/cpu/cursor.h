@@ -22,6 +22,7 @@ typedef struct cursor {
   formula_constants constants;
   bool prepares, streams, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
   char *row[TT_STREAMS];
+  int64_t moving[TT_MAX_INPUTS];
   lane parameter[TT_MAX_PARAMETERS], coefficient[TT_MAX_COEFFICIENTS];
 } cursor;
 
@@ -48,7 +49,7 @@ INLINE bool is_usual_block(tt_form form, const block *given) {
 INLINE void begin(tt_form form, const block *given, bool is_usual, cursor *c) {
   c->constants = formula_constants_of(given->settings);
   c->prepares = !is_usual && given->prepares;
-  EACH(i, TT_MAX_INPUTS) { c->is_splat[i] = given->is_splat[i]; }
+  EACH(i, TT_MAX_INPUTS) { c->is_splat[i] = given->is_splat[i], c->moving[i] = given->moving[i]; }
   EACH(i, TT_MAX_OUTPUTS) { c->writes[i] = is_usual ? i < usual_outputs(form) : given->writes[i]; }
   EACH(i, TT_STREAMS) { c->row[i] = given->data[i]; }
   uintptr_t misalignment = 0;
@@ -76,7 +77,8 @@ INLINE bool is_splat(tt_form form, const cursor *c, int stream) {
 
 INLINE char *element_at(tt_form form, const cursor *c, int stream, int64_t at) {
   const trimtab_dtype dtype = stream < TT_MAX_INPUTS ? form.dtype : tt_output_dtype(form);
-  return c->row[stream] + (is_splat(form, c, stream) ? 0 : at * tt_dtype_bytes(dtype));
+  const bool may_stay = stream < TT_MAX_INPUTS && (stream > 0 || tt_signature_of(form).broadcasts);
+  return c->row[stream] + (may_stay ? at & c->moving[stream] : at) * tt_dtype_bytes(dtype);
 }
 
 /* ---- One vector of elements, of which the first `count` exist ---- */
@@ -173,7 +175,7 @@ typedef struct row_cursor {
 INLINE void prefetch_ahead(tt_form form, stage now, const row_cursor *r, int64_t at) {
   EACH(i, inputs_of(form, now)) {
     if (form.formula != TT_NORM_FORWARD || i == TT_X || r->c.prepares) {
-      prefetch(r->c.row[i], r->ahead[i] + at * tt_dtype_bytes(form.dtype));
+      prefetch(element_at(form, &r->c, i, at), r->ahead[i]);
     }
   }
 }

@@ -44,6 +44,9 @@ typedef struct block {
   char *data[TT_STREAMS]; /* an absent input points at zeros */
   int64_t stride[TT_STREAMS];
   int64_t ahead[TT_STREAMS]; /* bytes from an element to one worth prefetching */
+  /* A mask for positions: 0 for a splat or an absent input. Walking through a buffer of zeros would
+   * cost half as much again as a copy does. */
+  int64_t moving[TT_MAX_INPUTS];
   int64_t rows, width;
   int64_t slot;         /* the first */
   int64_t earlier_rows; /* `columns`: those of this run that these slots have seen */

@@ -95,16 +95,18 @@ static inline block block_of(const work *w, const piece *p, tables *t, bool appl
   b.streams = w->streams;
   /* Both sweeps of a cached tile keep memory busy: the first fetches the lines that the second will
    * write, and the second fetches the next tile. Columns fetch a few rows on. */
-  const bool is_large = job->outer * job->cells * job->segments * job->length > CACHED_ELEMENTS;
+  const int64_t elements = job->outer * job->cells * job->segments * job->length;
+  const bool is_large = elements > CACHED_ELEMENTS;
   const int64_t row_bytes = p->slots.count * w->tiling.layers * tt_dtype_bytes(job->form.dtype);
   const bool skips = p->slots.count > 1 && w->tiling.positions.count > 1;
   const int64_t rows = columns ? tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1
                        : applies && w->tiling.cached && is_large ? p->slots.count
                                                                  : skips;
-  const int64_t along = is_large && !w->tiling.applies ? ROW_AHEAD : 0;
+  const int64_t along = elements > 4 * CACHED_ELEMENTS && !w->tiling.applies ? ROW_AHEAD : 0;
   b.fetches_outputs = w->tiling.cached && is_large && !w->streams;
   for (int i = 0; i < TT_MAX_INPUTS; i++) {
     b.is_splat[i] = job->input[i].is_splat;
+    b.moving[i] = job->input[i].data && !b.is_splat[i] ? -1 : 0;
   }
   for (int i = 0; i < TT_STREAMS; i++) {
     b.ahead[i] = rows > 0 ? rows * b.stride[i] : along;
@@ -114,7 +116,7 @@ static inline block block_of(const work *w, const piece *p, tables *t, bool appl
 
 /* Points `data` at a position of a segment. Returns how many segments on are evenly spaced. */
 static inline int64_t find_segment(const work *w, int64_t segment, int64_t position, char **data) {
-  static _Alignas(TT_CACHE_LINE) char zeros[TT_RUN_STEPS * VECTOR_BYTES + TT_WIDE_SLOT_BYTES];
+  static _Alignas(TT_CACHE_LINE) char zeros[VECTOR_BYTES];
   for (int i = 0; i < TT_STREAMS; i++) {
     char *first = tt_stream_at(w->job, i)->data;
     data[i] = first ? first + position * tt_stream_step(w->job, i) : zeros;

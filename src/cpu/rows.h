@@ -114,28 +114,45 @@ INLINE void finish_row(tt_form form, stage now, bool lines, row_cursor *r, int64
   }
 }
 
-/* Returns whether the sums stand. */
-INLINE bool gather_row(tt_form form, stage now, bool lines, row_cursor *r, int64_t width,
-                       int64_t slot) {
+INLINE void gather_stretch(tt_form form, stage now, bool lines, row_cursor *r, int64_t at,
+                           int64_t end, lane *into) {
   const int word_count = tt_signature_of(form).sums;
   const int chains = word_count <= 3 ? MOST_CHAINS : 1;
   lane sums[MOST_CHAINS][TT_MAX_SUMS];
   EACH(chain, chains) {
     EACH(i, word_count) { sums[chain][i] = formula_start(form, i); }
   }
-  if (tt_signature_of(form).pivoted) {
+  finish_row(form, now, lines, r, at, end, sums[0], sums[chains - 1]);
+  EACH(chain, chains - 1) { combine_sums(form, sums[0], sums[chain + 1]); }
+  if (at > 0) {
+    combine_sums(form, sums[0], into);
+  }
+  EACH(i, word_count) { into[i] = sums[0][i]; }
+}
+
+/* Returns whether the sums stand. */
+INLINE bool gather_row(tt_form form, stage now, bool lines, row_cursor *r, int64_t width,
+                       int64_t slot) {
+  enum { STRETCH = TT_RUN_STEPS * LANES };
+  const int word_count = tt_signature_of(form).sums;
+  const bool pivots = tt_signature_of(form).pivoted, is_short = lines || pivots;
+  lane sums[TT_MAX_SUMS] = {{0}};
+  if (pivots) {
     r->c.coefficient[0] = pivot_along(form, lines, r, width);
     r->tables->coefficient[0][slot] = r->c.coefficient[0][0];
   }
-  finish_row(form, now, lines, r, 0, width, sums[0], sums[chains - 1]);
-  EACH(chain, chains - 1) { combine_sums(form, sums[0], sums[chain + 1]); }
+  int64_t at = 0;
+  do {
+    gather_stretch(form, now, lines, r, at, is_short ? width : tt_min(at + STRETCH, width), sums);
+    at += STRETCH;
+  } while (!is_short && at < width);
   EACH(level, LANE_LEVELS) {
     lane partner[TT_MAX_SUMS];
-    EACH(i, word_count) { partner[i] = lane_partner(sums[0][i], level); }
-    combine_sums(form, sums[0], partner);
+    EACH(i, word_count) { partner[i] = lane_partner(sums[i], level); }
+    combine_sums(form, sums, partner);
   }
-  EACH(i, word_count) { r->tables->sums[i][slot] = sums[0][i][0]; }
-  return now != HASTEN || haste_held(sums[0]);
+  EACH(i, word_count) { r->tables->sums[i][slot] = sums[i][0]; }
+  return now != HASTEN || haste_held(sums);
 }
 
 INLINE void apply_row(tt_form form, bool lines, row_cursor *r, int64_t width, int64_t slot) {

@@ -48,8 +48,7 @@ static inline void load_saved(worker *self, const tile *t) {
   }
 }
 
-static inline void load_tables(worker *self, const piece *p, int coefficients) {
-  load_parameters(self, p);
+static inline void load_coefficients(worker *self, const piece *p, int coefficients) {
   for (int i = 0; i < coefficients; i++) {
     spread(self->tables.coefficient[i], self->unit_coefficient[i], p->tile->count, p->unit_slots,
            self->work->tiling.layers);
@@ -84,7 +83,10 @@ static inline sheet gather_piece(worker *self, const piece *p) {
   const work *w = self->work;
   const kernel *k = w->kernel;
   block b = block_of(w, p, &self->tables, false);
-  load_tables(self, p, w->signature.saved);
+  if (!w->signature.pivoted || w->job->prepares) { /* moments have no parameter in them */
+    load_parameters(self, p);
+  }
+  load_coefficients(self, p, w->signature.saved);
   for (int64_t index = 0; index < p->runs; index++) {
     const run r = run_of(w, p, index);
     open_run(self, p, &b, r, index == 0);
@@ -151,7 +153,8 @@ static inline void apply_piece(worker *self, const piece *p) {
   for (int i = 0; i < totals; i++) {
     b.totals |= w->job->total[i].to.data != NULL;
   }
-  load_tables(self, p, w->signature.coefficients);
+  load_parameters(self, p);
+  load_coefficients(self, p, w->signature.coefficients);
   /* The state tables are free by now, and add up the runs' totals. */
   for (int i = 0; i < totals && p->runs > 1; i++) {
     fill_values(t->state[i], 0, width);

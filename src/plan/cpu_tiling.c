@@ -7,6 +7,7 @@ enum {
   MANY_TASKS = 128,        /* enough to spread evenly over any common number of threads */
   ENOUGH_TASKS = 32,       /* with this many, cutting tiles up is not worth a trip out of cache */
   PART_RUNS = 64,          /* the most states that merge one after another, and tiles to a band */
+  RUN_STRETCHES = 8,       /* that a run of `rows` adds up in registers */
   PARTIAL_TERMS = 32,      /* the fewest elements behind a partial total, to keep scratch small */
   PACKED_ROWS = 16,        /* rows that repay the packing of their parameters */
   RUN_ELEMENTS = 4096,     /* elements that repay the closing of a run */
@@ -28,6 +29,7 @@ typedef struct shape {
   int64_t tasks;      /* as many as the job is worth */
   int64_t task_elements;
   bool sweeps_twice;
+  bool adds_up;    /* it gathers, or has a total */
   bool sums_outer; /* some total does */
 } shape;
 
@@ -60,7 +62,11 @@ static tt_cut cut_by(int64_t extent, int64_t step) {
 }
 
 static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
-  shape s = {.cells = job->cells, .group = job->group, .length = job->length, .lanes = lanes};
+  shape s = {.cells = job->cells,
+             .group = job->group,
+             .length = job->length,
+             .lanes = lanes,
+             .adds_up = job->gathers};
   s.element_bytes = tt_dtype_bytes(job->form.dtype);
   s.real_bytes = tt_dtype_bytes(tt_compute_dtype(job->form.dtype));
   const bool is_wide = job->traversal == TT_COLUMNS && tt_signature_of(job->form).outputs == 0;
@@ -85,6 +91,7 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
   }
   for (int i = 0; i < TT_MAX_TOTALS; i++) {
     tiling->applies |= job->total[i].to.data != NULL;
+    s.adds_up |= job->total[i].to.data != NULL;
     s.sums_outer |= job->total[i].to.data != NULL && job->total[i].to.outer_stride == 0;
   }
   const int64_t cell_elements = job->segments * job->length;
@@ -142,6 +149,14 @@ static void cut_tiles(const tt_job *job, const shape *s, int64_t units, tt_tilin
   tiling->bands = cut_by(job->outer, tiles * tiling->tile_outers);
 }
 
+/* Whole rows stream better than slices of them, so a lone unit is first cut between its cells. */
+static void cut_members(const shape *s, int64_t ways, tt_tiling *tiling) {
+  if (tiling->traversal == TT_ROWS && tiling->tile_outers * tiling->units.step == 1) {
+    tiling->members =
+        tt_cut_evenly(s->group, tt_min(tiling->members.step, tt_divide_up(s->group, ways)), 1);
+  }
+}
+
 /* Cuts each tile at least `ways` ways where it can, and as often as accuracy needs. */
 static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling *tiling) {
   int64_t segments = tt_divide_up(job->segments, ways), positions = s->length;
@@ -151,10 +166,13 @@ static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling
     tiling->run = COLUMN_STEPS * tiling->layers;
     segments = tt_round_up(clamp(segments, fewest, PART_RUNS * tiling->run), tiling->layers);
   } else if (tiling->traversal == TT_ROWS) {
-    tiling->run = TT_RUN_STEPS * s->lanes;
-    segments = clamp(PART_RUNS / tt_divide_up(s->length, tiling->run), 1, segments);
+    const int64_t stretch = TT_RUN_STEPS * s->lanes;
+    segments = clamp(PART_RUNS / tt_divide_up(s->length, stretch), 1, segments);
     positions = tt_divide_up(s->length, tt_divide_up(ways, job->segments));
-    positions = tt_min(tt_round_up(positions, POSITION_QUANTUM), PART_RUNS * tiling->run);
+    positions = tt_min(tt_round_up(positions, POSITION_QUANTUM), PART_RUNS * stretch);
+    /* A pivot serves one stretch. Other sums save the cost of closing so many runs. */
+    const bool pivots = job->gathers && tt_signature_of(job->form).pivoted;
+    tiling->run = pivots ? stretch : s->adds_up ? RUN_STRETCHES * stretch : positions;
   } else { /* by the width alone, so that a row's bits do not depend on the other rows */
     positions = tiling->run = TT_PACK_BYTES / s->real_bytes;
   }
@@ -203,7 +221,9 @@ tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
 
   const int64_t tasks = tiling.bands.count * tiling.units.count;
   const bool enough = tasks >= tt_min(s.tasks, ENOUGH_TASKS);
-  cut_parts(job, &s, enough ? 1 : tt_divide_up(s.tasks, tasks * tiling.members.count), &tiling);
+  const int64_t ways = enough ? 1 : tt_divide_up(s.tasks, tasks);
+  cut_members(&s, ways, &tiling);
+  cut_parts(job, &s, tt_max(ways / tiling.members.count, 1), &tiling);
 
   const int64_t units = tiling.tile_outers * tiling.units.step;
   tiling.fused =

@@ -18,7 +18,7 @@ enum {
   TT_SLOT_BYTES = 1280,      /* of one table; all of them together stay in L1 */
   TT_PACK_BYTES = 4096,      /* of one parameter, for a piece of `lines` */
   TT_WIDE_SLOT_BYTES = 4096, /* in a reduction over columns, which has few: a page of each row */
-  TT_RUN_STEPS = 256,        /* the most additions that a lane makes in a run */
+  TT_RUN_STEPS = 256,        /* the most elements that a lane adds one after another */
   TT_TASK_ELEMENTS = 16384   /* fewer are not worth waking a thread for */
 };
 
