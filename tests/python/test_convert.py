@@ -82,9 +82,10 @@ def test_indexing_slicing_and_editing_see_no_fusion():
 
 
 def test_a_later_swap_to_sync_batch_norm_keeps_the_activation():
-    model = nn.SyncBatchNorm.convert_sync_batchnorm(tt.convert(pair()))
-    assert left_to_pytorch(model) == ["norm", "relu"]
+    model, x = nn.SyncBatchNorm.convert_sync_batchnorm(tt.convert(pair())), torch.randn(5, 4)
     assert type(model[0]) is nn.SyncBatchNorm
+    assert_matches(model(x), pair()(x))
+    assert left_to_pytorch(model) == []  # a second convert fuses the two again
 
 
 HOOKS = ["forward_pre_hook", "forward_hook", "full_backward_pre_hook", "full_backward_hook"]

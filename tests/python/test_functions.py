@@ -25,6 +25,7 @@ def test_signature_extends_pytorchs(name):
         "negative_slope": 0.01,
         "return_sum": False,
         "return_stats": False,
+        **({"process_group": None} if name == "batch_norm" else {}),
     }
     keywords = [(*each, inspect.Parameter.KEYWORD_ONLY) for each in added.items()]
     assert describe(tt) == describe(functional) + keywords
