@@ -17,7 +17,7 @@ static void every_pass_is_refused_and_the_cpu_still_works(void **state) {
   float values[2] = {3, 5}, statistic = 1;
   trimtab_tensor row = trimtab_dense(values, TRIMTAB_FLOAT32, 1, (int64_t[]){2});
   trimtab_tensor scalar = trimtab_dense(&statistic, TRIMTAB_FLOAT32, 0, NULL);
-  const trimtab_tensor *tensors[NORM_TENSORS] = {
+  const trimtab_tensor *tensors[MAX_ARGUMENTS] = {
       [X] = &row, [Y] = &row, [DY] = &row, [DX] = &row, [RSTD] = &scalar};
   trimtab_norm norm = TRIMTAB_NORM_INIT;
   norm.kind = TRIMTAB_RMS_NORM;
