@@ -273,7 +273,8 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_norm
   tt_step *step = begin_pass(&c);
   tt_job *job = &step->job;
   job->prepares = c.view[RESIDUAL].data != NULL;
-  if (job->prepares && is_by_cell(step, &c.view[RESIDUAL])) {
+  /* With one element to a cell, an output may lie over the residual. Only a stream allows that. */
+  if (job->prepares && job->segments * job->length > 1 && is_by_cell(step, &c.view[RESIDUAL])) {
     job->parameter[TT_OFFSET] = tt_step_read(step, &c.view[RESIDUAL], 0);
     c.view[RESIDUAL].data = NULL;
   }

@@ -129,6 +129,19 @@ static void add_views(sampler *s, int form) {
   }
 }
 
+/* A residual with one value for each channel, and yet of x's shape, so that it can be overwritten
+ * while x is being staged. */
+static void add_outputs_over_single_elements(table *t) {
+  for (int i = 0; i < 2 * (IN_PLACE_CHOICES - 1); i++) {
+    norm_case c = {.kind = TRIMTAB_GROUP_NORM, .shape = SHAPE(5, 6), .groups = 2};
+    c.has_residual = true;
+    c.in_place = 1 + i / 2;
+    c.absent = i % 2 ? BIT(SUM) : 0;
+    norm_case_set_views(&c, BIT(X), UNIFORM);
+    add_norm_case(t, c, true);
+  }
+}
+
 static void add_empty_tensors(sampler *s, int form) {
   const shape shapes[] = {SHAPE(0, 5, 9), SHAPE(2, 5, 0), SHAPE(2, 0, 9), SHAPE(0, 5)};
   for (int i = 0; i < 2 * COUNT_OF(shapes); i++) {
@@ -207,5 +220,6 @@ void add_norm_cases(table *t) {
       add_random_case(&s, form);
     }
   }
+  add_outputs_over_single_elements(t);
   add_norm_size_cases(t);
 }
