@@ -120,8 +120,18 @@ static void check_fewer_rows(const norm_problem *p, const call *whole, const out
   call_check_same_bits(p->worker, &part, original);
 }
 
-/* The order of x's axes in memory may decide the order of a sum. Nothing else about strides may. */
-static bool has_tidy_twin(const norm_case *c) { return c->views[X] <= STEPPED; }
+/* The order of x's axes in memory may decide the order of a sum. A broadcast dresidual is a
+ * reduction of dx, and so follows dx's strides. Nothing else about strides may matter. */
+static void check_tidy_twin(const norm_problem *p, call untidy, const outcome *original) {
+  const norm_case *c = p->test;
+  const argument *dx = &untidy.arguments[DX];
+  if (c->residual_broadcast && untidy.arguments[dx->in_place ? dx->overwrites : DX].view != TIDY) {
+    untidy.arguments[DRESIDUAL].name = NULL;
+  }
+  if (c->views[X] <= STEPPED) {
+    call_check_tidy_twin(p->worker, &untidy, original);
+  }
+}
 
 void norm_case_check(worker *w, const void *description) {
   const norm_case *c = description;
@@ -142,9 +152,7 @@ void norm_case_check(worker *w, const void *description) {
     }
     pass->reference(&p);
     const outcome result = call_check(w, &made);
-    if (has_tidy_twin(c)) {
-      call_check_tidy_twin(w, &made, &result);
-    }
+    check_tidy_twin(&p, made, &result);
     if (has_rows(c)) {
       check_fewer_rows(&p, &made, &result);
     }
