@@ -54,9 +54,10 @@ static void openmp_threads_give_the_same_bits(void **state) {
   }
 }
 
-static void a_scrambling_parallel_for_gives_the_same_bits(void **state) {
+static void many_callers_with_scrambling_parallel_fors_get_the_same_bits(void **state) {
   (void)state;
   run_options options = one_at_a_time;
+  options.workers = 3;
   options.repeat_parallel_for = scrambled_for;
   assert_table_passes(&options);
   assert_true(scrambles > 0);
@@ -79,10 +80,12 @@ static void a_child_forked_after_a_threaded_call_finishes(void **state) {
   assert_int_equal(status, 0);
 }
 
-int main(void) {
+/* An argument picks tests by name, with wildcards. */
+int main(int argc, char **argv) {
+  cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(openmp_threads_give_the_same_bits),
-      cmocka_unit_test(a_scrambling_parallel_for_gives_the_same_bits),
+      cmocka_unit_test(many_callers_with_scrambling_parallel_fors_get_the_same_bits),
       cmocka_unit_test(a_child_forked_after_a_threaded_call_finishes)};
   return RUN_ON_CPU_PATH(tests);
 }
