@@ -15,7 +15,9 @@ INLINE lane lane_tanh(lane x) {
   lane tail = lane_of(EXP_TERMS[0]);
   EACH(i, (int)(sizeof EXP_TERMS / sizeof(real)) - 3) { tail = tail * r + EXP_TERMS[i + 1]; }
   const lane e = power * (r * r * tail + r) + (power - (real)1);
-  return with_sign_of(x, e / (e + (real)2));
+  /* Rounding e + 2 would cost an ulp near 1. The remainder of the division wins it back. */
+  const lane inverse = (real)1 / (e + (real)2), rough = e * inverse;
+  return with_sign_of(x, rough + inverse * (((real)1 - rough) * e - (real)2 * rough));
 }
 
 #endif
