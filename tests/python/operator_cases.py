@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import gru_cases
 import torch
 from norm_cases import KINDS, Norm
+from torch.autograd import grad
 from torch.func import functional_call
 
 import trimtab.torch as tt
@@ -24,6 +25,12 @@ class Case:
         values = [torch.rand(shape, dtype=torch.float64) + 0.5 for shape in self.shapes(size)]
         signed = [each * (2 * torch.randint(2, each.shape) - 1) for each in values]
         return tuple(each.to(device).requires_grad_(requires_grad) for each in signed)
+
+
+def three_passes(function, inputs):
+    y = function(*inputs)
+    first = grad(y.sin().sum(), inputs, create_graph=True, materialize_grads=True)
+    return [y, *first, *grad(first[0].square().sum(), inputs, materialize_grads=True)]
 
 
 def flat(*tensors):

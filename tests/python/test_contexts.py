@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import torch
 from norm_cases import KINDS, Norm, assert_matches
-from operator_cases import CASES
+from operator_cases import CASES, three_passes
 from random_tensors import assert_equal
 from torch import nn
 from torch._subclasses import FakeTensorMode
@@ -32,12 +32,6 @@ MODULES = {
 def output_of(module, x):
     y = module(x)
     return y[0] if isinstance(y, tuple) else y
-
-
-def three_passes(function, inputs):
-    y = function(*inputs)
-    first = grad(y.sin().sum(), inputs, create_graph=True, materialize_grads=True)
-    return [y, *first, *grad(first[0].square().sum(), inputs, materialize_grads=True)]
 
 
 @pytest.mark.parametrize("kind", KINDS)
