@@ -10,6 +10,7 @@ option(TRIMTAB_OPENMP "Use OpenMP when the caller gives no parallel-for" ON)
 option(TRIMTAB_BLAS "Project a GRU layer's input with OpenBLAS and cuBLAS, where found" ON)
 option(TRIMTAB_INSTALL "Let cmake --install install the C library" ${PROJECT_IS_TOP_LEVEL})
 option(TRIMTAB_TESTS "Build the C tests and examples" OFF)
+option(TRIMTAB_FUZZER "With the tests, clang and ASan, build the libFuzzer target" OFF)
 option(TRIMTAB_PYTHON "Build the Python extension" OFF)
 option(TRIMTAB_WERROR "Treat warnings as errors" OFF)
 

@@ -208,3 +208,12 @@ void add_binary_cases(table *t) {
   }
   add_size_patterns(&s, add_sized_case);
 }
+
+static void add_any_case(sampler *s) {
+  add_random_case(s, random_below(&s->random, TRIMTAB_MAX_RANK + 1));
+}
+
+const random_cases random_binary_cases = {.add = add_any_case,
+                                          .operation_bytes = sizeof(trimtab_binary),
+                                          .first_bool = offsetof(trimtab_binary, use_axis),
+                                          .last_bool = offsetof(trimtab_binary, use_axis)};

@@ -142,6 +142,13 @@ static void add_empty_cases(sampler *s) {
   }
 }
 
+static void add_random_case(sampler *s, bool is_step) {
+  gru_case c = draw(s);
+  c.is_step = is_step;
+  c.arrangement = arrangement_draw(s, &gru_family, EVERY_TENSOR);
+  add(s, c, 20);
+}
+
 void add_gru_cases(table *t) {
   sampler s = {.table = t, .random = 6};
   for (int precision = 0; precision < PRECISIONS; precision++) {
@@ -158,10 +165,14 @@ void add_gru_cases(table *t) {
     add(&s, c, 3);
   }
   for (int i = 0; i < 600; i++) {
-    gru_case c = draw(&s);
-    c.is_step = i % 6 == 0;
-    c.arrangement = arrangement_draw(&s, &gru_family, EVERY_TENSOR);
-    add(&s, c, 20);
+    add_random_case(&s, i % 6 == 0);
   }
   add_gru_sizes(&s);
 }
+
+static void add_any_case(sampler *s) { add_random_case(s, one_in(s, 6)); }
+
+const random_cases random_gru_cases = {.add = add_any_case,
+                                       .operation_bytes = sizeof(gru_operation),
+                                       .first_bool = offsetof(trimtab_gru, reset_after),
+                                       .last_bool = offsetof(trimtab_gru, allow_tf32)};

@@ -72,34 +72,36 @@ static trimtab_status double_backward(const void *operation, const trimtab_conte
 }
 
 /* What trimtab_gru_pack will say of these weights, for a workspace query before it has run. */
-static trimtab_gru_packed describe_packed(const trimtab_gru *gru, const trimtab_tensor *const *t) {
+static void describe_packed(const trimtab_gru *gru, const trimtab_tensor *const *t,
+                            trimtab_gru_packed *packed) {
   const trimtab_tensor *recurrent = t[WEIGHTS + RECURRENT_WEIGHT],
                        *input = t[WEIGHTS + INPUT_WEIGHT];
   const int from_end = gru->layout < TRIMTAB_GRU_KERAS ? 1 : 2;
-  trimtab_gru_packed packed = TRIMTAB_GRU_PACKED_INIT;
-  packed.device = recurrent->device;
-  packed.dtype = recurrent->dtype;
-  packed.layout = gru->layout;
-  packed.input_size = input ? input->shape[input->rank - from_end] : -1;
-  packed.hidden_size = recurrent->shape[recurrent->rank - from_end];
-  return packed;
+  packed->device = recurrent->device;
+  packed->dtype = recurrent->dtype;
+  packed->layout = gru->layout;
+  packed->input_size = input ? input->shape[input->rank - from_end] : -1;
+  packed->hidden_size = recurrent->shape[recurrent->rank - from_end];
 }
 
 trimtab_status gru_pack_and_step(const void *operation, const trimtab_context *context,
                                  const trimtab_tensor *const *t, size_t *bytes) {
   const trimtab_gru *gru = &((const gru_operation *)operation)->gru;
   const trimtab_gru_weights weights = weights_from(t + WEIGHTS);
-  trimtab_gru_packed packed =
-      bytes ? describe_packed(gru, t) : (trimtab_gru_packed)TRIMTAB_GRU_PACKED_INIT;
+  trimtab_gru_packed packed = TRIMTAB_GRU_PACKED_INIT;
   const trimtab_gru_step_args args = {sizeof args, &packed, t[X], t[H0], t[RESETS], t[H_FINAL]};
   trimtab_status status = trimtab_gru_packed_bytes(context, gru, &weights, &packed.bytes);
   if (status != TRIMTAB_OK) {
     return status;
   }
   if (bytes) {
+    describe_packed(gru, t, &packed);
     status = trimtab_gru_step_workspace(context, gru, &args, bytes);
     *bytes += packed.bytes;
     return status;
+  }
+  if (packed.bytes > context->workspace_bytes) {
+    packed.bytes = context->workspace_bytes; /* for the library to refuse */
   }
   trimtab_context rest = *context;
   rest.workspace_bytes = 0;

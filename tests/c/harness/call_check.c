@@ -115,6 +115,9 @@ void call_judge(worker *w, const call *c, const outcome *first) {
   text_add(&name, "%s, repeated,", c->name);
   repeat.name = name.characters;
   rerun(w, &repeat, REPEAT_ATTEMPT, first);
+  if (w->options->after_judging) {
+    w->options->after_judging(w, c);
+  }
 }
 
 outcome call_check(worker *w, const call *c) {

@@ -31,6 +31,13 @@ void table_add(table *t, table_row row, size_t description_bytes) {
   t->rows[t->count++] = row;
 }
 
+void table_free(table *t) {
+  for (int i = 0; i < t->count; i++) {
+    free(t->rows[i].description);
+  }
+  free(t->rows);
+}
+
 static bool is_chosen(const run_options *options, const table_row *row, int index) {
   return (row->quick || !options->quick) &&
          (!row->is_for_gpus || options->device->type == TRIMTAB_CUDA) &&
@@ -93,10 +100,7 @@ tally table_run(const run_options *options) {
     pthread_join(threads[--started], NULL);
   }
 
-  for (int i = 0; i < p.table.count; i++) {
-    free(p.table.rows[i].description);
-  }
-  free(p.table.rows);
+  table_free(&p.table);
   return (tally){p.passed, p.failed};
 }
 

@@ -20,6 +20,7 @@ typedef struct table {
 
 /* Keeps a copy of the row's description. */
 void table_add(table *t, table_row row, size_t description_bytes);
+void table_free(table *t);
 
 /* Adds cases whose options are drawn from a seed. */
 typedef struct sampler {
@@ -37,6 +38,16 @@ void add_binary_cases(table *t);
 void add_reduction_cases(table *t);
 void add_int8_cases(table *t);
 void add_gru_cases(table *t);
+
+/* For the fuzzer: how to add one case of a family, and the layout of its calls' operation. */
+typedef struct random_cases {
+  void (*add)(sampler *s);
+  size_t operation_bytes, first_bool, last_bool;
+  unsigned updated; /* a bit for each input that another option would update */
+} random_cases;
+
+extern const random_cases random_norm_cases, random_binary_cases, random_reduction_cases,
+    random_int8_cases, random_gru_cases;
 
 typedef struct tally {
   int passed, failed;

@@ -5,6 +5,9 @@
 #include "harness/array.h"
 #include "harness/device.h"
 
+struct call;
+struct worker;
+
 typedef struct run_options {
   const device *device;
   /* Run the quick cases, and give each buffer of a repeated call an allocation of exactly its size,
@@ -21,6 +24,7 @@ typedef struct run_options {
    */
   int repeat_threads;
   trimtab_parallel_for repeat_parallel_for;
+  void (*after_judging)(struct worker *w, const struct call *c); /* or NULL */
 } run_options;
 
 /* Device memory that only grows. */

@@ -108,3 +108,13 @@ void add_int8_cases(table *t) {
     add_random_case(&s, 2 + i % (TRIMTAB_MAX_RANK - 2));
   }
 }
+
+static void add_any_case(sampler *s) {
+  add_random_case(s, 2 + random_below(&s->random, TRIMTAB_MAX_RANK - 2));
+}
+
+const random_cases random_int8_cases = {
+    .add = add_any_case,
+    .operation_bytes = sizeof(int8_operation),
+    .first_bool = offsetof(trimtab_norm, use_running_statistics),
+    .last_bool = offsetof(trimtab_norm, biased_running_variance)};

@@ -223,3 +223,12 @@ void add_norm_cases(table *t) {
   add_outputs_over_single_elements(t);
   add_norm_size_cases(t);
 }
+
+static void add_any_case(sampler *s) { add_random_case(s, random_below(&s->random, FORMS)); }
+
+const random_cases random_norm_cases = {
+    .add = add_any_case,
+    .operation_bytes = sizeof(trimtab_norm),
+    .first_bool = offsetof(trimtab_norm, use_running_statistics),
+    .last_bool = offsetof(trimtab_norm, biased_running_variance),
+    .updated = RUNNING};

@@ -143,3 +143,13 @@ void add_reduction_cases(table *t) {
   }
   add_size_patterns(&s, add_sized_case);
 }
+
+static void add_any_case(sampler *s) {
+  add_random_case(s, random_below(&s->random, TRIMTAB_MAX_RANK + 1));
+}
+
+const random_cases random_reduction_cases = {
+    .add = add_any_case,
+    .operation_bytes = sizeof(trimtab_reduction),
+    .first_bool = offsetof(trimtab_reduction, ties_get_all),
+    .last_bool = offsetof(trimtab_reduction, ties_get_all)};
