@@ -287,7 +287,8 @@ static void run_half(const trimtab_context *context, const tt_job *given, const 
     run_phase(context, (phase){&w, send_phase, 1, false}, values * parts);
     return;
   }
-  job.settings.count = merged_sums(w.kernel, w.sums, (tt_range){0, 1}).word[w.signature.state][0];
+  job.settings.count =
+      (double)merged_sums(w.kernel, w.sums, (tt_range){0, 1}).word[w.signature.state][0];
   for (int i = 0; i < w.signature.results; i++) {
     job.result[i] = tt_sink_for_count(job.result[i], i, half->is_unbiased, job.settings.count);
   }

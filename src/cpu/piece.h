@@ -102,7 +102,8 @@ static inline block block_of(const work *w, const piece *p, tables *t, bool appl
   const int64_t rows = columns ? tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1
                        : applies && w->tiling.cached && is_large ? p->slots.count
                                                                  : skips;
-  const int64_t along = elements > 4 * CACHED_ELEMENTS && !w->tiling.applies ? ROW_AHEAD : 0;
+  const int64_t along =
+      elements > (int64_t)4 * CACHED_ELEMENTS && !w->tiling.applies ? ROW_AHEAD : 0;
   b.fetches_outputs = w->tiling.cached && is_large && !w->streams;
   for (int i = 0; i < TT_MAX_INPUTS; i++) {
     b.is_splat[i] = job->input[i].is_splat;

@@ -65,6 +65,7 @@ static inline void merge_groups(merge_function *merge, sheet slots, int word_cou
     copy_values(grouped, values, count * members);
     for (int64_t group = 0; group < count; group++) {
       for (int64_t member = 0; member < members; member++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): it takes the copy as empty */
         values[member * count + group] = grouped[group * members + member];
       }
     }
