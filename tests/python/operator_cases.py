@@ -33,6 +33,15 @@ def three_passes(function, inputs):
     return [y, *first, *grad(first[0].square().sum(), inputs, materialize_grads=True)]
 
 
+def seeded_passes(function, inputs, seeds):
+    """The results of each pass, along (dy, ddx). A gradient that is surely 0 is None."""
+    inputs = [each.detach().requires_grad_() for each in inputs]
+    dy, ddx = (each.to(inputs[0]) for each in seeds)
+    y = function(*inputs)
+    first = grad(y, inputs, dy.requires_grad_(), create_graph=True, allow_unused=True)
+    return [y], first, grad(first[0], [*inputs, dy], ddx, allow_unused=True)
+
+
 def flat(*tensors):
     return torch.cat([each.flatten() for each in tensors])
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from torch.autograd import grad
+from operator_cases import seeded_passes
 from torch.nn import functional
 
 import trimtab.torch as tt
@@ -96,15 +96,6 @@ OPERATORS = {
 }
 
 
-def three_passes(function, inputs, seeds):
-    """The results of each pass. A gradient that is surely 0 is None."""
-    inputs = [each.detach().requires_grad_() for each in inputs]
-    dy, ddx = (each.to(inputs[0]) for each in seeds)
-    y = function(*inputs)
-    first = grad(y, inputs, dy.requires_grad_(), create_graph=True, allow_unused=True)
-    return [y], first, grad(first[0], [*inputs, dy], ddx, allow_unused=True)
-
-
 def note_errors(worst, actual, expected):
     """Errors are relative to the largest exact value in the same result."""
     for name, results, exact_results in zip(PASSES, actual, expected, strict=True):
@@ -121,10 +112,10 @@ def largest_errors(name, dtype, device):
     for function, stock, inputs in OPERATORS[name].problems(name, dtype):
         exact_inputs = [each.detach().double() for each in inputs]
         seeds = [draw(like.shape, dtype, 0.5) for like in (stock(*exact_inputs), inputs[0])]
-        expected = three_passes(stock, exact_inputs, seeds)
+        expected = seeded_passes(stock, exact_inputs, seeds)
         inputs = [each.to(device) for each in inputs]
-        note_errors(ours, three_passes(function, inputs, seeds), expected)
-        note_errors(theirs, three_passes(stock, inputs, seeds), expected)
+        note_errors(ours, seeded_passes(function, inputs, seeds), expected)
+        note_errors(theirs, seeded_passes(stock, inputs, seeds), expected)
     return ours, theirs
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from norm_cases import assert_matches
-from torch.autograd import grad
+from operator_cases import seeded_passes
 
 import trimtab.torch as tt
 
@@ -43,18 +43,16 @@ def formula(form, rows):
     return centred * rstd[:, None], rstd
 
 
-def three_passes(function, form, rows, dy, ddx):
-    rows, dy = rows.detach().requires_grad_(), dy.to(rows).requires_grad_()
-    y, _ = function(form, rows)
-    (dx,) = grad(y, rows, dy, create_graph=True)
-    return [y, dx, *grad(dx, [rows, dy], ddx.to(rows))]
+def all_results(function, form, rows, *seeds):
+    passes = seeded_passes(lambda x: function(form, x)[0], [rows], seeds)
+    return [each for results in passes for each in results]
 
 
 def assert_three_passes_match(form, rows, tolerance=None):
     """Each result is judged against its own size, however small that is."""
     seeds = torch.randn(2, *rows.shape).to(rows.dtype)
-    actual = three_passes(normalise_rows, form, rows, *seeds)
-    expected = three_passes(formula, form, rows.cpu().double(), *seeds)
+    actual = all_results(normalise_rows, form, rows, *seeds)
+    expected = all_results(formula, form, rows.cpu().double(), *seeds)
     for each, exact in zip(actual, expected, strict=True):
         limits = torch.finfo(each.dtype)
         allowed = (tolerance or limits.eps) * exact.abs().max().item() + limits.tiny * limits.eps
@@ -127,7 +125,7 @@ def test_nan_spoils_its_own_unit_and_no_other(device, form, activation, width):
 @pytest.mark.parametrize("width", [35, 3584, 16385])
 def test_a_row_has_the_same_bits_among_255_and_256(device, form, dtype, width):
     tensors = torch.randn(3, 256, width).to(device, dtype)
-    among_more = three_passes(normalise_rows, form, *tensors)
-    among_fewer = three_passes(normalise_rows, form, *tensors[:, :255])
+    among_more = all_results(normalise_rows, form, *tensors)
+    among_fewer = all_results(normalise_rows, form, *tensors[:, :255])
     for more, fewer in zip(among_more, among_fewer, strict=True):
         assert torch.equal(more[:255], fewer)
