@@ -123,6 +123,10 @@ private:
 };
 
 trimtab_status run(const trimtab_context *context, const tt_job *job, void *scratch) {
+  if (tt_job bulk, rest; tt_gpu_cut_to_fold(job, &bulk, &rest)) {
+    TT_TRY(run(context, &bulk, scratch));
+    return run(context, &rest, scratch);
+  }
   Launches launches(context, job, scratch);
   const bool is_split = launches.work.plan.choice.split;
   if (is_split) {

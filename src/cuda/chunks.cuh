@@ -132,21 +132,23 @@ TT_DEVICE Chunk unskew(Chunk fetched, unsigned spill, int skew) {
           join(fetched.w, last)};
 }
 
-/* Stores a chunk from `skew` to `bytes` past an address that is aligned to a piece. L2 takes as
- * long over a store of 2 bytes as over one of 4, so halves go in pairs wherever they can. */
-template <class T> TT_DEVICE void store_pieces(char *to, Chunk chunk, int skew, int bytes) {
+/* A chunk starts `skew` bytes past an address that is aligned to a piece. Stores what of it lies
+ * from `begin` to `end` past there. L2 takes as long over a store of 2 bytes as over one of 4, so
+ * halves go in pairs wherever they can. */
+template <class T>
+TT_DEVICE void store_pieces(char *to, Chunk chunk, int skew, int begin, int end) {
   if constexpr (sizeof(T) == 2) {
     const unsigned words[] = {0, chunk.x, chunk.y, chunk.z, chunk.w, 0};
-    if (skew != 0) {
+    if (begin == 2) {
       reinterpret_cast<unsigned short *>(to)[1] = static_cast<unsigned short>(chunk.x);
     }
 #pragma unroll
     for (int i = 0; i < 5; i++) {
       const unsigned word = __funnelshift_l(words[i], words[i + 1], 8 * skew);
-      if (bytes == 4 * i + 2) {
+      if (end == 4 * i + 2) {
         reinterpret_cast<unsigned short *>(to)[2 * i] = static_cast<unsigned short>(word);
       }
-      if (i < 4 && 4 * i + 4 <= bytes && (i > 0 || skew == 0)) {
+      if (i < 4 && begin <= 4 * i && 4 * i + 4 <= end) {
         reinterpret_cast<unsigned *>(to)[i] = word;
       }
     }
@@ -156,7 +158,7 @@ template <class T> TT_DEVICE void store_pieces(char *to, Chunk chunk, int skew, 
     memcpy(pieces, &chunk, sizeof chunk);
 #pragma unroll
     for (int i = 0; i < TT_CHUNK_BYTES / PIECE; i++) {
-      if (i == 0 || i * PIECE < bytes) {
+      if (begin <= i * PIECE && i * PIECE < end) {
         reinterpret_cast<Piece<T> *>(to)[i] = pieces[i];
       }
     }
@@ -184,7 +186,7 @@ template <class T> TT_DEVICE void store_ragged(T *to, Chunk chunk, int count) {
   if ((address | bytes) % TT_CHUNK_BYTES == 0) {
     store_whole(to, chunk);
   } else {
-    store_pieces<T>(reinterpret_cast<char *>(to) - skew, chunk, skew, skew + bytes);
+    store_pieces<T>(reinterpret_cast<char *>(to) - skew, chunk, skew, skew, skew + bytes);
   }
 }
 

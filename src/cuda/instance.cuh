@@ -55,7 +55,7 @@ FormKernels kernels_from(int rule) {
         return kernels_from<FORMULA, DTYPE, CURVE + 1>(rule);
       }
     }
-    constexpr bool BENDS = FORMULA == TT_NORM_DOUBLE_BACKWARD && tt_bends({FORMULA, CURVE, DTYPE});
+    constexpr bool BENDS = tt_has_bent_sums({FORMULA, CURVE, DTYPE});
     return instantiate<Op<Family, FORMULA, CURVE, DTYPE>,
                        Op<Family, FORMULA, BENDS ? TT_SILU : TT_STRAIGHT, DTYPE>>();
   }

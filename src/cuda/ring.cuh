@@ -6,6 +6,7 @@
 #include "cuda/chunks.cuh"
 #include "cuda/divide.cuh"
 #include "cuda/op.cuh"
+#include "cuda/seams.cuh"
 #include "cuda/sync.cuh"
 
 namespace tt {
@@ -203,11 +204,12 @@ private:
     }
     if (is_even()) {
       const int64_t at = offset();
+      const Seams<T> seams(at, count);
       const int skew = skew_of(at), bytes = skew + min(count, Op::V) * SIZE;
 #pragma unroll
       for (int i = 0; i < STORED; i++) {
         if (work.stores[i]) {
-          store_pieces<T>(word_at(work.job.output[i], at), chunks[i], skew, bytes);
+          seams.store(word_at(work.job.output[i], at), chunks[i], skew, bytes);
         }
       }
       return;

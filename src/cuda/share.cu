@@ -117,8 +117,9 @@ template <trimtab_dtype REAL> auto launcher_for(tt_form form) {
   case TT_NORM_BACKWARD:
     return launch_as<Op<Family, TT_NORM_BACKWARD, TT_STRAIGHT, REAL>>;
   default:
-    return tt_bends(form) ? launch_as<Op<Family, TT_NORM_DOUBLE_BACKWARD, TT_SILU, REAL>>
-                          : launch_as<Op<Family, TT_NORM_DOUBLE_BACKWARD, TT_STRAIGHT, REAL>>;
+    return tt_has_bent_sums(form)
+               ? launch_as<Op<Family, TT_NORM_DOUBLE_BACKWARD, TT_SILU, REAL>>
+               : launch_as<Op<Family, TT_NORM_DOUBLE_BACKWARD, TT_STRAIGHT, REAL>>;
   }
 }
 

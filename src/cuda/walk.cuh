@@ -168,13 +168,8 @@ private:
 
   TT_DEVICE Spot locate(int step) const {
     int64_t chunk = chunk_of(step);
-    if constexpr (TRAVERSAL == TT_COLUMNS) {
-      return {strand.outer, strand.cell, chunk, 0, min(strand.cells, Op::V)};
-    } else {
-      const int64_t position = divide(chunk, plan.segment_chunks) * Op::V;
-      return {strand.outer, strand.cell, chunk, position,
-              static_cast<int>(tt_min(work.job.length - position, Op::V))};
-    }
+    const int64_t position = TRAVERSAL == TT_ROWS ? divide(chunk, plan.segment_chunks) * Op::V : 0;
+    return {strand.outer, strand.cell, chunk, position, min(own_count_at(step), Op::V)};
   }
 
   TT_DEVICE int64_t even_offset(int step) const {

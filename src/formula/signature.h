@@ -122,6 +122,11 @@ TT_CONSTEXPR bool tt_bends(tt_form form) {
   return tt_is_norm(form.formula) && form.rule >= TT_SILU;
 }
 
+/* Whether the bend adds to the sums that are gathered. Otherwise every curve has the same state. */
+TT_CONSTEXPR bool tt_has_bent_sums(tt_form form) {
+  return form.formula == TT_NORM_DOUBLE_BACKWARD && tt_bends(form);
+}
+
 /* Whether a norm is common enough to be compiled once more, for calls with no residual. */
 TT_CONSTEXPR bool tt_has_lean_kernels(tt_form form) {
   return form.dtype != TRIMTAB_FLOAT64 && form.rule != TT_ANY_BEND;
@@ -233,8 +238,7 @@ TT_CONSTEXPR tt_signature tt_signature_of(tt_form form) {
       {1, 1, 0, 0, 1, 2, 4, 1, 2, 0, false, true, false},  /* variance forward */
       {2, 1, 1, 2, 1, 2, 4, 2, 0, 2, false, true, false},  /* variance gradient */
       {3, 3, 2, 4, 2, 10, 10, 7, 0, 2, true, false, false}};
-  const bool bends = form.formula == TT_NORM_DOUBLE_BACKWARD && tt_bends(form);
-  return signatures[bends ? TT_FORMULAS : form.formula];
+  return signatures[tt_has_bent_sums(form) ? TT_FORMULAS : form.formula];
 }
 
 TT_CONSTEXPR trimtab_dtype tt_output_dtype(tt_form form) {

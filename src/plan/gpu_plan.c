@@ -296,34 +296,6 @@ int tt_gpu_resident_blocks(const tt_gpu *gpu, const tt_job *job, const tt_gpu_pl
   return (int)tt_min(tt_min(by_memory, by_registers), MOST_BLOCKS);
 }
 
-/* Short segments waste part of each chunk or of each cache line. Side by side, the segments of
- * neighbouring cells make long runs, in which every position is a column. */
-static int rewrite_short_rows(tt_job *job) {
-  const int chunk = tt_chunk_elements(job->form.dtype);
-  if (!tt_has_short_rows(job) || job->cells * job->length > INT32_MAX ||
-      (job->length % chunk == 0 && job->length >= (int64_t)16 * chunk)) {
-    return 1;
-  }
-  for (int i = 0; i < TT_STREAMS && job->cells > 1; i++) {
-    const tt_stream *stream = tt_stream_at(job, i);
-    if (stream->data && stream->cell_stride != (stream->is_splat ? 0 : job->length)) {
-      return 1;
-    }
-  }
-  const int repeat = (int)job->length;
-  job->traversal = TT_COLUMNS;
-  job->cells *= repeat;
-  job->group *= repeat;
-  job->length = 1;
-  for (int i = 0; i < TT_MAX_INPUTS; i++) {
-    job->input[i].cell_stride = !job->input[i].is_splat;
-  }
-  for (int i = 0; i < TT_MAX_OUTPUTS; i++) {
-    job->output[i].cell_stride = 1;
-  }
-  return repeat;
-}
-
 /* A launch that starts early finds some multiprocessors idle, and would crowd onto those. Asking
  * for more shared memory than it needs keeps it spread out. */
 static void spread_blocks(const tt_gpu *gpu, tt_gpu_plan *plan) {
@@ -335,7 +307,7 @@ static void spread_blocks(const tt_gpu *gpu, tt_gpu_plan *plan) {
 }
 
 tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job) {
-  const int repeat = rewrite_short_rows(job);
+  const int period = tt_gpu_fold_segments(job), repeat = tt_gpu_rewrite_short_rows(job);
   tt_gpu_choice choice;
   if (job->traversal == TT_LINES) {
     choice = tt_gpu_choose_lines(gpu, job);
@@ -343,6 +315,9 @@ tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job) {
     choice = tt_gpu_choose_tiles(gpu, job, repeat);
   }
   tt_gpu_plan plan = tt_gpu_lay_out(job, repeat, choice);
+  if (period > 0) {
+    plan.period = small_divisor_of(period);
+  }
   spread_blocks(gpu, &plan);
   plan.prefetches =
       !choice.split && plan.blocks <= gpu->multiprocessors && plan.steps <= MOST_PREFETCHED_STEPS;

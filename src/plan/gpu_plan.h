@@ -93,6 +93,7 @@ typedef struct tt_gpu_plan {
 
   /* A map's width is its cells, or in columns their chunks. */
   tt_divisor map_width, map_parts;
+  tt_small_divisor period; /* the original job's cells, if its segments were folded; or else 0 */
 
   /* Tiles. A team holds a span of cells: one tile of whole units, or one unit. */
   tt_small_divisor tile_group, tile_chunks, parts, spans, team;
@@ -155,8 +156,15 @@ TT_CONSTEXPR int tt_gpu_resident_threads(tt_form form, tt_traversal traversal) {
   return TT_TILE_THREADS * (registers <= 64 ? 4 : registers <= 96 ? 3 : registers <= 144 ? 2 : 1);
 }
 
-/* Rewrites short rows as columns where that is faster, and then plans the job. */
+/* Rewrites the job where that is faster, and then plans it. */
 tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job);
+
+/* Rewrites short rows as columns. Returns the plan's `repeat`. */
+int tt_gpu_rewrite_short_rows(tt_job *job);
+/* Takes a few ragged segments of columns as one, of whole chunks. Returns the plan's `period`. */
+int tt_gpu_fold_segments(tt_job *job);
+/* True if the job is better run as two: the segments that fold, and the last few. */
+bool tt_gpu_cut_to_fold(const tt_job *job, tt_job *bulk, tt_job *rest);
 
 /* The plan that follows from a choice. */
 tt_gpu_plan tt_gpu_lay_out(const tt_job *job, int repeat, tt_gpu_choice choice);

@@ -135,6 +135,26 @@ static void every_plan_fits_its_card_and_covers_its_job(void **state) {
   }
 }
 
+static void folding_leaves_whole_chunks_and_loses_no_element(void **state) {
+  (void)state;
+  uint64_t random = 4;
+  int cuts = 0;
+  for (int i = 0; i < JOBS; i++) {
+    const tt_job job = random_job(&random);
+    tt_job bulk, rest;
+    if (!tt_gpu_cut_to_fold(&job, &bulk, &rest)) {
+      continue;
+    }
+    cuts++;
+    const tt_gpu_plan plan = tt_gpu_plan_job(GPUS, &bulk);
+    assert_true(plan.choice.is_map && plan.scratch_bytes == 0 && (plan.is_tidy || job.outer > 1));
+    assert_int_equal(plan.period.value, job.cells);
+    assert_int_equal(bulk.cells * bulk.segments, job.cells * (job.segments - rest.segments));
+    assert_in_range(rest.segments, 1, tt_chunk_elements(job.form.dtype) - 1);
+  }
+  assert_true(cuts > 0);
+}
+
 static void a_line_is_cut_the_same_among_any_number_of_lines(void **state) {
   (void)state;
   uint64_t random = 2;
@@ -193,6 +213,7 @@ static void a_product_is_covered_and_summed_alike_at_any_alignment(void **state)
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_plan_fits_its_card_and_covers_its_job),
+      cmocka_unit_test(folding_leaves_whole_chunks_and_loses_no_element),
       cmocka_unit_test(a_line_is_cut_the_same_among_any_number_of_lines),
       cmocka_unit_test(a_product_is_covered_and_summed_alike_at_any_alignment)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -87,7 +87,12 @@ void add_size_patterns(sampler *s, void (*add)(sampler *s, const pattern *p, boo
                               {SHAPE(6, 7, 9, 40), ENDS},
                               {SHAPE(6, 7, 9, 40), ENDS << 1},
                               {SHAPE(12, 10, 30, 9, 11), ENDS | BIT(4)},
-                              {SHAPE(12, 10, 30, 9, 11), ENDS << 1}};
+                              {SHAPE(12, 10, 30, 9, 11), ENDS << 1},
+                              /* Ragged columns that a GPU folds, whole or but for a few rows. */
+                              {SHAPE(1000, 19), DOWN},
+                              {SHAPE(3, 24, 1001), MIDDLE},
+                              {SHAPE(45003, 13), DOWN},
+                              {SHAPE(3, 30001, 7), MIDDLE}};
   for (const pattern *p = patterns; p < patterns + COUNT_OF(patterns); p++) {
     const int64_t count = shape_count(&p->shape);
     const int times = count <= 100000 ? 7 : count <= 500000 ? 2 : 1;
