@@ -32,8 +32,9 @@ class Arithmetic:
         )
 
     def inputs(self, draw: Draw) -> Tensors:
-        shapes = self.shape, self.other_shape
-        return tuple(draw.normal(shape, self.dtype).requires_grad_() for shape in shapes)
+        x, y = (draw.normal(shape, self.dtype) for shape in (self.shape, self.other_shape))
+        y.masked_fill_(y == 0, 1)  # millions of draws hold a 0, and infinities cannot be checked
+        return x.requires_grad_(), y.requires_grad_()
 
     def stock(self, *inputs: Tensor) -> Tensors:
         return (getattr(torch, self.kind)(*inputs),)

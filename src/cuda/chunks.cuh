@@ -132,9 +132,9 @@ TT_DEVICE Chunk unskew(Chunk fetched, unsigned spill, int skew) {
           join(fetched.w, last)};
 }
 
-/* A chunk starts `skew` bytes past an address that is aligned to a piece. Stores what of it lies
- * from `begin` to `end` past there. L2 takes as long over a store of 2 bytes as over one of 4, so
- * halves go in pairs wherever they can. */
+/* Stores a chunk up to `end` bytes past an address that is aligned to a piece. One of halves starts
+ * at `skew`, and is stored from `begin`. L2 takes as long over a store of 2 bytes as over one of 4,
+ * so halves go in pairs wherever they can. */
 template <class T>
 TT_DEVICE void store_pieces(char *to, Chunk chunk, int skew, int begin, int end) {
   if constexpr (sizeof(T) == 2) {
@@ -158,7 +158,7 @@ TT_DEVICE void store_pieces(char *to, Chunk chunk, int skew, int begin, int end)
     memcpy(pieces, &chunk, sizeof chunk);
 #pragma unroll
     for (int i = 0; i < TT_CHUNK_BYTES / PIECE; i++) {
-      if (begin <= i * PIECE && i * PIECE < end) {
+      if (i == 0 || i * PIECE < end) {
         reinterpret_cast<Piece<T> *>(to)[i] = pieces[i];
       }
     }

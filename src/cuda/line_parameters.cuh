@@ -4,6 +4,8 @@
 #include "cuda/op.cuh"
 #include "cuda/sync.cuh"
 
+#include <initializer_list>
+
 namespace tt {
 
 /* Where a column lies in a table of `chunks` chunks of V reals. A thread's V reals may be more than
@@ -113,7 +115,26 @@ template <class Op, class Use> TT_DEVICE void with_tidy_parameters(const Work &w
   }
 }
 
-/* And these any others. */
+/* The first blocks on a multiprocessor would wait for memory at each chunk of each parameter. */
+template <class Op>
+TT_DEVICE void prefetch_parameters(const Work &work, int64_t first_column, int columns) {
+  constexpr int FIRST_BLOCKS = 512, LINE_BYTES = 128;
+  if (blockIdx.x >= FIRST_BLOCKS || !(Op::IS_LEAN || work.plan.has_tidy_parameters)) {
+    return;
+  }
+  const int size =
+      work.plan.has_wide_parameters ? sizeof(typename Op::real) : sizeof(typename Op::type);
+#pragma unroll 1
+  for (int at = threadIdx.x * LINE_BYTES; at < columns * size; at += blockDim.x * LINE_BYTES) {
+    for (const int which : {TT_WEIGHT, TT_BIAS}) {
+      if (const char *data = static_cast<char *>(work.job.parameter[which].data)) {
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(data + first_column * size + at));
+      }
+    }
+  }
+}
+
+/* These are any parameters, tidy or not. */
 template <class Op> struct LooseParameters {
   using real = typename Op::real;
   const Work &work;
@@ -126,10 +147,11 @@ template <class Op> struct LooseParameters {
       return;
     }
     with_type<real>(vector.dtype, vector.data, [&](auto *data) {
+      data += chunk.in_line * Op::V * vector.stride;
 #pragma unroll
       for (int e = 0; e < Op::V; e++) {
-        const int64_t column = chunk.in_line * Op::V + min(e, chunk.count - 1);
-        values[e] = static_cast<real>(data[column * vector.stride]);
+        values[e] = static_cast<real>(*data);
+        data += e + 1 < chunk.count ? vector.stride : 0;
       }
     });
   }

@@ -57,6 +57,8 @@ public:
     team.assemble();
     if constexpr (PERSISTS) {
       TabledParameters<Op>{work}.load(first_column(), columns, chunks());
+    } else if (phase == WHOLE) {
+      prefetch_parameters<Op>(work, first_column(), columns);
     }
     if (phase == APPLY) {
       follow_previous_launch(); /* the inputs were ready before the gather launch began */

@@ -34,6 +34,9 @@ template <class Op> struct Ring {
   static constexpr bool HAS_GAPS = Op::form().dtype == TRIMTAB_INT8;
   static constexpr int SIZE = sizeof(T);
   static constexpr int STORED = Op::IS_LEAN && Op::PREPARES ? 1 : Op::OUTPUTS; /* not the sum */
+  /* A norm's gradients, and chunks of whole words, lose more to the shuffles than L2 gains. */
+  static constexpr bool JOINS_SEAMS =
+      SIZE == 2 && (Op::PREPARES || !tt_is_norm(Op::form().formula));
   const Work &work;
   unsigned first_slot;
 
@@ -204,13 +207,20 @@ private:
     }
     if (is_even()) {
       const int64_t at = offset();
-      const Seams<T> seams(at, count);
       const int skew = skew_of(at), bytes = skew + min(count, Op::V) * SIZE;
+      const auto store_each = [&](auto store) {
 #pragma unroll
-      for (int i = 0; i < STORED; i++) {
-        if (work.stores[i]) {
-          seams.store(word_at(work.job.output[i], at), chunks[i], skew, bytes);
+        for (int i = 0; i < STORED; i++) {
+          if (work.stores[i]) {
+            store(word_at(work.job.output[i], at), chunks[i]);
+          }
         }
+      };
+      if (JOINS_SEAMS && work.plan.is_skewed) {
+        const Seams seams(at, count);
+        store_each([&](char *to, Chunk chunk) { seams.store(to, chunk, skew, bytes); });
+      } else {
+        store_each([&](char *to, Chunk chunk) { store_pieces<T>(to, chunk, skew, skew, bytes); });
       }
       return;
     }

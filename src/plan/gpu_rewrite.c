@@ -1,7 +1,7 @@
 /* Turns a job into one with the same results, whose chunks are fuller and better aligned. */
 #include "plan/gpu_plan.h"
 
-enum { LEAST_CUT_BYTES = 1 << 20 }; /* of a stream, to repay a second launch */
+enum { LEAST_CUT_BYTES = 1 << 21 }; /* of a stream, to repay a second launch */
 
 /* Short segments waste part of each chunk or of each cache line. Side by side, the segments of
  * neighbouring cells make long runs, in which every position is a column. */

@@ -91,8 +91,8 @@ void add_size_patterns(sampler *s, void (*add)(sampler *s, const pattern *p, boo
                               /* Ragged columns that a GPU folds, whole or but for a few rows. */
                               {SHAPE(1000, 19), DOWN},
                               {SHAPE(3, 24, 1001), MIDDLE},
-                              {SHAPE(45003, 13), DOWN},
-                              {SHAPE(3, 30001, 7), MIDDLE}};
+                              {SHAPE(85003, 13), DOWN},
+                              {SHAPE(3, 50003, 7), MIDDLE}};
   for (const pattern *p = patterns; p < patterns + COUNT_OF(patterns); p++) {
     const int64_t count = shape_count(&p->shape);
     const int times = count <= 100000 ? 7 : count <= 500000 ? 2 : 1;
