@@ -115,13 +115,10 @@ template <class Op, class Use> TT_DEVICE void with_tidy_parameters(const Work &w
   }
 }
 
-/* The first blocks on a multiprocessor would wait for memory at each chunk of each parameter. */
+/* Of tidy ones. A multiprocessor's only block would wait for memory at each of their chunks. */
 template <class Op>
 TT_DEVICE void prefetch_parameters(const Work &work, int64_t first_column, int columns) {
-  constexpr int FIRST_BLOCKS = 512, LINE_BYTES = 128;
-  if (blockIdx.x >= FIRST_BLOCKS || !(Op::IS_LEAN || work.plan.has_tidy_parameters)) {
-    return;
-  }
+  constexpr int LINE_BYTES = 128;
   const int size =
       work.plan.has_wide_parameters ? sizeof(typename Op::real) : sizeof(typename Op::type);
 #pragma unroll 1

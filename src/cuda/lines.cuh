@@ -57,7 +57,7 @@ public:
     team.assemble();
     if constexpr (PERSISTS) {
       TabledParameters<Op>{work}.load(first_column(), columns, chunks());
-    } else if (phase == WHOLE) {
+    } else if (plan.prefetches && plan.has_tidy_parameters) {
       prefetch_parameters<Op>(work, first_column(), columns);
     }
     if (phase == APPLY) {

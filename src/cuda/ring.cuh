@@ -34,7 +34,7 @@ template <class Op> struct Ring {
   static constexpr bool HAS_GAPS = Op::form().dtype == TRIMTAB_INT8;
   static constexpr int SIZE = sizeof(T);
   static constexpr int STORED = Op::IS_LEAN && Op::PREPARES ? 1 : Op::OUTPUTS; /* not the sum */
-  /* A norm's gradients, and chunks of whole words, lose more to the shuffles than L2 gains. */
+  /* A norm's gradients lose more to the shuffles than L2 gains. */
   static constexpr bool JOINS_SEAMS =
       SIZE == 2 && (Op::PREPARES || !tt_is_norm(Op::form().formula));
   const Work &work;
@@ -216,7 +216,7 @@ private:
           }
         }
       };
-      if (JOINS_SEAMS && work.plan.is_skewed) {
+      if (JOINS_SEAMS && work.plan.has_seams) {
         const Seams seams(at, count);
         store_each([&](char *to, Chunk chunk) { seams.store(to, chunk, skew, bytes); });
       } else {

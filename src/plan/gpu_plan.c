@@ -1,6 +1,6 @@
 #include "plan/gpu_plan.h"
 
-enum { MOST_PREFETCHED_STEPS = 16 };
+enum { MOST_PREFETCHED_STEPS = 16, LEAST_SEAMED_RUN = 64 };
 
 int tt_present_inputs(const tt_job *job) {
   int count = 0;
@@ -118,6 +118,7 @@ static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
   plan->is_even = is_alike && segment_jump == (int)segment_jump && (is_aligned || moves_in_words);
   plan->is_tidy = plan->is_even && is_aligned;
   plan->is_skewed = plan->is_even && has_spills(job, plan);
+  plan->has_seams = plan->is_skewed && (is_rows ? job->length : job->cells) >= LEAST_SEAMED_RUN;
   if (plan->is_skewed) {
     const int64_t end =
         (job->outer - 1) * first->strides[0] + (job->segments - 1) * first->strides[1] +

@@ -71,6 +71,7 @@ typedef struct tt_gpu_plan {
    * a tidy one it is also whole and aligned. In a skewed one it may start in the middle of a word.
    * This changes how chunks move, and no result. */
   bool is_even, is_tidy, is_skewed;
+  bool has_seams; /* skewed, in runs long enough to be stored across the seams of their chunks */
   int chunk_jump; /* jumps count chunks in a tidy plan, and otherwise elements */
   int64_t outer_jump, cell_jump;
   int64_t
