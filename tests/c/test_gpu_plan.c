@@ -38,7 +38,8 @@ static tt_job random_job(uint64_t *random) {
                   job.form.dtype != TRIMTAB_INT8 && random_below(random, 2);
   job.extents[0] = job.outer, job.extents[1] = job.segments;
   const int64_t segment = job.cells * job.length;
-  const tt_stream dense = {somewhere, false, job.length, {job.segments * segment, segment}};
+  const int64_t outer_stride = job.outer > 1 ? job.segments * segment : 0;
+  const tt_stream dense = {somewhere, false, job.length, {outer_stride, segment}};
   for (int i = 0; i < signature.inputs; i++) {
     job.input[i] = i == 0 || random_below(random, 4) ? dense : job.input[i];
   }
