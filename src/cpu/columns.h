@@ -1,5 +1,5 @@
-/* The traversal of columns. Each position has a slot. Rows go two by two, as hardware prefetches
- * best. */
+/* The traversal of columns. Each position has a slot. A few rows go abreast, so that the tables are
+ * read and written once for all of them, and memory serves several streams. */
 #ifndef TT_CPU_COLUMNS_H
 #define TT_CPU_COLUMNS_H
 
@@ -15,72 +15,92 @@ INLINE void move_pivot(tt_form form, cursor *c, int64_t earlier_rows, int64_t at
 
 /* Stores leave in order, so one that misses would hold up those to the tables too. */
 INLINE void prefetch_across(tt_form form, stage now, const row_cursor *r, int64_t at) {
-  prefetch_ahead(form, now, r, at);
-  if (now == APPLY && !r->c.streams) {
-    EACH(i, usual_outputs(form)) {
-      prefetch(element_at(form, &r->c, TT_MAX_INPUTS + i, at), r->ahead[TT_MAX_INPUTS + i]);
+  EACH(line, tt_divide_up(pair_bytes(form), TT_CACHE_LINE)) {
+    const int64_t first = at + (int64_t)line * LANES;
+    prefetch_ahead(form, now, r, first);
+    if (now == APPLY && !r->c.streams) {
+      EACH(i, usual_outputs(form)) {
+        prefetch(element_at(form, &r->c, TT_MAX_INPUTS + i, first), r->ahead[TT_MAX_INPUTS + i]);
+      }
     }
   }
 }
 
-/* With a `second` row, the tables are read and written once for both. */
-INLINE void visit_across(tt_form form, stage now, row_cursor *r, row_cursor *second,
-                         int64_t earlier_rows, int64_t slot, int64_t at, int count) {
-  tables *t = r->tables;
-  const int word_count = now == PIVOT ? 0 : kept_sums(form, now, &r->c);
-  lane sums[TT_MAX_SUMS] = {{0}};
-  load_parameters(form, t, slot, count, &r->c);
+INLINE real *sums_at(stage now, tables *t, int word, int64_t slot) {
+  return (now == APPLY ? t->total[word] : t->sums[word]) + slot;
+}
+
+INLINE void load_column(tt_form form, stage now, tables *t, int64_t slot, int count, cursor *c,
+                        lane *sums) {
+  load_parameters(form, t, slot, count, c);
   EACH(i, coefficients_of(form, now)) {
-    r->c.coefficient[i] = table_load(&t->coefficient[i][slot], count);
+    c->coefficient[i] = table_load(&t->coefficient[i][slot], count);
   }
+  EACH(i, now == PIVOT ? 0 : kept_sums(form, now, c)) {
+    sums[i] = table_load(sums_at(now, t, i, slot), count);
+  }
+}
+
+INLINE void store_column(tt_form form, stage now, tables *t, int64_t slot, int count,
+                         const cursor *c, const lane *sums) {
   if (now == PIVOT) {
-    prefetch_ahead(form, now, r, at);
-    move_pivot(form, &r->c, earlier_rows, at, count);
-    table_store(&t->coefficient[0][slot], r->c.coefficient[0], count);
-    return;
-  }
-  EACH(i, word_count) {
-    sums[i] = table_load((now == APPLY ? t->total[i] : t->sums[i]) + slot, count);
-  }
-  prefetch_across(form, now, r, at);
-  if (second) {
-    cursor next = r->c;
-    EACH(i, TT_STREAMS) { next.row[i] = second->c.row[i]; }
-    prefetch_across(form, now, second, at);
-    visit_pair(form, now, &r->c, &next, at, at, sums, sums);
+    table_store(&t->coefficient[0][slot], c->coefficient[0], count);
   } else {
-    visit(form, now, &r->c, at, count, sums);
+    EACH(i, kept_sums(form, now, c)) { table_store(sums_at(now, t, i, slot), sums[i], count); }
   }
-  EACH(i, word_count) {
-    table_store((now == APPLY ? t->total[i] : t->sums[i]) + slot, sums[i], count);
+}
+
+/* These take their cursor by value, and move it down the rows. */
+INLINE void visit_down(tt_form form, stage now, const block *given, row_cursor r, tt_range rows,
+                       int64_t at) {
+  const int count = lanes_left(at, given->width);
+  lane sums[TT_MAX_SUMS] = {{0}};
+  load_column(form, now, r.tables, given->slot + at, count, &r.c, sums);
+  for (int64_t row = 0; row < rows.count; row++, skip_rows(given, 1, &r.c)) {
+    if (now == PIVOT) {
+      move_pivot(form, &r.c, rows.first + row, at, count);
+    } else {
+      visit(form, now, &r.c, at, count, sums);
+    }
   }
+  store_column(form, now, r.tables, given->slot + at, count, &r.c, sums);
+}
+
+INLINE void visit_pair_down(tt_form form, stage now, const block *given, row_cursor r, int64_t rows,
+                            int64_t at) {
+  const int64_t slot = given->slot + at;
+  cursor second = r.c;
+  lane sums[2][TT_MAX_SUMS] = {{{0}}};
+  load_column(form, now, r.tables, slot, LANES, &r.c, sums[0]);
+  load_column(form, now, r.tables, slot + LANES, LANES, &second, sums[1]);
+  do {
+    prefetch_across(form, now, &r, at);
+    visit_pair(form, now, &r.c, &second, at, at + LANES, sums[0], sums[1]);
+    skip_rows(given, 1, &r.c);
+    skip_rows(given, 1, &second);
+  } while (--rows > 0);
+  store_column(form, now, r.tables, slot, LANES, &r.c, sums[0]);
+  store_column(form, now, r.tables, slot + LANES, LANES, &second, sums[1]);
 }
 
 INLINE void sweep_columns(tt_form form, stage now, bool is_usual, const block *given) {
-  const int64_t width = given->width, whole = width - (width & (LANES - 1)), slot = given->slot;
-  const int64_t end = given->earlier_rows + given->rows;
+  const block b = *given; /* which no store can change */
+  const int64_t paired = now == PIVOT ? 0 : b.width & -(2 * (int64_t)LANES);
   row_cursor r;
-  begin_rows(form, given, is_usual, &r);
-  for (int64_t row = given->earlier_rows; row < end;) {
-    const bool has_pair = now != PIVOT && row + 1 < end;
-    if (has_pair) {
-      row_cursor second = r;
-      next_row(given, &second.c);
-      for (int64_t at = 0; at < whole; at += LANES) {
-        visit_across(form, now, &r, &second, row, slot + at, at, LANES);
-      }
+  begin_rows(form, &b, is_usual, &r);
+  /* Stores past the caches are slow unless they fill whole lines, and close to each other. */
+  r.c.streams &= now == APPLY && pair_bytes(form) >= TT_CACHE_LINE;
+  const bool scatters = r.c.streams && b.stride[0] > b.width * tt_dtype_bytes(form.dtype);
+  const int64_t abreast = scatters ? 1 : b.abreast;
+  for (int64_t done = 0; done < b.rows; done += abreast) {
+    const tt_range rows = {b.earlier_rows + done, tt_min(abreast, b.rows - done)};
+    for (int64_t at = 0; at < paired; at += 2 * (int64_t)LANES) {
+      visit_pair_down(form, now, &b, r, rows.count, at);
     }
-    if (has_pair && whole == width) {
-      next_row(given, &r.c);
-      next_row(given, &r.c);
-      row += 2;
-      continue;
+    for (int64_t at = paired; at < b.width; at += LANES) {
+      visit_down(form, now, &b, r, rows, at);
     }
-    for (const int64_t last = row + has_pair; row <= last; row++, next_row(given, &r.c)) {
-      for (int64_t at = has_pair ? whole : 0; at < width; at += LANES) {
-        visit_across(form, now, &r, NULL, row, slot + at, at, lanes_left(at, width));
-      }
-    }
+    skip_rows(&b, rows.count, &r.c);
   }
 }
 

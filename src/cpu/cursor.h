@@ -34,6 +34,8 @@ INLINE int coefficients_of(tt_form form, stage now) {
   return now == APPLY ? tt_signature_of(form).coefficients : tt_signature_of(form).saved;
 }
 
+INLINE int64_t pair_bytes(tt_form form) { return (int64_t)2 * LANES * tt_dtype_bytes(form.dtype); }
+
 /* Copies what the loops need out of the block, which for all the compiler knows a store changes. */
 INLINE void begin(tt_form form, const block *given, bool is_usual, cursor *c) {
   const tt_settings settings = is_usual ? usual_settings(*given->settings) : *given->settings;
@@ -52,11 +54,11 @@ INLINE void begin(tt_form form, const block *given, bool is_usual, cursor *c) {
         (uintptr_t)given->data[TT_MAX_INPUTS + i] | (uintptr_t)given->stride[TT_MAX_INPUTS + i];
   }
   c->streams = can_stream(tt_output_dtype(form)) && given->streams &&
-               misalignment % ((uintptr_t)LANES * tt_dtype_bytes(form.dtype)) == 0;
+               misalignment % tt_min(pair_bytes(form), TT_CACHE_LINE) == 0;
 }
 
-INLINE void next_row(const block *given, cursor *c) {
-  EACH(i, TT_STREAMS) { c->row[i] += given->stride[i]; }
+INLINE void skip_rows(const block *given, int64_t rows, cursor *c) {
+  EACH(i, TT_STREAMS) { c->row[i] += rows * given->stride[i]; }
 }
 
 /* Into L2: a line that arrives in L1 early pushes out one that is still needed. */

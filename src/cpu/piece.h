@@ -118,10 +118,11 @@ static inline block common_block(const work *w, bool streams) {
 static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
   const int64_t elements = elements_of(w->job);
   const int64_t row_bytes = p->slots.count * w->tiling.layers * tt_dtype_bytes(w->job->form.dtype);
+  b->abreast = w->tiling.units.count > 1 ? 4 : 8; /* rows that lie apart crowd L1's sets */
   const bool skips = p->slots.count > 1 && w->tiling.positions.count > 1;
   const bool fetches_tile = applies && w->tiling.cached && elements > CACHED_ELEMENTS;
   const int64_t rows = w->tiling.traversal == TT_COLUMNS
-                           ? tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1
+                           ? tt_max(tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1, b->abreast)
                        : fetches_tile ? p->slots.count
                                       : skips;
   const int64_t along =

@@ -14,7 +14,7 @@ enum {
 /* The gradients of a bent curve are so heavy that hardware keeps up. */
 INLINE void prefetch_pair(tt_form form, stage now, const row_cursor *r, int64_t at) {
   const int bytes = tt_dtype_bytes(form.dtype), outputs = usual_outputs(form);
-  const int64_t count = tt_divide_up((int64_t)2 * LANES * bytes, TT_CACHE_LINE);
+  const int64_t count = tt_divide_up(pair_bytes(form), TT_CACHE_LINE);
   if (tt_bends(form) && form.formula != TT_NORM_FORWARD) {
     return;
   }
@@ -110,78 +110,91 @@ INLINE lane pivot_along(tt_form form, bool lines, row_cursor *r, int64_t width) 
   return pivot_from(form, first, lane_sum(distances), sampled);
 }
 
-/* Sweeps a row from `at` to `end`. Neighbouring vectors go to different sums, if there are two. */
-INLINE void finish_row(tt_form form, stage now, bool lines, row_cursor *r, int64_t at, int64_t end,
-                       lane *sums, lane *second_sums) {
+typedef lane row_sums[TT_MAX_SUMS];
+
+/* Sweeps rows from `at` to `end`. Neighbouring vectors go to different sums, if there are two. */
+INLINE void finish_rows(tt_form form, stage now, bool lines, row_cursor *r, int rows, int64_t at,
+                        int64_t end, row_sums *sums, row_sums *second_sums) {
   for (; at + 2 * (int64_t)LANES <= end; at += 2 * (int64_t)LANES) {
-    visit_pair_along(form, now, lines, r, at, sums, second_sums);
+    EACH(row, rows) {
+      visit_pair_along(form, now, lines, &r[row], at, sums[row], second_sums[row]);
+    }
   }
   for (; at < end; at += LANES) {
-    visit_along(form, now, lines, r, at, lanes_left(at, end), sums);
+    EACH(row, rows) { visit_along(form, now, lines, &r[row], at, lanes_left(at, end), sums[row]); }
   }
 }
 
 INLINE int chains_of(tt_form form) { return tt_signature_of(form).sums <= 3 ? MOST_CHAINS : 1; }
 
-INLINE void gather_stretch(tt_form form, stage now, bool lines, row_cursor *r, int64_t at,
-                           int64_t end, lane *into) {
+INLINE void gather_stretch(tt_form form, stage now, bool lines, row_cursor *r, int rows, int64_t at,
+                           int64_t end, row_sums *into) {
   const int word_count = tt_signature_of(form).sums;
   const int chains = chains_of(form);
-  lane sums[MOST_CHAINS][TT_MAX_SUMS];
-  EACH(chain, chains) {
-    EACH(i, word_count) { sums[chain][i] = formula_start(form, i); }
+  row_sums sums[MOST_CHAINS][TT_MOST_ABREAST];
+  EACH(row, rows) {
+    EACH(chain, chains) {
+      EACH(i, word_count) { sums[chain][row][i] = formula_start(form, i); }
+    }
   }
-  finish_row(form, now, lines, r, at, end, sums[0], sums[chains - 1]);
-  EACH(chain, chains - 1) { combine_sums(form, sums[0], sums[chain + 1]); }
-  if (at > 0) {
-    combine_sums(form, sums[0], into);
+  finish_rows(form, now, lines, r, rows, at, end, sums[0], sums[chains - 1]);
+  EACH(row, rows) {
+    EACH(chain, chains - 1) { combine_sums(form, sums[0][row], sums[chain + 1][row]); }
+    if (at > 0) {
+      combine_sums(form, sums[0][row], into[row]);
+    }
+    EACH(i, word_count) { into[row][i] = sums[0][row][i]; }
   }
-  EACH(i, word_count) { into[i] = sums[0][i]; }
 }
 
 /* A piece of a line has so few stretches that they are unrolled: a loop over them would take
  * registers from the one within. */
-INLINE void gather_stretches(tt_form form, stage now, bool lines, row_cursor *r, int64_t width,
-                             lane *sums) {
+INLINE void gather_stretches(tt_form form, stage now, bool lines, row_cursor *r, int rows,
+                             int64_t width, row_sums *sums) {
   const int64_t chain = lines ? LINE_STEPS : TT_CHAIN_STEPS;
   const bool pivots = tt_signature_of(form).pivoted,
              rounds = pivots || tt_signature_of(form).additive;
   const int64_t stretch = LANES * (rounds ? chain * chains_of(form) : TT_RUN_STEPS);
   const int64_t line_stretches = tt_divide_up(TT_PACK_BYTES / sizeof(real), stretch);
   if (lines ? line_stretches == 1 : pivots) { /* in `rows` the planner keeps a pivot's run short */
-    gather_stretch(form, now, lines, r, 0, width, sums);
+    gather_stretch(form, now, lines, r, rows, 0, width, sums);
   } else if (lines) {
     EACH(i, line_stretches) {
       if (i == 0 || i * stretch < width) {
-        gather_stretch(form, now, lines, r, i * stretch, tt_min((i + 1) * stretch, width), sums);
+        gather_stretch(form, now, lines, r, rows, i * stretch, tt_min((i + 1) * stretch, width),
+                       sums);
       }
     }
   } else {
     int64_t at = 0;
     do {
-      gather_stretch(form, now, lines, r, at, tt_min(at + stretch, width), sums);
+      gather_stretch(form, now, lines, r, rows, at, tt_min(at + stretch, width), sums);
       at += stretch;
     } while (at < width);
   }
 }
 
-/* Returns whether the sums stand. */
-INLINE bool gather_row(tt_form form, stage now, bool lines, row_cursor *r, int64_t width,
-                       int64_t slot) {
-  const int word_count = tt_signature_of(form).sums;
-  lane sums[TT_MAX_SUMS] = {{0}};
-  if (tt_signature_of(form).pivoted) {
-    r->c.coefficient[0] = pivot_along(form, lines, r, width);
-    r->tables->coefficient[0][slot] = r->c.coefficient[0][0];
+/* Gathers into `slots`, which are `step` apart. Returns whether the sums stand. */
+INLINE bool gather_abreast(tt_form form, stage now, bool lines, row_cursor *r, int64_t width,
+                           tt_range slots, int64_t step) {
+  const int word_count = tt_signature_of(form).sums, rows = (int)slots.count;
+  row_sums sums[TT_MOST_ABREAST] = {{{0}}};
+  EACH(row, tt_signature_of(form).pivoted ? rows : 0) {
+    r[row].c.coefficient[0] = pivot_along(form, lines, &r[row], width);
+    r->tables->coefficient[0][slots.first + row * step] = r[row].c.coefficient[0][0];
   }
-  gather_stretches(form, now, lines, r, width, sums);
-  EACH(level, LANE_LEVELS) {
-    lane partner[TT_MAX_SUMS];
-    EACH(i, word_count) { partner[i] = lane_partner(sums[i], level); }
-    combine_sums(form, sums, partner);
+  gather_stretches(form, now, lines, r, rows, width, sums);
+  bool stand = true;
+  EACH(row, rows) {
+    EACH(level, LANE_LEVELS) {
+      lane partner[TT_MAX_SUMS];
+      EACH(i, word_count) { partner[i] = lane_partner(sums[row][i], level); }
+      combine_sums(form, sums[row], partner);
+    }
+    EACH(i, word_count) { r->tables->sums[i][slots.first + row * step] = sums[row][i][0]; }
+    stand &= now != HASTEN || haste_held(sums[row]);
   }
-  EACH(i, word_count) { r->tables->sums[i][slot] = sums[i][0]; }
-  return now != HASTEN || haste_held(sums);
+  return stand;
 }
 
 INLINE void apply_row(tt_form form, bool lines, row_cursor *r, int64_t width, int64_t slot) {
@@ -189,8 +202,8 @@ INLINE void apply_row(tt_form form, bool lines, row_cursor *r, int64_t width, in
   const int64_t stretch = totals > 0 ? (int64_t)TOTAL_STEPS * LANES : width;
   lane total[TT_MAX_TOTALS] = {{0}};
   for (int64_t at = 0; at < width; at += stretch) {
-    lane part[TT_MAX_TOTALS] = {{0}};
-    finish_row(form, APPLY, lines, r, at, tt_min(at + stretch, width), part, part);
+    row_sums part = {{0}};
+    finish_rows(form, APPLY, lines, r, 1, at, tt_min(at + stretch, width), &part, &part);
     EACH(i, totals) { total[i] += part[i]; }
   }
   if (r->totals) {
@@ -209,14 +222,37 @@ INLINE void load_slot(tt_form form, stage now, bool lines, row_cursor *r, int64_
   }
 }
 
+/* A reduction waits only for memory, which serves several streams faster than one that is
+ * prefetched. So it cuts its rows into bunches, and takes one of each at a time. Returns how many
+ * rows that settled. */
+INLINE int64_t gather_bunches(tt_form form, const block *given) {
+  const int bunches = tt_signature_of(form).pivoted ? TT_MOST_ABREAST / 2 : TT_MOST_ABREAST;
+  const int64_t step = given->rows / bunches;
+  bool stand = true;
+  for (int64_t first = 0; stand && first < step; first++) {
+    row_cursor r[TT_MOST_ABREAST];
+    EACH(row, bunches) {
+      begin_rows(form, given, false, &r[row]);
+      skip_rows(given, first + row * step, &r[row].c);
+      r[row].fetches_outputs = false;
+      r[row].ahead[0] = 0;
+    }
+    stand = gather_abreast(form, TRIES_HASTE ? HASTEN : GATHER, false, r, given->width,
+                           (tt_range){given->slot + first, bunches}, step);
+  }
+  return stand ? bunches * step : 0;
+}
+
 INLINE void gather_rows(tt_form form, bool lines, bool is_usual, const block *given) {
   const int64_t width = given->width, end = given->slot + given->rows;
+  const int64_t settled = tt_signature_of(form).outputs == 0 ? gather_bunches(form, given) : 0;
   row_cursor r;
   begin_rows(form, given, is_usual, &r);
-  for (int64_t slot = given->slot; slot < end; slot++, next_row(given, &r.c)) {
+  skip_rows(given, settled, &r.c);
+  for (int64_t slot = given->slot + settled; slot < end; slot++, skip_rows(given, 1, &r.c)) {
     load_slot(form, GATHER, lines, &r, slot);
-    if (!TRIES_HASTE || !gather_row(form, HASTEN, lines, &r, width, slot)) {
-      gather_row(form, lines ? WEIGH : GATHER, lines, &r, width, slot);
+    if (!TRIES_HASTE || !gather_abreast(form, HASTEN, lines, &r, width, (tt_range){slot, 1}, 0)) {
+      gather_abreast(form, lines ? WEIGH : GATHER, lines, &r, width, (tt_range){slot, 1}, 0);
     }
   }
 }
@@ -225,7 +261,7 @@ INLINE void apply_rows(tt_form form, bool lines, bool is_usual, const block *giv
   const int64_t width = given->width, end = given->slot + given->rows;
   row_cursor r;
   begin_rows(form, given, is_usual, &r);
-  for (int64_t slot = given->slot; slot < end; slot++, next_row(given, &r.c)) {
+  for (int64_t slot = given->slot; slot < end; slot++, skip_rows(given, 1, &r.c)) {
     load_slot(form, APPLY, lines, &r, slot);
     apply_row(form, lines, &r, width, slot);
   }

@@ -98,7 +98,7 @@ INLINE void gather_short_rows(tt_form form, bool lines, bool is_usual, const blo
     }
     for (int row = 0; row < rows && (r.ahead[0] || r.fetches_outputs); row++) {
       row_cursor each = r;
-      EACH(i, TT_STREAMS) { each.c.row[i] += row * given->stride[i]; }
+      skip_rows(given, row, &each.c);
       prefetch_pair(form, GATHER, &each, 0);
     }
     EACH(i, coefficients_of(form, GATHER)) {
@@ -114,7 +114,7 @@ INLINE void gather_short_rows(tt_form form, bool lines, bool is_usual, const blo
     if (!TRIES_HASTE || !gather_group(form, HASTEN, lines, &r, group, width, slots)) {
       gather_group(form, lines ? WEIGH : GATHER, lines, &r, group, width, slots);
     }
-    EACH(i, TT_STREAMS) { r.c.row[i] += rows * given->stride[i]; }
+    skip_rows(given, rows, &r.c);
   }
 }
 

@@ -2,7 +2,7 @@
 
 enum {
   L1_BYTES = 16 << 10,     /* inputs that stay in L1 beside the tables and the outputs */
-  L2_BYTES = 256 << 10,    /* inputs that stay in L2 beside the outputs and the next tile */
+  L2_BYTES = 128 << 10,    /* inputs that stay in L2 beside the outputs and the next tile */
   L3_BYTES = 2 << 20,      /* and in a core's share of L3 */
   MANY_TASKS = 128,        /* enough to spread evenly over any common number of threads */
   ENOUGH_TASKS = 32,       /* with this many, cutting tiles up is not worth a trip out of cache */
@@ -28,7 +28,7 @@ typedef struct shape {
   int64_t unit_bytes; /* of all the inputs */
   int64_t tasks;      /* as many as the job is worth */
   int64_t task_elements;
-  bool sweeps_twice;
+  bool sweeps_twice, only_reads;
   bool adds_up;    /* it gathers, or has a total */
   bool sums_outer; /* some total does */
 } shape;
@@ -69,7 +69,8 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
              .adds_up = job->gathers};
   s.element_bytes = tt_dtype_bytes(job->form.dtype);
   s.real_bytes = tt_dtype_bytes(tt_cpu_compute_dtype(job->form));
-  const bool is_wide = job->traversal == TT_COLUMNS && tt_signature_of(job->form).outputs == 0;
+  s.only_reads = tt_signature_of(job->form).outputs == 0;
+  const bool is_wide = job->traversal == TT_COLUMNS && s.only_reads;
   s.slots = (is_wide ? TT_WIDE_SLOT_BYTES : TT_SLOT_BYTES) / s.real_bytes;
 
   int64_t inputs = 0;
@@ -125,7 +126,8 @@ static int64_t tile_units(const tt_job *job, const shape *s, tt_traversal traver
     return tt_max(in_l1, per_outer);
   case TT_ROWS:
     if (!s->sweeps_twice) {
-      return tt_min(STREAM_ELEMENTS, s->task_elements) / (s->group * s->length);
+      const int64_t elements = tt_min(STREAM_ELEMENTS, s->task_elements);
+      return tt_max(elements / (s->group * s->length), s->only_reads ? TT_MOST_ABREAST : 1);
     }
     return tt_min(tt_max(in_l1, tt_min(in_l2, RUN_ELEMENTS / (s->group * s->length))), share);
   default: {
@@ -165,7 +167,7 @@ static void cut_members(const shape *s, int64_t ways, tt_tiling *tiling) {
  * of which none counts for much. */
 static int64_t chain_steps(int64_t terms) {
   enum { FEWEST_CHAINS = 8, SHORTEST = 12 };
-  return clamp(terms / FEWEST_CHAINS & -2, SHORTEST, TT_CHAIN_STEPS); /* rows go two by two */
+  return clamp(terms / FEWEST_CHAINS & -4, SHORTEST, TT_CHAIN_STEPS); /* rows go abreast */
 }
 
 /* Cuts each tile at least `ways` ways where it can, and as often as accuracy needs. */
