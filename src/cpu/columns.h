@@ -17,10 +17,11 @@ INLINE void move_pivot(tt_form form, cursor *c, int64_t earlier_rows, int64_t at
 INLINE void prefetch_across(tt_form form, stage now, const row_cursor *r, int64_t at) {
   EACH(line, tt_divide_up(pair_bytes(form), TT_CACHE_LINE)) {
     const int64_t first = at + (int64_t)line * LANES;
-    prefetch_ahead(form, now, r, first);
+    prefetch_ahead(form, now, r, first, true);
     if (now == APPLY && !r->c.streams) {
       EACH(i, usual_outputs(form)) {
-        prefetch(element_at(form, &r->c, TT_MAX_INPUTS + i, first), r->ahead[TT_MAX_INPUTS + i]);
+        prefetch(element_at(form, &r->c, TT_MAX_INPUTS + i, first), r->ahead[TT_MAX_INPUTS + i],
+                 true);
       }
     }
   }
@@ -75,7 +76,7 @@ INLINE void visit_pair_down(tt_form form, stage now, const block *given, row_cur
   load_column(form, now, r.tables, slot + LANES, LANES, &second, sums[1]);
   do {
     prefetch_across(form, now, &r, at);
-    visit_pair(form, now, &r.c, &second, at, at + LANES, sums[0], sums[1]);
+    visit_pair(form, now, &r.c, &second, at, sums[0], sums[1]);
     skip_rows(given, 1, &r.c);
     skip_rows(given, 1, &second);
   } while (--rows > 0);

@@ -61,10 +61,12 @@ INLINE void skip_rows(const block *given, int64_t rows, cursor *c) {
   EACH(i, TT_STREAMS) { c->row[i] += rows * given->stride[i]; }
 }
 
-/* Into L2: a line that arrives in L1 early pushes out one that is still needed. */
-INLINE void prefetch(const char *from, int64_t bytes) {
+/* Into L1 only if it is `due` soon: a line that arrives early pushes out one that is still needed.
+ */
+INLINE void prefetch(const char *from, int64_t bytes, bool is_due) {
   /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside the buffer */
-  __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)bytes), 0, 2);
+  const void *line = (const void *)((uintptr_t)from + (uintptr_t)bytes);
+  is_due ? __builtin_prefetch(line, 0, 3) : __builtin_prefetch(line, 0, 2);
 }
 
 INLINE bool is_splat(tt_form form, const cursor *c, int stream) {
@@ -137,18 +139,17 @@ INLINE void visit(tt_form form, stage now, const cursor *c, int64_t at, int coun
   }
 }
 
-/* Two whole vectors, both read before either is written, so that the compiler can interleave their
- * long chains of dependent instructions. */
+/* Two whole vectors of a row, both read before either is written, so that the compiler can
+ * interleave their long chains of dependent instructions. */
 INLINE void visit_pair(tt_form form, stage now, const cursor *first, const cursor *second,
-                       int64_t at, int64_t second_at, lane *sums, lane *second_sums) {
+                       int64_t at, lane *sums, lane *second_sums) {
   lane input[2][TT_MAX_INPUTS], output[2][TT_MAX_OUTPUTS];
   read_inputs(form, now, first, at, LANES, input[0]);
-  read_inputs(form, now, second, second_at, LANES, input[1]);
+  read_inputs(form, now, second, at + LANES, LANES, input[1]);
   compute(form, now, first, input[0], output[0], sums);
   compute(form, now, second, input[1], output[1], second_sums);
   EACH(i, now == APPLY ? tt_signature_of(form).outputs : 0) {
-    char *const to[] = {element_at(form, first, TT_MAX_INPUTS + i, at),
-                        element_at(form, second, TT_MAX_INPUTS + i, second_at)};
+    char *to = element_at(form, first, TT_MAX_INPUTS + i, at);
     if (first->writes[i]) {
       lane_put_pair(tt_output_dtype(form), to, output[0][i], output[1][i], first->streams);
     }
@@ -179,11 +180,11 @@ typedef struct row_cursor {
   bool totals, fetches_outputs;
 } row_cursor;
 
-INLINE void prefetch_ahead(tt_form form, stage now, const row_cursor *r, int64_t at) {
+INLINE void prefetch_ahead(tt_form form, stage now, const row_cursor *r, int64_t at, bool is_due) {
   EACH(i, inputs_of(form, now)) {
     const bool serves_residual = form.formula == TT_NORM_FORWARD && i == TT_RESIDUAL;
     if (serves_residual ? r->c.prepares : !is_absent(form, &r->c, i)) {
-      prefetch(element_at(form, &r->c, i, at), r->ahead[i]);
+      prefetch(element_at(form, &r->c, i, at), r->ahead[i], is_due);
     }
   }
 }

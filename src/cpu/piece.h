@@ -7,8 +7,7 @@
 #include "plan/share.h"
 
 enum {
-  ROW_AHEAD = 8192, /* bytes to prefetch */
-  COLUMNS_AHEAD = 4096,
+  COLUMNS_AHEAD = 4096,     /* bytes to prefetch */
   CACHED_ELEMENTS = 1 << 20 /* for fewer, prefetching along rows only costs */
 };
 
@@ -118,7 +117,8 @@ static inline block common_block(const work *w, bool streams) {
 static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
   const int64_t elements = elements_of(w->job);
   const int64_t row_bytes = p->slots.count * w->tiling.layers * tt_dtype_bytes(w->job->form.dtype);
-  b->abreast = w->tiling.units.count > 1 ? 4 : 8; /* rows that lie apart crowd L1's sets */
+  const bool lie_apart = w->tiling.units.count > 1 || row_bytes > COLUMNS_AHEAD / 2;
+  b->abreast = lie_apart ? 4 : 8; /* such rows crowd L1's sets */
   const bool skips = p->slots.count > 1 && w->tiling.positions.count > 1;
   const bool fetches_tile = applies && w->tiling.cached && elements > CACHED_ELEMENTS;
   const int64_t rows = w->tiling.traversal == TT_COLUMNS
@@ -126,7 +126,7 @@ static inline void look_ahead(const work *w, const piece *p, bool applies, block
                        : fetches_tile ? p->slots.count
                                       : skips;
   const int64_t along =
-      elements > (int64_t)4 * CACHED_ELEMENTS && !w->tiling.applies ? ROW_AHEAD : 0;
+      elements > (int64_t)4 * CACHED_ELEMENTS && !w->tiling.applies ? TT_ROW_AHEAD : 0;
   for (int i = 0; i < TT_STREAMS; i++) {
     b->ahead[i] = rows > 0 ? rows * b->stride[i] : along;
   }

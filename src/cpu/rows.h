@@ -19,11 +19,11 @@ INLINE void prefetch_pair(tt_form form, stage now, const row_cursor *r, int64_t 
     return;
   }
   if (r->ahead[0] != 0) {
-    EACH(line, count) { prefetch_ahead(form, now, r, at + (int64_t)line * LANES); }
+    EACH(line, count) { prefetch_ahead(form, now, r, at + (int64_t)line * LANES, outputs == 0); }
   }
   if (now != APPLY && r->fetches_outputs) {
     EACH(i, count * outputs) {
-      prefetch(r->c.row[TT_MAX_INPUTS + i / count], at * bytes + i % count * TT_CACHE_LINE);
+      prefetch(r->c.row[TT_MAX_INPUTS + i / count], at * bytes + i % count * TT_CACHE_LINE, false);
     }
   }
 }
@@ -65,7 +65,7 @@ INLINE void visit_pair_along(tt_form form, stage now, bool lines, row_cursor *r,
     total[i % 2][i / 2] =
         lane_load(REAL_DTYPE, &r->tables->total[i / 2][at + (int64_t)(i % 2) * LANES]);
   }
-  visit_pair(form, now, &r->c, &second, at, at + LANES, by_position ? total[0] : sums,
+  visit_pair(form, now, &r->c, &second, at, by_position ? total[0] : sums,
              by_position ? total[1] : second_sums);
   EACH(i, 2 * totals) {
     lane_store(REAL_DTYPE, &r->tables->total[i / 2][at + (int64_t)(i % 2) * LANES],
@@ -222,9 +222,8 @@ INLINE void load_slot(tt_form form, stage now, bool lines, row_cursor *r, int64_
   }
 }
 
-/* A reduction waits only for memory, which serves several streams faster than one that is
- * prefetched. So it cuts its rows into bunches, and takes one of each at a time. Returns how many
- * rows that settled. */
+/* A reduction waits only for memory, which serves several streams faster than one. So it cuts its
+ * rows into bunches, and takes one of each at a time. Returns how many rows that settled. */
 INLINE int64_t gather_bunches(tt_form form, const block *given) {
   const int bunches = tt_signature_of(form).pivoted ? TT_MOST_ABREAST / 2 : TT_MOST_ABREAST;
   const int64_t step = given->rows / bunches;
@@ -235,7 +234,7 @@ INLINE int64_t gather_bunches(tt_form form, const block *given) {
       begin_rows(form, given, false, &r[row]);
       skip_rows(given, first + row * step, &r[row].c);
       r[row].fetches_outputs = false;
-      r[row].ahead[0] = 0;
+      r[row].ahead[0] = TT_ROW_AHEAD / bunches;
     }
     stand = gather_abreast(form, TRIES_HASTE ? HASTEN : GATHER, false, r, given->width,
                            (tt_range){given->slot + first, bunches}, step);

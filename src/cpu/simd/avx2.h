@@ -69,7 +69,7 @@ INLINE halves high_from_words(words a) {
 
 /* Rounds sixteen at once, as their high and low halves. */
 #define HAS_PAIRING
-INLINE void bfloat16_from_pair(floats a, floats b, halves *narrow) {
+INLINE words bfloat16_from_pair(floats a, floats b) {
   typedef uint16_t both __attribute__((vector_size(VECTOR_BYTES)));
   const __m256i order = _mm256_broadcastsi128_si256(
       _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
@@ -80,9 +80,7 @@ INLINE void bfloat16_from_pair(floats a, floats b, halves *narrow) {
   /* The average keeps the carry of low + 0x7fff + the odd bit. */
   const both goes_up = (both)_mm256_avg_epu16((__m256i)low, (__m256i)((high & 1) | 0x7ffe)) >> 15;
   const both is_nan = (both)_mm256_cmpgt_epi16((__m256i)(high & 0x7fff), _mm256_set1_epi16(0x7f80));
-  const __m256i rounded = _mm256_permute4x64_epi64((__m256i)(high + (goes_up & ~is_nan)), 0xd8);
-  narrow[0] = (halves)_mm256_castsi256_si128(rounded);
-  narrow[1] = (halves)_mm256_extracti128_si256(rounded, 1);
+  return (words)_mm256_permute4x64_epi64((__m256i)(high + (goes_up & ~is_nan)), 0xd8);
 }
 
 INLINE floats floats_from_float16(halves a) { return _mm256_cvtph_ps((__m128i)a); }

@@ -57,7 +57,7 @@ INLINE halves high_from_words(words a) {
 }
 
 #define HAS_PAIRING
-INLINE void bfloat16_from_pair(floats a, floats b, halves *narrow) {
+INLINE words bfloat16_from_pair(floats a, floats b) {
   typedef uint16_t both __attribute__((vector_size(VECTOR_BYTES)));
   const both even = {0,  2,  4,  6,  8,  10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
                      32, 34, 36, 38, 40, 42, 44, 46, 48, 50, 52, 54, 56, 58, 60, 62};
@@ -67,10 +67,7 @@ INLINE void bfloat16_from_pair(floats a, floats b, halves *narrow) {
       _mm512_cmplt_epu16_mask((__m512i)(high + high), _mm512_set1_epi16(-0x100));
   const __mmask32 goes_up = _mm512_mask_cmpgt_epu16_mask(is_finite, (__m512i)(low | (high & 1)),
                                                          _mm512_set1_epi16(INT16_MIN));
-  const __m512i rounded =
-      _mm512_mask_add_epi16((__m512i)high, goes_up, (__m512i)high, _mm512_set1_epi16(1));
-  narrow[0] = (halves)_mm512_castsi512_si256(rounded);
-  narrow[1] = (halves)_mm512_extracti64x4_epi64(rounded, 1);
+  return (words)_mm512_mask_add_epi16((__m512i)high, goes_up, (__m512i)high, _mm512_set1_epi16(1));
 }
 
 INLINE floats floats_from_float16(halves a) { return _mm512_cvtph_ps((__m256i)a); }

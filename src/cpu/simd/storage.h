@@ -109,19 +109,17 @@ INLINE void lane_put(trimtab_dtype dtype, void *to, lane value, bool streams) {
   }
 }
 
-/* For the results of arithmetic. */
-INLINE void lane_put_pair(trimtab_dtype dtype, char *const to[2], lane a, lane b, bool streams) {
+/* For the results of arithmetic, side by side. */
+INLINE void lane_put_pair(trimtab_dtype dtype, char *to, lane a, lane b, bool streams) {
 #ifdef HAS_PAIRING
   if (is_16_bit(dtype) && dtype == TRIMTAB_BFLOAT16) {
-    halves narrow[2];
-    bfloat16_from_pair((floats)a, (floats)b, narrow);
-    halves_put(to[0], narrow[0], streams);
-    halves_put(to[1], narrow[1], streams);
+    const words both = bfloat16_from_pair((floats)a, (floats)b);
+    streams ? words_stream(to, both) : (void)memcpy(to, &both, sizeof both);
     return;
   }
 #endif
-  lane_put(dtype, to[0], a, streams);
-  lane_put(dtype, to[1], b, streams);
+  lane_put(dtype, to, a, streams);
+  lane_put(dtype, to + (int64_t)LANES * tt_dtype_bytes(dtype), b, streams);
 }
 
 /* One element, in every lane. */
