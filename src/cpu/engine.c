@@ -205,8 +205,8 @@ static void do_tasks(int64_t begin, int64_t end, void *state) {
 
 static void run_phase(const trimtab_context *context, phase ph, int64_t elements) {
   const tt_tiling *tiling = &ph.work->tiling;
-  tt_parallel(context, tiling->bands.count * tiling->units.count * ph.parts, elements, do_tasks,
-              &ph);
+  const int64_t tasks = tiling->bands.count * tiling->units.count * ph.parts;
+  tt_parallel_in_helpings(context, tasks, elements, ph.backwards, do_tasks, &ph);
 }
 
 static const kernel *kernel_of(tt_form form) {

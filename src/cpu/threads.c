@@ -5,6 +5,7 @@
 #ifdef _OPENMP
 #include <omp.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #endif
 
 /* A task's items in even shares, none too small to be worth a call. */
@@ -12,6 +13,7 @@ typedef struct shares {
   int64_t count, items;
   trimtab_task task;
   void *state;
+  bool in_helpings, backwards;
 } shares;
 
 static int64_t first_item(const shares *s, int64_t share) {
@@ -35,6 +37,25 @@ __attribute__((constructor)) static void watch_for_forks(void) {
   }
 }
 
+/* Cores differ in speed, by design or by their neighbours. So a thread takes its share in helpings,
+ * and then helps the next few threads with theirs. */
+enum { MOST_HELPERS = 3, MOST_HELPINGS = 8, LARGEST_HELPING_TEAM = 256 };
+
+typedef struct helpings_taken {
+  _Alignas(TT_CACHE_LINE) atomic_int count;
+} helpings_taken;
+
+static void do_helpings(shares s, int64_t thread, int64_t threads, helpings_taken *taken) {
+  const int64_t helpings = s.count / threads;
+  for (int64_t helped = 0; helped < tt_min(threads, 1 + MOST_HELPERS); helped++) {
+    const int64_t owner = (thread + helped) % threads;
+    for (int64_t next; (next = atomic_fetch_add(&taken[owner].count, 1)) < helpings;) {
+      const int64_t share = owner * helpings + (s.backwards ? helpings - 1 - next : next);
+      do_shares(share, share + 1, &s);
+    }
+  }
+}
+
 /* The team does not shrink to fit a job: libgomp would end the spare threads and start them again
  * for the next. */
 static bool run_on_openmp(int64_t most_threads, shares s) {
@@ -43,11 +64,19 @@ static bool run_on_openmp(int64_t most_threads, shares s) {
   if (is_forked || team == 1) {
     return false;
   }
+  const bool helps = s.in_helpings && team <= LARGEST_HELPING_TEAM;
+  const int64_t helpings = helps ? tt_min(s.count / team / 2, MOST_HELPINGS) : 1;
+  helpings_taken taken[LARGEST_HELPING_TEAM];
+  for (int64_t thread = 0; helpings > 1 && thread < team; thread++) {
+    atomic_init(&taken[thread].count, 0);
+  }
 #pragma omp parallel num_threads((int)team) firstprivate(s)
   {
-    const int64_t thread = omp_get_thread_num();
-    s.count = tt_min(s.count, omp_get_num_threads());
-    if (thread < s.count) {
+    const int64_t thread = omp_get_thread_num(), threads = tt_min(s.count, omp_get_num_threads());
+    s.count = threads * tt_max(helpings, 1);
+    if (helpings > 1) {
+      do_helpings(s, thread, threads, taken);
+    } else if (thread < threads) {
       do_shares(thread, thread + 1, &s);
     }
   }
@@ -55,10 +84,9 @@ static bool run_on_openmp(int64_t most_threads, shares s) {
 }
 #endif
 
-void tt_parallel(const trimtab_context *context, int64_t count, int64_t elements, trimtab_task task,
-                 void *state) {
+static void run_in_parallel(const trimtab_context *context, int64_t elements, shares s) {
   enum { MOST_SHARES = 1024 };
-  shares s = {tt_min(tt_min(count, elements / TT_TASK_ELEMENTS), MOST_SHARES), count, task, state};
+  s.count = tt_min(tt_min(s.items, elements / TT_TASK_ELEMENTS), MOST_SHARES);
   if (s.count > 1 && context->parallel_for) {
     context->parallel_for(context->pool, s.count, do_shares, &s);
     return;
@@ -68,5 +96,17 @@ void tt_parallel(const trimtab_context *context, int64_t count, int64_t elements
     return;
   }
 #endif
-  task(0, count, state);
+  s.task(0, s.items, s.state);
+}
+
+void tt_parallel(const trimtab_context *context, int64_t count, int64_t elements, trimtab_task task,
+                 void *state) {
+  run_in_parallel(context, elements, (shares){.items = count, .task = task, .state = state});
+}
+
+void tt_parallel_in_helpings(const trimtab_context *context, int64_t count, int64_t elements,
+                             bool backwards, trimtab_task task, void *state) {
+  const shares s = {
+      .items = count, .task = task, .state = state, .in_helpings = true, .backwards = backwards};
+  run_in_parallel(context, elements, s);
 }
