@@ -108,12 +108,12 @@ static inline block common_block(const work *w, bool streams) {
     b.is_splat[i] = job->input[i].is_splat;
     b.moving[i] = job->input[i].data && !b.is_splat[i] ? -1 : 0;
   }
-  b.fetches_outputs = w->tiling.cached && elements_of(job) > CACHED_ELEMENTS && !streams;
   return b;
 }
 
 /* Both sweeps of a cached tile keep memory busy: the first fetches the lines that the second will
- * write, and the second fetches the next tile. Columns fetch a few rows on. */
+ * write, and the second fetches the next tile. Slices of rows fetch the next row, and columns a few
+ * rows on. */
 static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
   const int64_t elements = elements_of(w->job);
   const int64_t row_bytes = p->slots.count * w->tiling.layers * tt_dtype_bytes(w->job->form.dtype);
@@ -125,6 +125,8 @@ static inline void look_ahead(const work *w, const piece *p, bool applies, block
                            ? tt_max(tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1, b->abreast)
                        : fetches_tile ? p->slots.count
                                       : skips;
+  const bool outputs_are_next = w->tiling.cached ? !applies : applies && skips;
+  b->fetches_outputs = outputs_are_next && !b->streams && elements > CACHED_ELEMENTS;
   const int64_t along =
       elements > (int64_t)4 * CACHED_ELEMENTS && !w->tiling.applies ? TT_ROW_AHEAD : 0;
   for (int i = 0; i < TT_STREAMS; i++) {

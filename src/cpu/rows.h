@@ -21,9 +21,11 @@ INLINE void prefetch_pair(tt_form form, stage now, const row_cursor *r, int64_t 
   if (r->ahead[0] != 0) {
     EACH(line, count) { prefetch_ahead(form, now, r, at + (int64_t)line * LANES, outputs == 0); }
   }
-  if (now != APPLY && r->fetches_outputs) {
+  if (r->fetches_outputs) {
     EACH(i, count * outputs) {
-      prefetch(r->c.row[TT_MAX_INPUTS + i / count], at * bytes + i % count * TT_CACHE_LINE, false);
+      const int64_t ahead = now == APPLY ? r->ahead[TT_MAX_INPUTS + i / count] : 0;
+      prefetch(r->c.row[TT_MAX_INPUTS + i / count], ahead + at * bytes + i % count * TT_CACHE_LINE,
+               false);
     }
   }
 }
@@ -178,7 +180,8 @@ INLINE void gather_stretches(tt_form form, stage now, bool lines, row_cursor *r,
 INLINE bool gather_abreast(tt_form form, stage now, bool lines, row_cursor *r, int64_t width,
                            tt_range slots, int64_t step) {
   const int word_count = tt_signature_of(form).sums, rows = (int)slots.count;
-  row_sums sums[TT_MOST_ABREAST] = {{{0}}};
+  row_sums sums[TT_MOST_ABREAST];
+  EACH(i, rows * word_count) { sums[i / word_count][i % word_count] = lane_of(0); }
   EACH(row, tt_signature_of(form).pivoted ? rows : 0) {
     r[row].c.coefficient[0] = pivot_along(form, lines, &r[row], width);
     r->tables->coefficient[0][slots.first + row * step] = r[row].c.coefficient[0][0];

@@ -132,7 +132,8 @@ static int64_t tile_units(const tt_job *job, const shape *s, tt_traversal traver
     return tt_min(tt_max(in_l1, tt_min(in_l2, RUN_ELEMENTS / (s->group * s->length))), share);
   default: {
     const int64_t wanted = tt_min(TILE_ELEMENTS / s->length, job->outer / (ENOUGH_TASKS / 2));
-    const int64_t rows = tt_max(in_l1, tt_min(in_l2, tt_max(wanted, PACKED_ROWS)));
+    const int64_t cached = tt_max(in_l2, tt_min(PACKED_ROWS / 2, L3_BYTES / s->unit_bytes));
+    const int64_t rows = tt_max(in_l1, tt_min(cached, tt_max(wanted, PACKED_ROWS)));
     return tt_min(rows, s->sums_outer ? job->outer : tt_max(share, tt_min(wanted, 2 * share)));
   }
   }
