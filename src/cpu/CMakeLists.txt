@@ -31,9 +31,11 @@ function(add_code_path name)
     target_compile_definitions(trimtab_${variant} PRIVATE
       TT_SIMD_HEADER="cpu/simd/${name}.h" TT_REAL_BITS=${bits} IS_WHOLE=${is_whole}
       TT_VARIANT=${variant})
-    # -O2 in every build type: less leaves each form unresolved, and more only copies loops.
+    # -O2 in every build type: less leaves each form unresolved, and more only copies loops. But
+    # gcc must unroll the formulas' loops over their sums, or it keeps those in memory.
     target_compile_options(trimtab_${variant} PRIVATE
-      -O2 -ffp-contract=fast -fno-math-errno -fno-tree-vectorize ${ARGN})
+      -O2 -ffp-contract=fast -fno-math-errno -fno-tree-vectorize
+      $<$<C_COMPILER_ID:GNU>:-fpeel-loops> ${ARGN})
     target_sources(trimtab_objects INTERFACE $<TARGET_OBJECTS:trimtab_${variant}>)
   endforeach()
 endfunction()
