@@ -80,7 +80,9 @@ def test_it_keeps_no_reference(device):
     x, weight = (torch.randn(shape, device=device, requires_grad=True) for shape in ((3, 4), 4))
     before = [sys.getrefcount(each) for each in (x, weight)]
     y = tt.layer_norm(x, (4,), weight)
-    results = [weakref.ref(each) for each in (y, *grad(y, (x, weight), torch.ones_like(y)))]
+    # A GPU's autograd thread would hold the gradients for a moment after `grad` has returned.
+    with torch.autograd.set_multithreading_enabled(False):
+        results = [weakref.ref(each) for each in (y, *grad(y, (x, weight), torch.ones_like(y)))]
     del y
     with pytest.raises(RuntimeError, match=r"^eps"):
         tt.layer_norm(x, (4,), weight, eps=-1.0)
