@@ -113,8 +113,7 @@ INLINE void lane_put(trimtab_dtype dtype, void *to, lane value, bool streams) {
 INLINE void lane_put_pair(trimtab_dtype dtype, char *to, lane a, lane b, bool streams) {
 #ifdef HAS_PAIRING
   if (is_16_bit(dtype) && dtype == TRIMTAB_BFLOAT16) {
-    const words both = bfloat16_from_pair((floats)a, (floats)b);
-    streams ? words_stream(to, both) : (void)memcpy(to, &both, sizeof both);
+    lane_put(REAL_DTYPE, to, (lane)bfloat16_from_pair((floats)a, (floats)b), streams);
     return;
   }
 #endif
