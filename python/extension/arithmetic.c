@@ -1,5 +1,5 @@
 /* The three passes of broadcast arithmetic, and its shapes. _native.pyi has their signatures. */
-#include "call.h"
+#include "arithmetic.h"
 
 /* Either operand may be a number on the CPU, so z or dz, which comes next, says where to run. */
 #define OPERANDS_FIRST .operands = 2, .leader = 2, .takes_any_dtype = true
@@ -12,7 +12,7 @@ static trimtab_status call_forward(const trimtab_context *context, const void *b
                          : trimtab_binary_forward(context, binary, &args);
 }
 
-static const pass forward = {
+const pass binary_forward_pass = {
     .call = call_forward, .first_written = 2, .names = {"x", "y", "z"}, OPERANDS_FIRST};
 
 static trimtab_status call_backward(const trimtab_context *context, const void *binary,
@@ -30,10 +30,10 @@ static trimtab_status call_backward(const trimtab_context *context, const void *
              : trimtab_binary_backward(context, binary, &args);
 }
 
-static const pass backward = {.call = call_backward,
-                              .first_written = 3,
-                              .names = {"x", "y", "dz", "dx", "dy"},
-                              OPERANDS_FIRST};
+const pass binary_backward_pass = {.call = call_backward,
+                                   .first_written = 3,
+                                   .names = {"x", "y", "dz", "dx", "dy"},
+                                   OPERANDS_FIRST};
 
 static trimtab_status call_double_backward(const trimtab_context *context, const void *binary,
                                            const trimtab_tensor *const *tensors,
@@ -61,19 +61,24 @@ static const pass double_backward = {
     OPERANDS_FIRST,
 };
 
-static PyObject *run_binary(const pass *chosen, PyObject *options, PyObject *const *tensors,
-                            Py_ssize_t count) {
+bool read_binary(PyObject *options, trimtab_binary *binary) {
   int64_t kind;
   if (!read_integer(options, 0, "kind", &kind)) {
-    return NULL;
+    return false;
   }
-  trimtab_binary binary = TRIMTAB_BINARY_INIT;
-  binary.kind = (trimtab_binary_kind)kind;
-  return run_pass(chosen, &binary, tensors, count);
+  *binary = (trimtab_binary)TRIMTAB_BINARY_INIT;
+  binary->kind = (trimtab_binary_kind)kind;
+  return true;
 }
 
-PASS_FUNCTION(binary_forward, run_binary, forward)
-PASS_FUNCTION(binary_backward, run_binary, backward)
+static PyObject *run_binary(const pass *chosen, PyObject *options, PyObject *const *tensors,
+                            Py_ssize_t count) {
+  trimtab_binary binary;
+  return read_binary(options, &binary) ? run_pass(chosen, &binary, tensors, count) : NULL;
+}
+
+PASS_FUNCTION(binary_forward, run_binary, binary_forward_pass)
+PASS_FUNCTION(binary_backward, run_binary, binary_backward_pass)
 PASS_FUNCTION(binary_double_backward, run_binary, double_backward)
 
 static bool read_axis(PyObject *args, Py_ssize_t field, trimtab_binary *binary) {

@@ -56,10 +56,13 @@ PyObject *view_number(PyObject *argument, number *memory, trimtab_tensor *view);
 
 /* Each family adds its functions and constants to the module. */
 bool add_norms(PyObject *module);
+bool add_plain_routes(PyObject *module);
 bool add_plain_norms(PyObject *module);
 bool add_int8(PyObject *module);
 bool add_arithmetic(PyObject *module);
+bool add_plain_arithmetic(PyObject *module);
 bool add_reductions(PyObject *module);
+bool add_plain_reductions(PyObject *module);
 bool add_gru(PyObject *module);
 bool add_arrays(PyObject *module);
 

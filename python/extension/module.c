@@ -30,8 +30,10 @@ PyMODINIT_FUNC PyInit__native(void) {
   PyObject *module = PyModule_Create(&definition);
   if (module && !PyModule_AddStringConstant(module, "VERSION", trimtab_version()) &&
       ADD_CONSTANT(module, MAX_RANK) && ADD_CONSTANT(module, CPU) && ADD_CONSTANT(module, CUDA) &&
-      add_norms(module) && add_plain_norms(module) && add_int8(module) && add_arithmetic(module) &&
-      add_reductions(module) && add_gru(module) && add_arrays(module)) {
+      add_norms(module) && add_plain_routes(module) && add_plain_norms(module) &&
+      add_int8(module) && add_arithmetic(module) && add_plain_arithmetic(module) &&
+      add_reductions(module) && add_plain_reductions(module) && add_gru(module) &&
+      add_arrays(module)) {
     return module;
   }
   Py_XDECREF(module);

@@ -1,12 +1,12 @@
-/* A norm's usual calls, from the checks to the outputs. In Python those take longer than a small
- * kernel does. _native.pyi has the signatures. */
+/* The short route of the norms. _native.pyi has the signatures. */
 #include "norm.h"
+#include "plain_route.h"
 #include "plain_tensor.h"
 
 #include <string.h>
 
 static struct {
-  PyObject *record, *is_grad_enabled, *any_requires_grad, *increment_version;
+  PyObject *record, *increment_version;
   PyObject *options_name, *to_save_name;
 } lent;
 
@@ -14,18 +14,11 @@ static PyObject *attach_plain_norm(PyObject *Py_UNUSED(module), PyObject *args) 
   lent.options_name = PyUnicode_InternFromString("options");
   lent.to_save_name = PyUnicode_InternFromString("to_save");
   if (!lent.options_name || !lent.to_save_name ||
-      !PyArg_ParseTuple(args, "OOOO", &lent.record, &lent.is_grad_enabled, &lent.any_requires_grad,
-                        &lent.increment_version)) {
+      !PyArg_ParseTuple(args, "OO", &lent.record, &lent.increment_version)) {
     return NULL;
   }
   Py_INCREF(args); /* keeps them all alive */
   Py_RETURN_NONE;
-}
-
-/* Takes over the reference. */
-static bool is_true(PyObject *answer) {
-  Py_XDECREF(answer);
-  return answer == Py_True;
 }
 
 /* The tensors of one pass, in that pass's order. */
@@ -51,15 +44,6 @@ static bool open_call(plain_call *call, PyObject *options, PyObject *const *tens
   }
   const trimtab_tensor *x = &call->storage[X];
   return read_norm(options, &call->norm) && is_dense(x) && plain_device(x->device);
-}
-
-/* The general route deals with what is unusual, and gives the reason for what is wrong. */
-static PyObject *decline(void) {
-  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) {
-    return NULL;
-  }
-  PyErr_Clear();
-  Py_RETURN_NONE;
 }
 
 /* Allocates one of the pass's outputs, like `like` or else not at all, as an item of `outputs`. */
@@ -134,9 +118,7 @@ static PyObject *plain_norm(PyObject *Py_UNUSED(module), PyObject *const *args, 
           : x->rank < 2) {
     return decline();
   }
-  const bool is_recorded = is_true(PyObject_CallNoArgs(lent.is_grad_enabled)) &&
-                           is_true(PyObject_CallFunctionObjArgs(lent.any_requires_grad, given[0],
-                                                                given[1], given[2], NULL));
+  const bool is_recorded = needs_graph(given[0], given[1], given[2]);
   const bool updates = call.views[RUNNING_MEAN] && !call.norm.use_running_statistics;
   const trimtab_tensor statistics = statistics_of(&call.norm, x);
   PyObject *made = PyErr_Occurred() ? NULL : PyTuple_New(MADE_ITEMS), *y = NULL;
@@ -199,7 +181,6 @@ static PyObject *plain_norm_backward(PyObject *Py_UNUSED(module), PyObject *cons
 
 bool add_plain_norms(PyObject *module) {
   static PyMethodDef functions[] = {
-      {"attach_plain", attach_plain, METH_VARARGS, NULL},
       {"attach_plain_norm", attach_plain_norm, METH_VARARGS, NULL},
       {"plain_norm_save", plain_norm_save, METH_VARARGS, NULL},
       FAST_FUNCTION(plain_norm),

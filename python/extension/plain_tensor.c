@@ -5,15 +5,15 @@
 
 static struct {
   PyObject *tensor, *parameter;
-  PyObject *dtypes[TRIMTAB_BFLOAT16 + 1];
+  PyObject *dtypes[TRIMTAB_BOOL + 1];
   PyObject *empty[TRIMTAB_CUDA + 1], *current_gpu;
 } lent;
 
 PyObject *attach_plain(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject **dtypes = lent.dtypes;
-  if (!PyArg_ParseTuple(args, "(OO)(OOOO)OOO", &lent.tensor, &lent.parameter,
+  if (!PyArg_ParseTuple(args, "(OO)(OOOOO)OOO", &lent.tensor, &lent.parameter,
                         &dtypes[TRIMTAB_FLOAT64], &dtypes[TRIMTAB_FLOAT32],
-                        &dtypes[TRIMTAB_FLOAT16], &dtypes[TRIMTAB_BFLOAT16],
+                        &dtypes[TRIMTAB_FLOAT16], &dtypes[TRIMTAB_BFLOAT16], &dtypes[TRIMTAB_BOOL],
                         &lent.empty[TRIMTAB_CPU], &lent.empty[TRIMTAB_CUDA], &lent.current_gpu)) {
     return NULL;
   }
@@ -61,6 +61,8 @@ bool is_dense(const trimtab_tensor *view) {
   }
   return true;
 }
+
+PyObject *plain_dtype(trimtab_dtype dtype) { return lent.dtypes[dtype]; }
 
 PyObject *plain_empty(trimtab_tensor *view) {
   PyObject *shape = tuple_of_integers(view->rank, view->shape);

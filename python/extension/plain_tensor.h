@@ -18,6 +18,9 @@ bool plain_device(trimtab_device device);
 bool is_dense(const trimtab_tensor *view);
 bool is_row_major(const trimtab_tensor *view);
 
+/* Borrows PyTorch's name for a float type, or for bool. */
+PyObject *plain_dtype(trimtab_dtype dtype);
+
 /* Returns a new tensor as `view` describes it, and sets that view's data. */
 PyObject *plain_empty(trimtab_tensor *view);
 

@@ -1,5 +1,5 @@
 /* The three passes of the reductions. _native.pyi has their signatures. */
-#include "call.h"
+#include "reduction.h"
 
 static trimtab_status call_forward(const trimtab_context *context, const void *reduction,
                                    const trimtab_tensor *const *tensors, size_t *workspace_bytes) {
@@ -10,7 +10,7 @@ static trimtab_status call_forward(const trimtab_context *context, const void *r
              : trimtab_reduction_forward(context, reduction, &args);
 }
 
-static const pass forward = {
+const pass reduction_forward_pass = {
     .call = call_forward,
     .first_written = 1,
     .names = {"input", "y", "variance"},
@@ -31,7 +31,7 @@ static trimtab_status call_backward(const trimtab_context *context, const void *
              : trimtab_reduction_backward(context, reduction, &args);
 }
 
-static const pass backward = {
+const pass reduction_backward_pass = {
     .call = call_backward, .first_written = 3, .names = {"input", "dy", "dvariance", "dx"}};
 
 static trimtab_status call_double_backward(const trimtab_context *context, const void *reduction,
@@ -59,24 +59,29 @@ static const pass double_backward = {
 };
 
 /* The fields are the first of Options in trimtab/torch/_reduction/options.py. */
-static PyObject *run_reduction(const pass *chosen, PyObject *options, PyObject *const *tensors,
-                               Py_ssize_t count) {
-  trimtab_reduction reduction = TRIMTAB_REDUCTION_INIT;
+bool read_reduction(PyObject *options, trimtab_reduction *reduction) {
+  *reduction = (trimtab_reduction)TRIMTAB_REDUCTION_INIT;
   int64_t kind, axes[TRIMTAB_MAX_RANK];
   if (!read_integer(options, 0, "kind", &kind) ||
-      !read_integers(PyTuple_GetItem(options, 1), "dim", &reduction.axis_count, axes) ||
-      !read_real(options, 2, "correction", &reduction.correction)) {
-    return NULL;
+      !read_integers(PyTuple_GetItem(options, 1), "dim", &reduction->axis_count, axes) ||
+      !read_real(options, 2, "correction", &reduction->correction)) {
+    return false;
   }
-  reduction.kind = (trimtab_reduction_kind)kind;
-  for (int32_t i = 0; i < reduction.axis_count; i++) {
-    reduction.axes[i] = (int32_t)axes[i];
+  reduction->kind = (trimtab_reduction_kind)kind;
+  for (int32_t i = 0; i < reduction->axis_count; i++) {
+    reduction->axes[i] = (int32_t)axes[i];
   }
-  return run_pass(chosen, &reduction, tensors, count);
+  return true;
 }
 
-PASS_FUNCTION(reduction_forward, run_reduction, forward)
-PASS_FUNCTION(reduction_backward, run_reduction, backward)
+static PyObject *run_reduction(const pass *chosen, PyObject *options, PyObject *const *tensors,
+                               Py_ssize_t count) {
+  trimtab_reduction reduction;
+  return read_reduction(options, &reduction) ? run_pass(chosen, &reduction, tensors, count) : NULL;
+}
+
+PASS_FUNCTION(reduction_forward, run_reduction, reduction_forward_pass)
+PASS_FUNCTION(reduction_backward, run_reduction, reduction_backward_pass)
 PASS_FUNCTION(reduction_double_backward, run_reduction, double_backward)
 
 bool add_reductions(PyObject *module) {

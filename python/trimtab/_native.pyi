@@ -1,7 +1,7 @@
 """The C library. include/trimtab.h has each call's contract; None is an absent tensor."""
 
 from collections.abc import Callable, Sequence
-from typing import Final
+from typing import Any, Final
 
 from torch import Tensor
 
@@ -104,14 +104,13 @@ def attach_plain(
     current_gpu: Callable[[], int] | None,
     /,
 ) -> None:
-    """`dtypes` are float64, float32, float16 and bfloat16. `empty(shape, strides, dtype)`."""
+    """`dtypes` are float64, float32, float16, bfloat16 and bool. `empty(shape, strides, dtype)`."""
 
+def attach_autograd(
+    is_grad_enabled: Callable[[], bool], any_requires_grad: Callable[..., bool], /
+) -> None: ...
 def attach_plain_norm(
-    record: Callable[..., Tensor],
-    is_grad_enabled: Callable[[], bool],
-    any_requires_grad: Callable[..., bool],
-    increment_version: Callable[..., None],
-    /,
+    record: Callable[..., Tensor], increment_version: Callable[..., None], /
 ) -> None:
     """`record` applies the autograd function whose forward is `plain_norm_save`."""
 
@@ -134,6 +133,44 @@ def plain_norm_backward(
     options: tuple[object, ...], wanted: tuple[bool, ...], /, *saved_and_dy: Tensor | None
 ) -> tuple[Tensor | None, ...] | None:
     """Gives dx, dweight, dbias and None. The rank of the statistics stands in for the axis."""
+
+def attach_plain_binary(
+    describe: Callable[..., tuple[object, ...]], record: Callable[..., Tensor], /
+) -> None:
+    """`describe(kind, x_layout, y_layout)` gives the options.
+
+    `record(x, y, (z, options, tensors, numbers))` applies an autograd function. The last two are
+    pairs, which between them hold the operands to save.
+    """
+
+def plain_binary(kind: int, x: Tensor | float, y: Tensor | float, /) -> Tensor | None: ...
+def plain_binary_backward(
+    options: tuple[object, ...],
+    wanted: tuple[bool, bool],
+    x: Tensor | float | None,
+    y: Tensor | float | None,
+    dz: Tensor,
+    /,
+) -> tuple[Tensor | None, ...] | None:
+    """Gives dx, dy and None."""
+
+def attach_plain_reduction(
+    plan: Callable[..., tuple[object, ...]], record: Callable[..., object], /
+) -> None:
+    """`plan(kind, shape, dim, keepdim, correction, dtype)` gives the options and y's shape.
+
+    `record(x, (outputs, options))` applies an autograd function.
+    """
+
+def plain_reduction(
+    kind: int, x: Tensor, dim: object, keepdim: bool, correction: float, /
+) -> Tensor | Any | None:
+    """Gives y, or for moments y and the variance."""
+
+def plain_reduction_backward(
+    options: tuple[object, ...], x: Tensor, dy: Tensor | None, dvariance: Tensor | None, /
+) -> tuple[Tensor, None] | None:
+    """Gives dx and None."""
 
 # int8. The options of the two conversions are (scale,).
 

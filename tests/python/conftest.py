@@ -40,6 +40,23 @@ def _no_tf32(set_flag):
 
 
 @pytest.fixture
-def _eager_under_modes(monkeypatch):
+def close_short_routes(monkeypatch):
+    """Once called, arithmetic and reductions take the general route for the rest of the test."""
+
+    def close():
+        for name in (
+            "_arithmetic.functional.plain_binary",
+            "_arithmetic.passes.plain_binary_backward",
+            "_reduction.functional.plain_reduction",
+            "_reduction.passes.plain_reduction_backward",
+        ):
+            monkeypatch.setattr(f"trimtab.torch.{name}", lambda *_: None)
+
+    return close
+
+
+@pytest.fixture
+def _eager_under_modes(monkeypatch, close_short_routes):
     """Lets a dispatch mode watch an eager call, which would otherwise show as one operator."""
+    close_short_routes()  # no mode sees what they allocate
     monkeypatch.setattr("trimtab.torch._modes._len_torch_dispatch_stack", lambda: 0)

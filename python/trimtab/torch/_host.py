@@ -97,8 +97,9 @@ _native.attach(Tensor, ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0, _
 _guards: Any = torch._C._dynamo.guards
 _native.attach_plain(
     (Tensor, torch.nn.Parameter),
-    FLOATS,
+    (*FLOATS, torch.bool),
     _guards._empty_strided_cpu,
     _guards._empty_strided_cuda,
     getattr(torch._C, "_cuda_getDevice", None),  # a CPU build has none
 )
+_native.attach_autograd(torch.is_grad_enabled, torch._C._any_requires_grad)

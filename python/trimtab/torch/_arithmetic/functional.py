@@ -7,6 +7,8 @@ from torch import Tensor
 from trimtab import _native
 from trimtab.torch._arithmetic.operands import Operand, prepare
 from trimtab.torch._arithmetic.passes import Binary
+from trimtab.torch._arithmetic.plain import plain_binary
+from trimtab.torch._modes import is_traced
 
 RoundingMode = Literal["trunc", "floor"] | None
 
@@ -71,5 +73,7 @@ def equal(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
 
 
 def _operate(kind: int, x: Operand, y: Operand, axis: int | None) -> Tensor:
+    if axis is None and not is_traced() and (plain := plain_binary(kind, x, y)) is not None:
+        return plain
     z: Tensor = Binary.call(*prepare(kind, x, y, axis), kind)[0]
     return z

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 
 from trimtab import _native
-from trimtab._native import DIV, MAXIMUM, MINIMUM, MUL
+from trimtab._native import DIV, MAXIMUM, MINIMUM, MUL, plain_binary_backward
 from trimtab.torch._arithmetic.composed import compose
 from trimtab.torch._arithmetic.operands import COMPARISONS, Operand, is_host_scalar, layout_of
 from trimtab.torch._arithmetic.options import Layout, Options, describe, row_major
 from trimtab.torch._batch import Batch, with_rank
-from trimtab.torch._modes import is_forward_mode
+from trimtab.torch._modes import is_forward_mode, is_traced
 from trimtab.torch._pass import Pass, Tensors, are_present, plus
 from trimtab.torch._register import register
 
@@ -101,7 +101,14 @@ class Binary(Pass):
         dx_is_dz, dy_is_dz = ctx.options.passes_on
         if (dx_is_dz or not wants_x) and (dy_is_dz or not wants_y):
             return dz if wants_x else None, dz if wants_y else None, None
-        return *BinaryBackward.call(*_saved(ctx), dz, ctx.options, (wants_x, wants_y)), None
+        # A loop, as in `_saved`, takes as long as a small kernel.
+        (x, y), (x_number, y_number) = ctx.saved_tensors, ctx.numbers
+        x, y = x_number if x is None else x, y_number if y is None else y
+        options, wanted = ctx.options, (wants_x, wants_y)
+        gradients = None
+        if not (is_grad_enabled() or is_traced()):
+            gradients = plain_binary_backward(options, wanted, x, y, dz)
+        return gradients or (*BinaryBackward.call(x, y, dz, options, wanted), None)
 
     @staticmethod
     def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Tensors) -> Any:

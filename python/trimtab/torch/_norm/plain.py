@@ -40,6 +40,4 @@ def _general_backward(options: Options, wanted: tuple[bool, ...], *tensors: Any)
     return gradients
 
 
-_native.attach_plain_norm(
-    PlainNorm.apply, is_grad_enabled, torch._C._any_requires_grad, torch._C._increment_version
-)
+_native.attach_plain_norm(PlainNorm.apply, torch._C._increment_version)

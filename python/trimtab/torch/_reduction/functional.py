@@ -13,8 +13,10 @@ from trimtab.torch._host import FLOATS, FLOATS_AND_INTEGERS, check_dtype, check_
 from trimtab.torch._modes import is_traced
 from trimtab.torch._reduction.options import Dim, Options, Sizes, as_tuple, checked_axes
 from trimtab.torch._reduction.passes import Reduction
+from trimtab.torch._reduction.plain import plain_reduction
 
 _NORMS = {2: _native.L2, 1: _native.L1, math.inf: _native.MAX_ABS, -math.inf: _native.MIN_ABS}
+_NUMBERS = (int, float, Real)
 _EXTREMES = (_native.MIN, _native.MAX, _native.MIN_ABS, _native.MAX_ABS)
 
 # The kernels compute in these wider types anyway, so such a result needs no cast of the input.
@@ -29,9 +31,11 @@ def sum(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """`torch.sum`. A `dim` that is None or empty stands for all axes. Integers give int64."""
+    if dtype is None and not is_traced():
+        y = plain_reduction(_native.SUM, input, dim, keepdim, 1)
+        if y is not None:
+            return y
     check_strided("input", input)
-    if dtype is None and input.dtype in FLOATS:
-        return _reduce(_native.SUM, input, dim, keepdim, input.dtype)[0]
     if dtype is None and not (input.is_floating_point() or input.is_complex()):
         dtype = torch.int64
     dtype = _result_dtype("input", input, dtype, FLOATS_AND_INTEGERS)
@@ -42,18 +46,30 @@ def mean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """`torch.mean`."""
+    if dtype is None and not is_traced():
+        y = plain_reduction(_native.MEAN, input, dim, keepdim, 1)
+        if y is not None:
+            return y
     dtype = _result_dtype("input", input, dtype, FLOATS)
     return _reduce(_native.MEAN, input, dim, keepdim, dtype)[0]
 
 
 def amin(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
     """`torch.amin`. NaN wins, and ties share the gradient evenly."""
+    if not is_traced():
+        y = plain_reduction(_native.MIN, input, dim, keepdim, 1)
+        if y is not None:
+            return y
     dtype = _result_dtype("input", input, None, FLOATS_AND_INTEGERS)
     return _reduce(_native.MIN, input, dim, keepdim, dtype)[0]
 
 
 def amax(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
     """`torch.amax`. NaN wins, and ties share the gradient evenly."""
+    if not is_traced():
+        y = plain_reduction(_native.MAX, input, dim, keepdim, 1)
+        if y is not None:
+            return y
     dtype = _result_dtype("input", input, None, FLOATS_AND_INTEGERS)
     return _reduce(_native.MAX, input, dim, keepdim, dtype)[0]
 
@@ -77,9 +93,13 @@ def var_mean(
             raise TypeError("unbiased and correction: give one of them, not both")
         _check_flag("unbiased", unbiased)
         correction = int(unbiased)
-    dtype = _result_dtype("input", input, None, FLOATS)
     correction = 1 if correction is None else correction
-    if not isinstance(correction, int | float | Real):
+    if not is_traced():
+        moments = plain_reduction(_native.MOMENTS, input, dim, keepdim, correction)
+        if moments is not None:
+            return moments[1], moments[0]
+    dtype = _result_dtype("input", input, None, FLOATS)
+    if not isinstance(correction, _NUMBERS):
         raise TypeError(f"correction: expected a number, got {correction!r}")
     average, variance = _reduce(_native.MOMENTS, input, dim, keepdim, dtype, correction)
     return variance, average
@@ -97,10 +117,14 @@ def vector_norm(
 
     The 2-norm overflows and underflows only where its result does.
     """
-    if not isinstance(ord, int | float | Real):
+    if not isinstance(ord, _NUMBERS):
         raise TypeError(f"ord: expected a number, got {ord!r}")
     if ord not in _NORMS:
         raise NotImplementedError(f"ord: {ord} is not one of {(*_NORMS,)}")
+    if dtype is None and not is_traced():
+        y = plain_reduction(_NORMS[ord], x, dim, keepdim, 1)
+        if y is not None:
+            return y
     own = _result_dtype("x", x, None, FLOATS)
     dtype = own if dtype is None else _result_dtype("x", x, dtype, FLOATS)
     if dtype is not own and dtype.itemsize <= own.itemsize:

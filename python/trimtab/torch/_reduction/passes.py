@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, empty_like
+from torch import Tensor, empty_like, is_grad_enabled
 
 from trimtab import _native
+from trimtab._native import plain_reduction_backward
 from trimtab.torch._batch import Batch
 from trimtab.torch._modes import is_traced
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
@@ -62,13 +63,18 @@ class Reduction(_ReductionPass):
         return ()
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor | None, dvariance: Tensor | None) -> Tensors:
+    def backward(ctx: Any, dy: Tensor | None, dvariance: Tensor | None = None) -> Tensors:
         if dy is None and dvariance is None:
             return None, None
-        if ctx.options.kind not in _LINEAR:
-            return *ReductionBackward.call(*ctx.saved_tensors, dy, dvariance, ctx.options), None
-        spread: Any = _Spread.apply if torch.is_grad_enabled() and not is_traced() else _spread
-        return spread(dy, ctx.options, *ctx.shape_and_dtype), None
+        options = ctx.options
+        if options.kind in _LINEAR:
+            spread: Any = _Spread.apply if is_grad_enabled() and not is_traced() else _spread
+            return spread(dy, options, *ctx.shape_and_dtype), None
+        (x,) = ctx.saved_tensors
+        gradients = None
+        if not (is_grad_enabled() or is_traced()):
+            gradients = plain_reduction_backward(options, x, dy, dvariance)
+        return gradients or (*ReductionBackward.call(x, dy, dvariance, options), None)
 
     @staticmethod
     def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Any) -> Any:
@@ -83,8 +89,10 @@ class Reduction(_ReductionPass):
 def _spread(dy: Tensor, options: Options, shape: torch.Size, dtype: torch.dtype) -> Tensor:
     """Gives the dx of a sum or a mean, as an expanded view."""
     if options.kind == _native.MEAN:
-        dy = dy / math.prod(shape[axis] for axis in options.axes)
-    return dy.to(dtype).reshape(reduced_shape(shape, options.axes, True)).expand(shape)
+        dy = dy / math.prod([shape[axis] for axis in options.axes])
+    if dy.dtype is not dtype:
+        dy = dy.to(dtype)
+    return dy.reshape(reduced_shape(shape, options.axes, True)).expand(shape)
 
 
 class _Spread(torch.autograd.Function):
