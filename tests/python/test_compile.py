@@ -46,6 +46,26 @@ def operators_in(graph):
     return [name.split(".")[1] for name in names if name.startswith("trimtab.")]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:torch._dynamo")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: tt.layer_norm(x, (8,), w),
+        lambda x, w: tt.layer_norm(x, (8,), w, residual=x)[0],
+        tt.mul,
+        lambda x, w: tt.amax(x * w, 1),
+    ],
+    ids=["norm", "residual", "arithmetic", "reduction"],
+)
+def test_compiled_autograd_takes_an_eager_graph(device, function):
+    inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in ((3, 8), (8,))]
+    expected = grad(function(*inputs).square().sum(), inputs)
+    loss = function(*inputs).square().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    torch.testing.assert_close(tuple(each.grad for each in inputs), expected)
+
+
 @each_case
 def test_one_graph_serves_every_size(device, name):
     case = CASES[name]

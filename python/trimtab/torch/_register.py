@@ -13,9 +13,9 @@ from torch._C import _any_requires_grad, _AutoDispatchBelowAutograd
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch._library.effects import EffectType
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
-from torch.autograd.function import _SingleLevelFunction
 
 from trimtab.torch._batch import Batch
+from trimtab.torch._function import BareFunction
 from trimtab.torch._modes import is_forward_mode
 from trimtab.torch._pass import Pass, Tensors
 
@@ -111,9 +111,8 @@ def _as_tuple(returned: Any) -> Any:
 
 
 def _function(chosen: type[Pass], **methods: Callable[..., Any]) -> Any:
-    """`torch.autograd.Function` adds a Python wrapper to this, which costs microseconds."""
     namespace = {name: staticmethod(method) for name, method in methods.items()}
-    return type(chosen.__name__, (_SingleLevelFunction,), namespace)
+    return type(chosen.__name__, (BareFunction,), namespace)
 
 
 def _record(chosen: type[Pass], ctx: Any, arguments: tuple[Any, ...], outputs: Tensors) -> Tensors:

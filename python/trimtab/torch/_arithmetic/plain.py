@@ -7,16 +7,16 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from torch import Tensor
-from torch.autograd.function import _SingleLevelFunction
 
 from trimtab import _native
 from trimtab._native import plain_binary as plain_binary
 from trimtab.torch._arithmetic.operands import Operand
 from trimtab.torch._arithmetic.options import describe_concrete
 from trimtab.torch._arithmetic.passes import Binary
+from trimtab.torch._function import BareFunction
 
 
-class PlainBinary(_SingleLevelFunction):
+class PlainBinary(BareFunction):
     apply: ClassVar[Callable[..., Tensor]]
     backward = staticmethod(Binary.backward)
 

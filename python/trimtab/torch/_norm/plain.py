@@ -8,18 +8,18 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch.autograd.function import _SingleLevelFunction
 
 from trimtab import _native
 from trimtab._native import plain_norm as plain_norm
 from trimtab._native import plain_norm_backward
+from trimtab.torch._function import BareFunction
 from trimtab.torch._modes import is_traced
 from trimtab.torch._norm.options import Options
 from trimtab.torch._norm.passes import NormBackward
 from trimtab.torch._pass import Tensors
 
 
-class PlainNorm(_SingleLevelFunction):
+class PlainNorm(BareFunction):
     apply: ClassVar[Callable[..., Tensor]]
     forward = staticmethod(_native.plain_norm_save)
 

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.autograd.function import _SingleLevelFunction
 
 from trimtab import _native
 from trimtab._native import plain_reduction as plain_reduction
+from trimtab.torch._function import BareFunction
 from trimtab.torch._reduction.options import (
     Dim,
     Options,
@@ -24,7 +24,7 @@ from trimtab.torch._reduction.options import (
 from trimtab.torch._reduction.passes import Reduction
 
 
-class PlainReduction(_SingleLevelFunction):
+class PlainReduction(BareFunction):
     apply: ClassVar[Callable[..., Any]]
     backward = staticmethod(Reduction.backward)
 
