@@ -16,7 +16,10 @@ enum {
 _Static_assert(TT_PACK_BYTES >= TT_WIDE_SLOT_BYTES, "a pack serves as a table");
 _Static_assert(TABLE_PITCH >= PACK_PITCH, "a table adds up the totals in a pack");
 
-enum { PIVOT_SAMPLES = 8 }; /* the fewest elements whose mean is a pivot */
+enum {
+  PIVOT_SAMPLES = 8, /* the fewest elements whose mean is a pivot */
+  ROW_AHEAD = 8192   /* bytes that a reduction prefetches, shared among the rows that go abreast */
+};
 
 typedef real table[TABLE_PITCH]; /* a value for each slot */
 typedef real pack[PACK_PITCH];   /* the same, but in `lines` one for each position */

@@ -128,7 +128,7 @@ static inline void look_ahead(const work *w, const piece *p, bool applies, block
   const bool outputs_are_next = w->tiling.cached ? !applies : applies && skips;
   b->fetches_outputs = outputs_are_next && !b->streams && elements > CACHED_ELEMENTS;
   const int64_t along =
-      elements > (int64_t)4 * CACHED_ELEMENTS && !w->tiling.applies ? TT_ROW_AHEAD : 0;
+      elements > (int64_t)4 * CACHED_ELEMENTS && !w->tiling.applies ? ROW_AHEAD : 0;
   for (int i = 0; i < TT_STREAMS; i++) {
     b->ahead[i] = rows > 0 ? rows * b->stride[i] : along;
   }

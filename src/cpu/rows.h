@@ -236,7 +236,7 @@ INLINE int64_t gather_bunches(tt_form form, const block *given) {
     EACH(row, bunches) {
       begin_rows(form, given, false, &r[row]);
       skip_rows(given, first + row * step, &r[row].c);
-      r[row].ahead[0] = TT_ROW_AHEAD / bunches;
+      r[row].ahead[0] = ROW_AHEAD / bunches;
     }
     stand = gather_abreast(form, TRIES_HASTE ? HASTEN : GATHER, false, r, given->width,
                            (tt_range){given->slot + first, bunches}, step);

@@ -21,7 +21,6 @@ enum {
   TT_RUN_STEPS = 256,        /* the most elements that a lane adds one after another */
   /* And into a sum with no pivot. Equal terms all round the same way, a rounding for every four. */
   TT_CHAIN_STEPS = 48,
-  TT_ROW_AHEAD = 8192,     /* bytes that it prefetches, over all of them */
   TT_MOST_ABREAST = 4,     /* rows that a reduction gathers side by side */
   TT_TASK_ELEMENTS = 16384 /* fewer are not worth waking a thread for */
 };
