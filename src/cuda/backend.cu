@@ -73,8 +73,16 @@ bool is_lean(const tt_job &job, const tt_gpu_plan &plan) {
 
 Kernel &choose_kernel(const FormKernels &kernels, const Work &work) {
   const tt_traversal traversal = work.job.traversal;
-  if (work.plan.choice.is_map) {
+  switch (work.plan.choice.method) {
+  case TT_MAP:
     return *kernels.map[traversal];
+  case TT_DIRECT:
+    return *(work.plan.direct.is_regular ? kernels.lean_direct
+                                         : kernels.direct)[traversal == TT_LINES];
+  case TT_FLAT:
+    return *kernels.flat;
+  case TT_TEAMS:
+    break;
   }
   Kernel *lean = is_lean(work.job, work.plan) ? kernels.lean_traversal[traversal] : nullptr;
   return lean ? *lean : *kernels.traversal[traversal];
@@ -123,10 +131,6 @@ private:
 };
 
 trimtab_status run(const trimtab_context *context, const tt_job *job, void *scratch) {
-  if (tt_job bulk, rest; tt_gpu_cut_to_fold(job, &bulk, &rest)) {
-    TT_TRY(run(context, &bulk, scratch));
-    return run(context, &rest, scratch);
-  }
   Launches launches(context, job, scratch);
   const bool is_split = launches.work.plan.choice.split;
   if (is_split) {

@@ -179,6 +179,49 @@ TT_DEVICE void store_bytes(int8_t *to, Chunk chunk, int count, int before, int64
   }
 }
 
+/* These two load straight into registers. What is missing, or not wanted, reads as 0. */
+TT_DEVICE Chunk load_whole(const void *from, int is_wanted) {
+  Chunk chunk = {};
+  asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %5, 0;"
+               "@wanted ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(chunk.x), "+r"(chunk.y), "+r"(chunk.z), "+r"(chunk.w)
+               : "l"(from), "r"(is_wanted));
+  return chunk;
+}
+
+template <class T> TT_DEVICE Chunk load_ragged(const T *from, int count) {
+  T elements[TT_CHUNK_BYTES / sizeof(T)];
+#pragma unroll
+  for (int i = 0; i < TT_CHUNK_BYTES / static_cast<int>(sizeof(T)); i++) {
+    elements[i] = i < count ? from[i] : T{};
+  }
+  Chunk chunk;
+  memcpy(&chunk, elements, sizeof chunk);
+  return chunk;
+}
+
+/* Stores whether each value is other than 0; all at once if they are whole and aligned. */
+template <class real, int V>
+TT_DEVICE void store_flags(bool *to, const real (&values)[V], int count, bool is_whole) {
+  struct alignas(V) Flags {
+    bool flag[V];
+  } flags;
+#pragma unroll
+  for (int e = 0; e < V; e++) {
+    flags.flag[e] = values[e] != 0;
+  }
+  if (is_whole) {
+    *reinterpret_cast<Flags *>(to) = flags;
+    return;
+  }
+#pragma unroll
+  for (int e = 0; e < V; e++) {
+    if (e < count) {
+      to[e] = flags.flag[e];
+    }
+  }
+}
+
 template <class T> TT_DEVICE void store_ragged(T *to, Chunk chunk, int count) {
   const int bytes = min(count * static_cast<int>(sizeof(T)), TT_CHUNK_BYTES);
   const auto address = static_cast<unsigned>(reinterpret_cast<uintptr_t>(to));

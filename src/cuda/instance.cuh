@@ -1,7 +1,9 @@
 /* Instantiates the kernels of the family whose header is TT_FAMILY_HEADER. */
 #pragma once
 
+#include "cuda/direct.cuh"
 #include "cuda/family.cuh"
+#include "cuda/flat.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/lines.cuh"
 #include "cuda/map.cuh"
@@ -25,6 +27,16 @@ template <class Op> void instantiate_traversals(Kernel *(&traversal)[TT_LINES + 
   }
 }
 
+/* Only a norm's bits must not depend on its strides. Other irregular jobs take another method. */
+template <class Op, bool IS_LINE> void instantiate_direct(FormKernels &kernels) {
+  if constexpr (tt_gpu_has_direct_kernel(Op::form(), IS_LINE ? TT_LINES : TT_ROWS)) {
+    kernels.lean_direct[IS_LINE] = &kernel<direct_kernel<Lean<Op>, IS_LINE>>;
+    if constexpr (tt_is_norm(Op::form().formula)) {
+      kernels.direct[IS_LINE] = &kernel<direct_kernel<Op, IS_LINE>>;
+    }
+  }
+}
+
 /* A unit's state depends on the curve only if that bends, so `Solver` may be another curve's Op. */
 template <class Op, class Solver = Op> FormKernels instantiate() {
   FormKernels kernels = {};
@@ -40,6 +52,11 @@ template <class Op, class Solver = Op> FormKernels instantiate() {
     kernels.map[TT_COLUMNS] = &kernel<map_kernel<Op, TT_COLUMNS>>;
   } else if constexpr (tt_has_lean_kernels(Op::form())) {
     instantiate_traversals<Lean<Op>>(kernels.lean_traversal);
+  }
+  instantiate_direct<Op, false>(kernels);
+  instantiate_direct<Op, true>(kernels);
+  if constexpr (tt_gpu_has_flat_kernel(Op::form())) {
+    kernels.flat = &kernel<flat_kernel<Op>>;
   }
   return kernels;
 }

@@ -125,7 +125,7 @@ TT_DEVICE void prefetch_parameters(const Work &work, int64_t first_column, int c
   for (int at = threadIdx.x * LINE_BYTES; at < columns * size; at += blockDim.x * LINE_BYTES) {
     for (const int which : {TT_WEIGHT, TT_BIAS}) {
       if (const char *data = static_cast<char *>(work.job.parameter[which].data)) {
-        asm volatile("prefetch.global.L1 [%0];" ::"l"(data + first_column * size + at));
+        prefetch_near(data + first_column * size + at);
       }
     }
   }

@@ -26,7 +26,7 @@ template <class Op> class Lines {
   const typename Op::Constants &k;
   const Phase phase = Op::IS_LEAN ? WHOLE : work.phase;
   const Ring<Op> ring;
-  Team<Op> team;
+  Team<Op, !PERSISTS> team;
   int band;
   int columns; /* in this block's part */
   typename Op::Totals totals[HELD_ITEMS][V] = {};

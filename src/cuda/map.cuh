@@ -32,19 +32,12 @@ template <class Op, tt_traversal TRAVERSAL> TT_DEVICE Strand strand_in_map(const
   return strand;
 }
 
-/* The cell that a column stands for, in the job as it was before the plan rewrote it. */
-TT_DEVICE int64_t original_cell(const tt_gpu_plan &plan, int64_t cell) {
-  int near = static_cast<int>(cell);
-  return plan.repeat.value > 1   ? quotient(near, plan.repeat)
-         : plan.period.value > 0 ? divide(near, plan.period)
-                                 : cell;
-}
-
 template <class Op, tt_traversal TRAVERSAL>
 TT_DEVICE void load_own_parameters(const Work &work, const Strand &strand,
                                    Sweeps<Op, TRAVERSAL> &sweeps) {
   using real = typename Op::real;
   constexpr int CELLS = CELLS_OF<Op, TRAVERSAL>;
+  const tt_small_divisor &repeat = work.plan.repeat;
 #pragma unroll
   for (int i = 0; i < Op::PARAMETERS; i++) {
     const tt_vector &vector = work.job.parameter[i];
@@ -58,7 +51,8 @@ TT_DEVICE void load_own_parameters(const Work &work, const Strand &strand,
 #pragma unroll
         for (int c = 0; c < CELLS; c++) {
           const int64_t cell = strand.cell + min(c, strand.cells - 1);
-          const int64_t index = CELLS > 1 ? original_cell(work.plan, cell) : cell;
+          const int64_t index =
+              CELLS > 1 && repeat.value > 1 ? quotient(static_cast<int>(cell), repeat) : cell;
           sweeps.parameters[c][i] = static_cast<real>(data[index * vector.stride]);
         }
       });

@@ -114,23 +114,49 @@ struct Op : Storage<DTYPE> {
   static TT_DEVICE void solve(const Work &work, const Constants &k, const State &state,
                               Coefficients &coefficient, bool publishes, int64_t outer,
                               int64_t unit) {
+    publish(work, solve(k, state, coefficient), publishes ? 0 : RESULTS, 1, outer, unit);
+  }
+
+  static TT_DEVICE Results solve(const Constants &k, const State &state,
+                                 Coefficients &coefficient) {
     Results result{};
     Math::formula_solve(form(), &k, state, coefficient, result);
-    if (publishes && work.plan.has_plain_results) {
+    return result;
+  }
+
+  /* Or publishing would wait for memory once for each running statistic. */
+  static TT_DEVICE void prefetch_results(const Work &work, int64_t outer, int64_t unit) {
+#pragma unroll
+    for (int i = tt_max(RESULTS - 2, 0); i < RESULTS && !Math::IS_WHOLE && work.plan.blends_results;
+         i++) {
+      const tt_vector &to = work.job.result[i].to;
+      if (to.data) {
+        prefetch_near(static_cast<char *>(to.data) +
+                      (outer * to.outer_stride + unit * to.stride) * float_bytes(to.dtype));
+      }
+    }
+  }
+
+  /* Threads that all have the results may share them out. One with a `rank` of RESULTS takes none.
+   */
+  static TT_DEVICE void publish(const Work &work, const Results &result, int rank, int threads,
+                                int64_t outer, int64_t unit) {
+    if (rank == 0 && work.plan.has_plain_results) {
 #pragma unroll
       for (int i = 0; i < tt_min(RESULTS, TT_PLAIN_RESULTS); i++) {
         const tt_vector &to = work.job.result[i].to;
         static_cast<real *>(to.data)[outer * to.outer_stride + unit * to.stride] = result[i];
       }
-    } else if (publishes && work.plan.has_results) {
+    } else if (work.plan.has_results && !work.plan.has_plain_results) {
       /* Unrolled, every thread would wait for all the sinks' constants. */
 #pragma unroll 1
-      for (int i = 0; i < RESULTS; i++) {
-        store(work.job.result[i], outer, unit, result[0]);
+      for (int i = rank; i < RESULTS; i += threads) {
+        real value = result[0];
 #pragma unroll
-        for (int next = 1; next < RESULTS; next++) {
-          result[next - 1] = result[next];
+        for (int each = 1; each < RESULTS; each++) {
+          value = i == each ? result[each] : value;
         }
+        store(work.job.result[i], outer, unit, value);
       }
     }
   }
@@ -172,8 +198,8 @@ struct Op : Storage<DTYPE> {
   }
 };
 
-/* An Op for tidy plans that prepare nothing. Its kernels are half the size, and their loops do not
- * branch, which small problems and 16-bit types feel most. */
+/* An Op for tidy plans that prepare nothing, or for regular direct ones. Its kernels are half the
+ * size, and their loops do not branch, which small problems and 16-bit types feel most. */
 template <class Op> struct Lean : Op { static constexpr bool IS_LEAN = true; };
 
 template <class Op> TT_DEVICE bool is_tidy(const Work &work) {

@@ -17,17 +17,6 @@ struct Spot {
   int count; /* of elements, at least 1; any more than a chunk holds are ignored */
 };
 
-/* The offset of a row-major index into `rank` of the job's axes. */
-TT_DEVICE int64_t offset_along(const Work &work, const tt_stream &stream, int first, int rank,
-                               int64_t index) {
-  int64_t offset = 0;
-#pragma unroll 1
-  for (int axis = first + rank - 1; axis > first; axis--) {
-    offset += divide(index, work.plan.extents[axis]) * stream.strides[axis];
-  }
-  return offset + index * stream.strides[first];
-}
-
 template <class Op> struct Ring {
   using T = typename Op::type;
   using real = typename Op::real;
@@ -143,7 +132,7 @@ template <class Op> struct Ring {
   TT_DEVICE void store(const typename Op::Outputs (&elements)[Op::V], int count, OffsetOf offset,
                        SpotOf spot) const {
     if constexpr (tt_output_dtype(Op::form()) == TRIMTAB_BOOL) {
-      store_flags(elements, count, offset, spot);
+      store_truths(elements, count, offset, spot);
     } else {
       store_chunks(elements, count, offset, spot);
     }
@@ -161,27 +150,18 @@ template <class Op> struct Ring {
 
 private:
   template <class OffsetOf, class SpotOf>
-  TT_DEVICE void store_flags(const typename Op::Outputs (&elements)[Op::V], int count,
-                             OffsetOf offset, SpotOf spot) const {
-    struct alignas(Op::V) Flags {
-      bool flag[Op::V];
-    } flags;
+  TT_DEVICE void store_truths(const typename Op::Outputs (&elements)[Op::V], int count,
+                              OffsetOf offset, SpotOf spot) const {
+    real values[Op::V];
 #pragma unroll
     for (int e = 0; e < Op::V; e++) {
-      flags.flag[e] = elements[e][0] != 0;
+      values[e] = elements[e][0];
     }
-    if (work.plan.is_tidy) {
-      static_cast<Flags *>(work.job.output[0].data)[offset()] = flags;
-      return;
-    }
-    bool *to = is_even() ? static_cast<bool *>(work.job.output[0].data) + offset()
-                         : address_of<bool>(work.job.output[0], spot());
-#pragma unroll
-    for (int e = 0; e < Op::V; e++) {
-      if (e < count) {
-        to[e] = flags.flag[e];
-      }
-    }
+    bool *data = static_cast<bool *>(work.job.output[0].data);
+    store_flags(work.plan.is_tidy ? data + offset() * Op::V
+                : is_even()       ? data + offset()
+                                  : address_of<bool>(work.job.output[0], spot()),
+                values, count, work.plan.is_tidy);
   }
 
   template <class OffsetOf, class SpotOf>

@@ -41,6 +41,9 @@ __global__ void __launch_bounds__(TT_SOLVE_THREADS)
 
   release_next_launch(); /* the apply launch fills its rings meanwhile */
   follow_previous_launch();
+  if (exists && team.lane == 0) {
+    Op::prefetch_results(work, outer, unit);
+  }
   typename Op::Coefficients coefficient{};
 #pragma unroll
   for (int i = 0; i < Op::SAVED; i++) {

@@ -137,31 +137,42 @@ template <class real> TT_DEVICE real number_as(tt_number number) {
                                   : static_cast<real>(number.fraction);
 }
 
-/* A vector's element, not yet converted, so that several can be in flight at once. */
-TT_DEVICE uint64_t load_bits(const tt_vector &vector, int64_t outer, int64_t index) {
-  const int64_t at = outer * vector.outer_stride + index * vector.stride;
-  const int bytes = vector.data ? tt_dtype_bytes(vector.dtype) : 0;
-  unsigned low = 0, high = 0;
-  asm volatile("{ .reg .pred two, four, eight; setp.eq.s32 two, %3, 2; setp.ge.s32 four, %3, 4; "
-               "setp.eq.s32 eight, %3, 8;"
-               "@two ld.global.u16 %0, [%2]; @four ld.global.u32 %0, [%2]; @eight ld.global.u32 "
-               "%1, [%2 + 4]; }"
-               : "+r"(low), "+r"(high)
-               : "l"(static_cast<const char *>(vector.data) + at * bytes), "r"(bytes)
-               : "memory");
-  return uint64_t{high} << 32 | low;
+TT_DEVICE void prefetch_near(const void *address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
-template <class real> TT_DEVICE real value_of(const tt_vector &vector, uint64_t bits) {
-  real value = number_as<real>(vector.absent);
-  if (vector.data) {
-    with_type<real>(vector.dtype, nullptr, [&](auto *typed) {
-      std::remove_pointer_t<decltype(typed)> stored;
-      memcpy(static_cast<void *>(&stored), &bits, sizeof stored);
-      value = static_cast<real>(stored);
-    });
-  }
-  return value;
+/* Of a float type, with no branch. */
+TT_DEVICE int float_bytes(trimtab_dtype dtype) {
+  static_assert(TRIMTAB_FLOAT32 == 0 && TRIMTAB_FLOAT64 == 1);
+  return dtype > TRIMTAB_FLOAT64 ? 2 : 4 << dtype;
+}
+
+/* An element of a vector of floats, not yet converted, so that several can be in flight at once.
+ * Each load has a register of its own: even one that is skipped waits for the last to write it. */
+struct Bits {
+  unsigned half, low, high;
+};
+
+TT_DEVICE Bits load_bits(const tt_vector &vector, int64_t outer, int64_t index) {
+  const int64_t at = outer * vector.outer_stride + index * vector.stride;
+  const int bytes = vector.data ? float_bytes(vector.dtype) : 0;
+  Bits bits = {};
+  asm volatile("{ .reg .pred two, four, eight; setp.eq.s32 two, %4, 2; setp.ge.s32 four, %4, 4; "
+               "setp.eq.s32 eight, %4, 8;"
+               "@two ld.global.u16 %0, [%3]; @four ld.global.u32 %1, [%3];"
+               "@eight ld.global.u32 %2, [%3 + 4]; }"
+               : "+r"(bits.half), "+r"(bits.low), "+r"(bits.high)
+               : "l"(static_cast<const char *>(vector.data) + at * bytes), "r"(bytes)
+               : "memory");
+  return bits;
+}
+
+template <class real> TT_DEVICE real value_of(const tt_vector &vector, Bits bits) {
+  const float narrow = vector.dtype == TRIMTAB_FLOAT16
+                           ? HalfPairs::widen(bits.half).x
+                           : __uint_as_float(bits.half << 16 | bits.low);
+  const double wide = vector.data ? __hiloint2double(bits.high, bits.low) : vector.absent.fraction;
+  return vector.data && vector.dtype != TRIMTAB_FLOAT64 ? narrow : static_cast<real>(wide);
 }
 
 template <class real>

@@ -131,8 +131,9 @@ TT_DEVICE void merge_units(int units, int entries, Entry entry, Done done) {
 
 /* The threads that share a line: part of a warp, a warp, several warps, or those of several blocks
  * in a cluster. Warps post their states in a mailbox that each of them then merges. Two mailboxes
- * take turns, so one barrier for each merge is enough. */
-template <class M> struct Team {
+ * take turns, so one barrier for each merge is enough. Teams that always merge TOGETHER share the
+ * block's barrier, since a multiprocessor has few. */
+template <class M, bool TOGETHER = false> struct Team {
   using real = typename M::real;
   int lanes, blocks;
   int index, lane, block; /* the team within its block; the thread and the block within the team */
@@ -177,7 +178,11 @@ private:
       if (lane % TT_WARP == 0) {
         write_state<M>(mailbox + own_entry(), entries, state);
       }
-      asm volatile("bar.sync %0, %1;" ::"r"(index + 1), "r"(lanes) : "memory");
+      if constexpr (TOGETHER) {
+        __syncthreads();
+      } else {
+        asm volatile("bar.sync %0, %1;" ::"r"(index + 1), "r"(lanes) : "memory");
+      }
       return;
     }
     const Doorbell bell = doorbell(round & 1);

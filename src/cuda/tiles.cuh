@@ -119,7 +119,7 @@ private:
       const int64_t unit = place.first_unit + quotient(at, plan.tile_group);
       const real *solved =
           work.coefficients<real>() + (outer * plan.units + unit) * Op::COEFFICIENTS;
-      uint64_t parameter[TT_MAX_PARAMETERS], saved[TT_MAX_SAVED] = {};
+      Bits parameter[TT_MAX_PARAMETERS], saved[TT_MAX_SAVED] = {};
       typename Op::Coefficients coefficient{};
 #pragma unroll
       for (int i = 0; i < Op::PARAMETERS; i++) {
@@ -131,6 +131,7 @@ private:
           coefficient[i] = solved[i];
         }
       } else {
+        Op::prefetch_results(work, outer, unit);
 #pragma unroll
         for (int i = 0; i < Op::SAVED; i++) {
           saved[i] = load_bits(job.saved[i], outer, unit);

@@ -1,7 +1,7 @@
 /* What every kernel of a job is told. */
 #pragma once
 
-#include "cuda/storage.cuh"
+#include "cuda/divide.cuh"
 
 namespace tt {
 
@@ -35,5 +35,16 @@ struct Work {
     }
   }
 };
+
+/* The offset of a row-major index into `rank` of the job's axes. */
+TT_DEVICE int64_t offset_along(const Work &work, const tt_stream &stream, int first, int rank,
+                               int64_t index) {
+  int64_t offset = 0;
+#pragma unroll 1
+  for (int axis = first + rank - 1; axis > first; axis--) {
+    offset += divide(index, work.plan.extents[axis]) * stream.strides[axis];
+  }
+  return offset + index * stream.strides[first];
+}
 
 } // namespace tt

@@ -5,8 +5,9 @@
 enum {
   SPLIT_LANES = 128,
   USUAL_ITEMS = 4,
-  LONG_ITEMS = 6,      /* of a forward pass, where that saves merging across warps or blocks */
-  BLOCK_THREADS = 256, /* for narrow lines, whose parameters cost little to load once more */
+  LONG_ITEMS = 6,        /* of a forward pass, where that saves merging across warps or blocks */
+  BLOCK_THREADS = 256,   /* for narrow lines, whose parameters cost little to load once more */
+  FORWARD_THREADS = 128, /* few, since the block's lines wait for each other */
   MAX_LINES_IN_A_TOTAL = 512 /* added up one by one, in one register */
 };
 
@@ -16,7 +17,7 @@ static bool persists(const tt_job *job) { return tt_signature_of(job->form).tota
 static void cut(const tt_job *job, tt_gpu_choice *choice, int64_t chunks, int items) {
   const int64_t fewest = tt_min(chunks, persists(job) || chunks > 4 ? 4 : 2);
   const int64_t least = tt_min(tt_max(tt_divide_up(chunks, items), fewest), TT_LINE_THREADS);
-  choice->lanes = (int)(least <= TT_WARP ? tt_power_of_two_up(least) : tt_round_up(least, TT_WARP));
+  choice->lanes = (int)tt_gpu_crew_threads(least);
   choice->items = (int)tt_divide_up(chunks, choice->lanes);
 }
 
@@ -70,10 +71,10 @@ tt_gpu_choice tt_gpu_choose_lines(const tt_gpu *gpu, const tt_job *job) {
   const int multiprocessors = gpu->clustered_multiprocessors[choice.split ? 1 : choice.parts];
   const int in_warp = (int)tt_divide_up(TT_WARP, choice.lanes);
   const int64_t share = tt_divide_up(job->outer, tt_max(multiprocessors / choice.parts, 1));
-  const bool is_narrow = persists(job) ? choice.lanes <= 2 * TT_WARP
-                                       : choice.items > 2 && BLOCK_THREADS % choice.lanes == 0;
-  const int threads = is_narrow ? BLOCK_THREADS : TT_LINE_THREADS;
-  choice.tile = (int)tt_min(threads / choice.lanes, tt_round_up(share, in_warp));
+  const int threads = !persists(job)                ? FORWARD_THREADS
+                      : choice.lanes <= 2 * TT_WARP ? BLOCK_THREADS
+                                                    : TT_LINE_THREADS;
+  choice.tile = (int)tt_min(tt_max(threads / choice.lanes, 1), tt_round_up(share, in_warp));
   int resident = resident_blocks(gpu, job, choice);
   while (resident == 0) {
     choice.tile = (int)tt_round_up(tt_max(choice.tile / 2, 1), in_warp);

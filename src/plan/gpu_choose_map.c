@@ -25,7 +25,7 @@ bool tt_gpu_choose_map(const tt_gpu *gpu, const tt_job *job, int repeat, tt_gpu_
   const int64_t wanted = sums ? summed : tt_min(usual, filling);
   const int64_t most_lanes = sums ? (is_rows ? TT_WARP : 1)
                                   : tt_power_of_two_down(TT_TILE_THREADS / (is_rows ? 1 : width));
-  *choice = (tt_gpu_choice){.is_map = true, .parts = 1};
+  *choice = (tt_gpu_choice){.method = TT_MAP, .parts = 1};
   choice->lanes = (int)tt_min(tt_power_of_two_up(tt_divide_up(depth, wanted)), most_lanes);
   if (!sums) {
     choice->parts = tt_divide_up(depth, choice->lanes * wanted);

@@ -20,6 +20,10 @@ int64_t tt_gpu_depth(const tt_job *job) {
   return job->segments * tt_divide_up(job->length, tt_chunk_elements(job->form.dtype));
 }
 
+int64_t tt_gpu_crew_threads(int64_t lanes) {
+  return lanes <= TT_WARP ? tt_power_of_two_up(lanes) : tt_round_up(lanes, TT_WARP);
+}
+
 int tt_gpu_solve_lanes(int64_t states) {
   return (int)tt_min(tt_power_of_two_up(tt_divide_up(states, 4)), TT_SOLVE_THREADS);
 }
@@ -36,7 +40,7 @@ bool tt_has_totals(const tt_job *job) {
   return any;
 }
 
-static int take_shared(tt_gpu_plan *plan, int64_t bytes) {
+int tt_gpu_take_shared(tt_gpu_plan *plan, int64_t bytes) {
   const int at = plan->shared_bytes;
   plan->shared_bytes += (int)tt_round_up(bytes, TT_CHUNK_BYTES);
   return at;
@@ -76,7 +80,7 @@ static tt_divisor divisor_of(int64_t value) {
 }
 
 /* A plan that needs a larger one has too many blocks to be launched. */
-static tt_small_divisor small_divisor_of(int64_t wanted) {
+tt_small_divisor tt_small_divisor_of(int64_t wanted) {
   const int64_t value = tt_min(tt_max(wanted, 1), INT32_MAX);
   const int shift = __builtin_ctzll((uint64_t)tt_power_of_two_up(value));
   return (tt_small_divisor){(int)value, shift,
@@ -89,11 +93,16 @@ static bool is_like(const tt_stream *stream, const tt_stream *first) {
           stream->strides[0] == first->strides[0] && stream->strides[1] == first->strides[1]);
 }
 
-static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
+const tt_stream *tt_first_stream(const tt_job *job) {
   const tt_stream *first = &job->output[0];
   for (int i = TT_MAX_INPUTS - 1; i >= 0; i--) {
     first = job->input[i].data ? &job->input[i] : first;
   }
+  return first;
+}
+
+static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
+  const tt_stream *first = tt_first_stream(job);
   const int chunk = tt_chunk_elements(job->form.dtype);
   const bool is_rows = job->traversal == TT_ROWS;
   const int64_t strides =
@@ -129,7 +138,9 @@ static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
   plan->outer_jump = first->strides[0] / unit;
   plan->cell_jump = first->cell_stride / unit;
   plan->segment_jump = (int)segment_jump;
-  for (int axis = 0; !plan->is_even && axis < job->outer_rank + job->segment_rank; axis++) {
+  const bool divides =
+      !plan->is_even || (plan->choice.method == TT_DIRECT && !plan->direct.is_regular);
+  for (int axis = 0; divides && axis < job->outer_rank + job->segment_rank; axis++) {
     plan->extents[axis] = divisor_of(job->extents[axis]);
   }
 }
@@ -139,6 +150,7 @@ static void survey_results(const tt_job *job, tt_gpu_plan *plan) {
   for (int i = 0; i < tt_signature_of(job->form).results; i++) {
     const tt_sink *sink = &job->result[i];
     plan->has_results |= sink->to.data != NULL;
+    plan->blends_results |= sink->to.data && sink->keep != 0;
     plan->has_plain_results &= i >= TT_PLAIN_RESULTS
                                    ? !sink->to.data
                                    : sink->to.data &&
@@ -152,16 +164,16 @@ static void lay_out_strands(const tt_job *job, tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   const int chunk = tt_chunk_elements(job->form.dtype);
   const int64_t segment_chunks = tt_divide_up(job->length, chunk);
-  plan->lanes = small_divisor_of(choice->lanes);
+  plan->lanes = tt_small_divisor_of(choice->lanes);
   plan->kept = (int)tt_max(choice->slots - tt_gpu_flight(job->form), 0);
   plan->segment_chunks = divisor_of(segment_chunks);
-  plan->near_segment = small_divisor_of(tt_min(segment_chunks, 1 << 29));
+  plan->near_segment = tt_small_divisor_of(tt_min(segment_chunks, 1 << 29));
   plan->last_count = (int)(job->length - (segment_chunks - 1) * chunk);
   plan->depth = job->segments * segment_chunks;
   plan->steps = (int)tt_divide_up(plan->depth, choice->parts * choice->lanes);
   plan->part_chunks = plan->steps * choice->lanes;
   lay_out_slot(job, plan);
-  take_shared(plan, (int64_t)choice->slots * plan->slot_bytes);
+  tt_gpu_take_shared(plan, (int64_t)choice->slots * plan->slot_bytes);
 }
 
 static void lay_out_map(const tt_job *job, tt_gpu_plan *plan) {
@@ -180,17 +192,17 @@ static void lay_out_tiles(const tt_job *job, tt_gpu_plan *plan) {
   const tt_signature signature = tt_signature_of(job->form);
   const int chunk = tt_chunk_elements(job->form.dtype);
   const bool is_rows = job->traversal == TT_ROWS;
-  plan->tile_chunks = small_divisor_of(tt_divide_up(choice->tile, chunk));
+  plan->tile_chunks = tt_small_divisor_of(tt_divide_up(choice->tile, chunk));
   plan->threads = (int)tt_round_up(
       (int64_t)(is_rows ? choice->tile : plan->tile_chunks.value) * choice->lanes, TT_WARP);
   plan->span = tt_max(job->group, choice->tile);
   lay_out_strands(job, plan);
-  plan->tile_group = small_divisor_of(tt_min(job->group, choice->tile));
+  plan->tile_group = tt_small_divisor_of(tt_min(job->group, choice->tile));
   plan->states = tt_divide_up(plan->span, choice->tile) * choice->parts;
   const int64_t spans = tt_divide_up(job->cells, plan->span);
-  plan->parts = small_divisor_of(choice->parts);
-  plan->spans = small_divisor_of(spans);
-  plan->team = small_divisor_of(plan->states);
+  plan->parts = tt_small_divisor_of(choice->parts);
+  plan->spans = tt_small_divisor_of(spans);
+  plan->team = tt_small_divisor_of(plan->states);
   plan->blocks = plan->states * spans * choice->bands;
 
   const int64_t tile_units = choice->tile / plan->tile_group.value;
@@ -201,20 +213,21 @@ static void lay_out_tiles(const tt_job *job, tt_gpu_plan *plan) {
              tt_has_totals(job) ? tt_min(signature.totals, TT_FOLDED_TOTALS) : 0);
   plan->table_pitch = plan->tile_chunks.value * chunk;
   plan->exchange_at =
-      take_shared(plan, fold_words * (entries + entries / TT_WARP) * real_bytes(job));
-  plan->states_at = take_shared(plan, tile_units * signature.state * real_bytes(job));
-  plan->coefficients_at =
-      take_shared(plan, (int64_t)plan->table_pitch *
-                            (signature.coefficients + signature.parameters) * real_bytes(job));
-  plan->totals_at = take_shared(plan, (int64_t)choice->tile / plan->repeat.value *
-                                          signature.totals * real_bytes(job));
+      tt_gpu_take_shared(plan, fold_words * (entries + entries / TT_WARP) * real_bytes(job));
+  plan->states_at = tt_gpu_take_shared(plan, tile_units * signature.state * real_bytes(job));
+  plan->coefficients_at = tt_gpu_take_shared(
+      plan, (int64_t)plan->table_pitch * (signature.coefficients + signature.parameters) *
+                real_bytes(job));
+  plan->totals_at = tt_gpu_take_shared(plan, (int64_t)choice->tile / plan->repeat.value *
+                                                 signature.totals * real_bytes(job));
 }
 
-static bool are_aligned_as(const tt_job *job, trimtab_dtype dtype) {
+bool tt_gpu_has_parameters_like(const tt_job *job, trimtab_dtype dtype, int alignment) {
   bool all = true;
   for (const tt_vector *each = job->parameter; each < job->parameter + TT_MAX_PARAMETERS; each++) {
-    all &= !each->data || (each->dtype == dtype && each->stride == 1 &&
-                           (uintptr_t)each->data % TT_CHUNK_BYTES == 0);
+    all &= !each->data ||
+           (each->dtype == dtype && (each->stride == 1 || job->cells == 1) &&
+            ((uintptr_t)each->data | each->outer_stride * tt_dtype_bytes(dtype)) % alignment == 0);
   }
   return all;
 }
@@ -223,8 +236,8 @@ static void lay_out_lines(const tt_job *job, tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   const int64_t width = (int64_t)choice->lanes * choice->items * tt_chunk_elements(job->form.dtype);
   plan->threads = choice->tile * choice->lanes;
-  plan->team = small_divisor_of(choice->parts);
-  plan->lanes = small_divisor_of(choice->lanes);
+  plan->team = tt_small_divisor_of(choice->parts);
+  plan->lanes = tt_small_divisor_of(choice->lanes);
   plan->steps = (int)tt_divide_up(job->outer, choice->bands * choice->tile);
   plan->states = choice->parts * tt_divide_up(choice->lanes, TT_WARP);
   plan->blocks = choice->parts * choice->bands;
@@ -232,21 +245,24 @@ static void lay_out_lines(const tt_job *job, tt_gpu_plan *plan) {
   lay_out_slot(job, plan);
   /* At the end the ring holds the totals of each of the block's lines. */
   const int64_t totals_bytes = choice->tile * width * real_bytes(job);
-  take_shared(plan, tt_max((int64_t)choice->slots * choice->items * plan->slot_bytes,
-                           tt_has_totals(job) ? totals_bytes : 0));
+  tt_gpu_take_shared(plan, tt_max((int64_t)choice->slots * choice->items * plan->slot_bytes,
+                                  tt_has_totals(job) ? totals_bytes : 0));
   const bool has_tables = tt_signature_of(job->form).totals > 0;
   for (int i = 0; i < TT_MAX_PARAMETERS; i++) {
-    plan->parameter_at[i] =
-        job->parameter[i].data && has_tables ? take_shared(plan, width * real_bytes(job)) : -1;
+    plan->parameter_at[i] = job->parameter[i].data && has_tables
+                                ? tt_gpu_take_shared(plan, width * real_bytes(job))
+                                : -1;
   }
-  plan->has_wide_parameters = are_aligned_as(job, tt_compute_dtype(job->form.dtype));
-  plan->has_tidy_parameters = plan->has_wide_parameters || are_aligned_as(job, job->form.dtype);
-  plan->absent_at = take_shared(plan, (int64_t)TT_MAX_PARAMETERS * TT_CHUNK_BYTES);
+  plan->has_wide_parameters =
+      tt_gpu_has_parameters_like(job, tt_compute_dtype(job->form.dtype), TT_CHUNK_BYTES);
+  plan->has_tidy_parameters =
+      plan->has_wide_parameters || tt_gpu_has_parameters_like(job, job->form.dtype, TT_CHUNK_BYTES);
+  plan->absent_at = tt_gpu_take_shared(plan, (int64_t)TT_MAX_PARAMETERS * TT_CHUNK_BYTES);
   if (!choice->split && plan->states > 1) {
     /* Two mailboxes for each line, used in turn, and a barrier for each. */
     const int64_t words = plan->states * tt_signature_of(job->form).state;
-    plan->states_at = take_shared(plan, 2 * words * choice->tile * real_bytes(job));
-    plan->exchange_at = take_shared(plan, 2 * (int64_t)sizeof(uint64_t) * choice->tile);
+    plan->states_at = tt_gpu_take_shared(plan, 2 * words * choice->tile * real_bytes(job));
+    plan->exchange_at = tt_gpu_take_shared(plan, 2 * (int64_t)sizeof(uint64_t) * choice->tile);
   }
 }
 
@@ -273,16 +289,19 @@ static void lay_out_scratch(const tt_job *job, tt_gpu_plan *plan) {
 
 tt_gpu_plan tt_gpu_lay_out(const tt_job *job, int repeat, tt_gpu_choice choice) {
   tt_gpu_plan plan = {
-      .choice = choice, .repeat = small_divisor_of(repeat), .units = job->cells / job->group};
+      .choice = choice, .repeat = tt_small_divisor_of(repeat), .units = job->cells / job->group};
   plan.applies = tt_has_totals(job);
   for (int i = 0; i < TT_MAX_OUTPUTS; i++) {
     plan.applies |= job->output[i].data != NULL;
   }
-  (choice.is_map                ? lay_out_map
+  (choice.method == TT_MAP      ? lay_out_map
+   : choice.method == TT_DIRECT ? tt_gpu_lay_out_direct
+   : choice.method == TT_FLAT   ? tt_gpu_lay_out_flat
    : job->traversal == TT_LINES ? lay_out_lines
                                 : lay_out_tiles)(job, &plan);
-  plan.cluster = choice.is_map || choice.split || !job->gathers ? 1 : plan.team.value;
-  if (!choice.is_map) {
+  const bool has_teams = choice.method == TT_TEAMS || choice.method == TT_DIRECT;
+  plan.cluster = has_teams && !choice.split && job->gathers ? plan.team.value : 1;
+  if (has_teams) {
     lay_out_scratch(job, &plan);
   }
   find_addressing(job, &plan);
@@ -308,17 +327,17 @@ static void spread_blocks(const tt_gpu *gpu, tt_gpu_plan *plan) {
 }
 
 tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job) {
-  const int period = tt_gpu_fold_segments(job), repeat = tt_gpu_rewrite_short_rows(job);
   tt_gpu_choice choice;
-  if (job->traversal == TT_LINES) {
-    choice = tt_gpu_choose_lines(gpu, job);
-  } else if (!tt_gpu_choose_map(gpu, job, repeat, &choice)) {
-    choice = tt_gpu_choose_tiles(gpu, job, repeat);
+  int repeat = 1;
+  if (!tt_gpu_choose_flat(job, &choice) && !tt_gpu_choose_direct(gpu, job, &choice)) {
+    repeat = tt_gpu_rewrite_short_rows(job);
+    if (job->traversal == TT_LINES) {
+      choice = tt_gpu_choose_lines(gpu, job);
+    } else if (!tt_gpu_choose_map(gpu, job, repeat, &choice)) {
+      choice = tt_gpu_choose_tiles(gpu, job, repeat);
+    }
   }
   tt_gpu_plan plan = tt_gpu_lay_out(job, repeat, choice);
-  if (period > 0) {
-    plan.period = small_divisor_of(period);
-  }
   spread_blocks(gpu, &plan);
   plan.prefetches =
       !choice.split && plan.blocks <= gpu->multiprocessors && plan.steps <= MOST_PREFETCHED_STEPS;

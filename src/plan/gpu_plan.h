@@ -1,9 +1,9 @@
 /* How a job is laid over a GPU. Plain C, so that every plan can be checked without one.
  *
- * Threads move 16-byte chunks, each through its own ring of slots in shared memory. A unit is
- * handled by a team of blocks. A team that is one block or one cluster does everything in a single
- * launch; a larger one is `split` into a gather launch, a solve launch and an apply launch. In
- * a `map` there are no teams, since no sum leaves a warp. */
+ * A unit is handled by a team of blocks. A team that is one block or one cluster does everything in
+ * a single launch; a larger one is `split` into a gather launch, a solve launch and an apply
+ * launch.
+ */
 #ifndef TT_PLAN_GPU_PLAN_H
 #define TT_PLAN_GPU_PLAN_H
 
@@ -20,6 +20,11 @@ enum {
   TT_TILE_THREADS = 256,
   TT_LINE_THREADS = 512,
   TT_SOLVE_THREADS = 256,
+  TT_DIRECT_THREADS = 1024,
+  TT_DIRECT_SLICE = 4, /* a direct thread's elements that are computed together, or skipped */
+  TT_SEATS_PITCH = TT_DIRECT_THREADS + TT_WARP, /* padded, to spread a warp over the banks */
+  TT_FLAT_THREADS = 128,
+  TT_FLAT_ITEMS = 2, /* the chunks of each input that a flat thread holds */
   TT_PLAIN_RESULTS = 2,
   TT_FOLDED_TOTALS = 2, /* merged at once */
   TT_MAX_CLUSTER = 16,
@@ -35,9 +40,18 @@ typedef struct tt_gpu {
   int clustered_multiprocessors[TT_MAX_CLUSTER + 1];
 } tt_gpu;
 
+/* The first two move 16-byte chunks, each thread through its own ring of slots in shared memory. */
+typedef enum tt_gpu_method {
+  TT_TEAMS,
+  TT_MAP,    /* no sum leaves a warp */
+  TT_DIRECT, /* single elements, straight into registers: for small or ragged jobs */
+  TT_FLAT /* nothing is summed, and the streams are dense: aligned chunks, across the rows' ends */
+} tt_gpu_method;
+
 /* What is a matter of judgement. The rest of a plan follows from it. */
 typedef struct tt_gpu_choice {
-  bool is_map, split;
+  tt_gpu_method method;
+  bool split;
   int tile;      /* the cells that a block holds at once; in lines, the lines */
   int lanes;     /* the threads of a block that share a cell, or a line */
   int items;     /* lines: chunks for each thread */
@@ -58,13 +72,34 @@ typedef struct tt_small_divisor {
   uint32_t magic;
 } tt_small_divisor;
 
+/* A cell's elements are numbered through its segments, and a line is one cell. The threads that
+ * merge their states are a crew: those of a unit, or where that is split or not summed, of a cell.
+ */
+typedef struct tt_direct_plan {
+  tt_small_divisor tile, width, group, crew_cells, crew_threads;
+  int elements, part_elements; /* of a cell */
+  bool transposes;             /* neighbouring threads have neighbouring cells, and not one crew */
+  int transposed_at, transposed_totals_at;
+  /* In a regular plan, element i of a cell lies i * pitch + i / run * jump into it in all streams.
+   */
+  bool is_regular;
+  int pitch, jump;
+  tt_small_divisor run;
+} tt_direct_plan;
+
+typedef struct tt_flat_plan {
+  int elements;
+  tt_small_divisor length, cells, volume; /* which is the elements of an outer index */
+} tt_flat_plan;
+
 typedef struct tt_gpu_plan {
   tt_gpu_choice choice;
   int64_t blocks;
   int threads, cluster;
-  int steps;       /* the most chunks of a cell that a thread takes; in lines, the most lines */
+  int steps;       /* the most chunks, or elements, of a cell that a thread takes; or lines */
   bool prefetches; /* in a forward norm: so few blocks' rings would leave memory idle */
   bool applies, has_results;
+  bool blends_results;    /* with their old values */
   bool has_plain_results; /* the first TT_PLAIN_RESULTS and no others, to be stored as they are */
 
   /* In an even plan each chunk lies at one offset in all the streams, which a few products give. In
@@ -94,7 +129,9 @@ typedef struct tt_gpu_plan {
 
   /* A map's width is its cells, or in columns their chunks. */
   tt_divisor map_width, map_parts;
-  tt_small_divisor period; /* the original job's cells, if its segments were folded; or else 0 */
+
+  tt_direct_plan direct;
+  tt_flat_plan flat;
 
   /* Tiles. A team holds a span of cells: one tile of whole units, or one unit. */
   tt_small_divisor tile_group, tile_chunks, parts, spans, team;
@@ -157,18 +194,38 @@ TT_CONSTEXPR int tt_gpu_resident_threads(tt_form form, tt_traversal traversal) {
   return TT_TILE_THREADS * (registers <= 64 ? 4 : registers <= 96 ? 3 : registers <= 144 ? 2 : 1);
 }
 
+/* Second derivatives and the rarer forms do without, to keep the build short. */
+TT_CONSTEXPR bool tt_gpu_has_direct_kernel(tt_form form, tt_traversal traversal) {
+  const tt_signature signature = tt_signature_of(form);
+  const bool is_first_order = form.formula == TT_NORM_FORWARD || form.formula == TT_NORM_BACKWARD ||
+                              form.formula == TT_BINARY_BACKWARD || signature.outputs == 0;
+  return tt_is_float(form.dtype) && form.dtype != TRIMTAB_FLOAT64 && is_first_order &&
+         (!tt_is_norm(form.formula) || tt_has_lean_kernels(form)) &&
+         (traversal != TT_LINES || form.formula == TT_NORM_FORWARD);
+}
+
+/* The elements of each input that a direct thread holds at once. */
+TT_CONSTEXPR int tt_gpu_batch(tt_form form) { return tt_signature_of(form).totals > 0 ? 8 : 16; }
+
+TT_CONSTEXPR bool tt_gpu_has_flat_kernel(tt_form form) {
+  return tt_signature_of(form).gathered == 0;
+}
+
 /* Rewrites the job where that is faster, and then plans it. */
 tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job);
 
 /* Rewrites short rows as columns. Returns the plan's `repeat`. */
 int tt_gpu_rewrite_short_rows(tt_job *job);
-/* Takes a few ragged segments of columns as one, of whole chunks. Returns the plan's `period`. */
-int tt_gpu_fold_segments(tt_job *job);
-/* True if the job is better run as two: the segments that fold, and the last few. */
-bool tt_gpu_cut_to_fold(const tt_job *job, tt_job *bulk, tt_job *rest);
 
 /* The plan that follows from a choice. */
 tt_gpu_plan tt_gpu_lay_out(const tt_job *job, int repeat, tt_gpu_choice choice);
+void tt_gpu_lay_out_direct(const tt_job *job, tt_gpu_plan *plan);
+void tt_gpu_lay_out_flat(const tt_job *job, tt_gpu_plan *plan);
+
+tt_small_divisor tt_small_divisor_of(int64_t wanted);
+int tt_gpu_take_shared(tt_gpu_plan *plan, int64_t bytes); /* returns their offset */
+bool tt_gpu_has_parameters_like(const tt_job *job, trimtab_dtype dtype, int alignment);
+const tt_stream *tt_first_stream(const tt_job *job);
 
 /* A choice of tiles, and how it would fill the card. */
 typedef struct tt_tile_launch {
@@ -181,14 +238,17 @@ typedef struct tt_tile_launch {
 double tt_gpu_tile_time(const tt_job *job, const tt_tile_launch *launch);
 
 tt_gpu_choice tt_gpu_choose_tiles(const tt_gpu *gpu, const tt_job *job, int repeat);
-/* False if the job is better done in tiles. */
+/* Each of these is false if the job is better done another way. */
+bool tt_gpu_choose_flat(const tt_job *job, tt_gpu_choice *choice);
+bool tt_gpu_choose_direct(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice);
 bool tt_gpu_choose_map(const tt_gpu *gpu, const tt_job *job, int repeat, tt_gpu_choice *choice);
 tt_gpu_choice tt_gpu_choose_lines(const tt_gpu *gpu, const tt_job *job);
 
 int tt_present_inputs(const tt_job *job);
 bool tt_has_totals(const tt_job *job);
-int64_t tt_gpu_depth(const tt_job *job); /* the chunks in a cell of rows or columns */
-int tt_gpu_solve_lanes(int64_t states);  /* the threads that merge a unit's partial states */
+int64_t tt_gpu_depth(const tt_job *job);    /* the chunks in a cell of rows or columns */
+int64_t tt_gpu_crew_threads(int64_t lanes); /* what a merge takes: part of a warp, or whole ones */
+int tt_gpu_solve_lanes(int64_t states);     /* the threads that merge a unit's partial states */
 int64_t tt_power_of_two_up(int64_t n);
 int64_t tt_power_of_two_down(int64_t n);
 

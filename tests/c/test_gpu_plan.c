@@ -89,8 +89,9 @@ static void check_strands(const tt_job *job, const tt_gpu_plan *plan) {
   REQUIRE(plan->steps <= 256); /* or long sums lose accuracy */
   REQUIRE(choice->slots >= tt_min(plan->steps, tt_gpu_flight(job->form)));
   REQUIRE(plan->kept == 0 || (job->gathers && !choice->split)); /* only a gather fills those */
-  REQUIRE(is_power_of_two(choice->lanes) || (job->traversal == TT_COLUMNS && !choice->is_map));
-  if (choice->is_map) {
+  REQUIRE(is_power_of_two(choice->lanes) ||
+          (job->traversal == TT_COLUMNS && choice->method != TT_MAP));
+  if (choice->method == TT_MAP) {
     REQUIRE(!tt_is_norm(job->form.formula));
     REQUIRE((!job->gathers && !tt_has_totals(job)) ||
             (choice->parts == 1 && plan->repeat.value == 1 &&
@@ -107,6 +108,31 @@ static void check_strands(const tt_job *job, const tt_gpu_plan *plan) {
   }
 }
 
+static void check_direct(const tt_job *job, const tt_gpu_plan *plan) {
+  const tt_gpu_choice *choice = &plan->choice;
+  const tt_direct_plan *direct = &plan->direct;
+  const int64_t cells = job->outer * direct->width.value;
+  REQUIRE(tt_gpu_has_direct_kernel(job->form, job->traversal) && !job->is_shared);
+  REQUIRE(direct->is_regular || tt_is_norm(job->form.formula));
+  REQUIRE(plan->threads <= TT_DIRECT_THREADS && choice->tile % direct->crew_cells.value == 0);
+  REQUIRE(choice->lanes == tt_gpu_crew_threads(choice->lanes));
+  REQUIRE(plan->cluster == 1 || direct->crew_threads.value >= TT_WARP);
+  REQUIRE(plan->steps <= 256); /* or long sums lose accuracy */
+  REQUIRE(cells * direct->elements == job->outer * job->cells * job->segments * job->length);
+  REQUIRE(plan->blocks / choice->parts * choice->tile >= cells);
+  REQUIRE(direct->part_elements * choice->parts >= direct->elements);
+  REQUIRE(direct->part_elements * (choice->parts - 1) < direct->elements);
+  REQUIRE(job->traversal == TT_LINES ? !choice->split : cells + choice->tile <= INT32_MAX);
+}
+
+static void check_flat(const tt_job *job, const tt_gpu_plan *plan) {
+  const int64_t reach =
+      plan->blocks * plan->threads * TT_FLAT_ITEMS * tt_chunk_elements(job->form.dtype);
+  REQUIRE(tt_gpu_has_flat_kernel(job->form) && !tt_has_totals(job));
+  REQUIRE(plan->flat.elements == job->outer * job->cells * job->segments * job->length);
+  REQUIRE(reach >= plan->flat.elements && reach <= INT32_MAX);
+}
+
 static void check_plan(const tt_gpu *gpu, const tt_job *job, const tt_gpu_plan *plan) {
   const int64_t elements = job->outer * job->cells * job->segments * job->length;
   REQUIRE(plan->threads > 0 && plan->threads % TT_WARP == 0);
@@ -120,40 +146,49 @@ static void check_plan(const tt_gpu *gpu, const tt_job *job, const tt_gpu_plan *
   const int64_t vectors = 64 * (job->outer * by_outer + job->cells) + (16 << 20);
   REQUIRE((int64_t)plan->scratch_bytes <=
           8 * vectors + elements * tt_dtype_bytes(job->form.dtype) / 2);
-  (job->traversal == TT_LINES ? check_lines : check_strands)(job, plan);
+  (plan->choice.method == TT_DIRECT ? check_direct
+   : plan->choice.method == TT_FLAT ? check_flat
+   : job->traversal == TT_LINES     ? check_lines
+                                    : check_strands)(job, plan);
 }
 
 static void every_plan_fits_its_card_and_covers_its_job(void **state) {
   (void)state;
   uint64_t random = 1;
+  int by_method[TT_FLAT + 1] = {0};
   for (int i = 0; i < JOBS; i++) {
     const tt_job given = random_job(&random);
     for (const tt_gpu *gpu = GPUS; gpu < GPUS + COUNT_OF(GPUS); gpu++) {
       tt_job job = given;
       const tt_gpu_plan plan = tt_gpu_plan_job(gpu, &job);
       check_plan(gpu, &job, &plan);
+      by_method[plan.choice.method]++;
     }
+  }
+  for (int method = 0; method < COUNT_OF(by_method); method++) {
+    assert_true(by_method[method] > JOBS / 100);
   }
 }
 
-static void folding_leaves_whole_chunks_and_loses_no_element(void **state) {
+static bool sum_alike(tt_gpu_choice one, tt_gpu_choice other) {
+  return one.method == other.method && one.split == other.split && one.parts == other.parts &&
+         one.lanes == other.lanes && one.items == other.items;
+}
+
+static void a_norm_is_cut_the_same_at_any_stride_and_alignment(void **state) {
   (void)state;
   uint64_t random = 4;
-  int cuts = 0;
   for (int i = 0; i < JOBS; i++) {
-    const tt_job job = random_job(&random);
-    tt_job bulk, rest;
-    if (!tt_gpu_cut_to_fold(&job, &bulk, &rest)) {
-      continue;
+    tt_job job = random_job(&random), loose = job;
+    if (tt_is_norm(job.form.formula)) {
+      loose.input[TT_X].data = somewhere + tt_dtype_bytes(job.form.dtype);
+      loose.input[TT_X].strides[0] += 3;
+      loose.input[TT_X].strides[1] += 1;
+      loose.parameter[TT_WEIGHT].stride = 2;
+      assert_true(
+          sum_alike(tt_gpu_plan_job(GPUS, &job).choice, tt_gpu_plan_job(GPUS, &loose).choice));
     }
-    cuts++;
-    const tt_gpu_plan plan = tt_gpu_plan_job(GPUS, &bulk);
-    assert_true(plan.choice.is_map && plan.scratch_bytes == 0 && (plan.is_tidy || job.outer > 1));
-    assert_int_equal(plan.period.value, job.cells);
-    assert_int_equal(bulk.cells * bulk.segments, job.cells * (job.segments - rest.segments));
-    assert_in_range(rest.segments, 1, tt_chunk_elements(job.form.dtype) - 1);
   }
-  assert_true(cuts > 0);
 }
 
 static void a_line_is_cut_the_same_among_any_number_of_lines(void **state) {
@@ -163,11 +198,9 @@ static void a_line_is_cut_the_same_among_any_number_of_lines(void **state) {
     tt_job job = random_job(&random);
     for (const tt_gpu *gpu = GPUS; job.traversal == TT_LINES && gpu < GPUS + COUNT_OF(GPUS);
          gpu++) {
-      const tt_gpu_choice one = tt_gpu_choose_lines(gpu, &job);
-      job.outer = random_size(&random, 16);
-      const tt_gpu_choice other = tt_gpu_choose_lines(gpu, &job);
-      assert_true(one.split == other.split && one.parts == other.parts &&
-                  one.lanes == other.lanes && one.items == other.items);
+      const tt_gpu_choice one = tt_gpu_plan_job(gpu, &job).choice;
+      job.outer = job.extents[0] = random_size(&random, 16);
+      assert_true(sum_alike(one, tt_gpu_plan_job(gpu, &job).choice));
     }
   }
 }
@@ -214,7 +247,7 @@ static void a_product_is_covered_and_summed_alike_at_any_alignment(void **state)
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_plan_fits_its_card_and_covers_its_job),
-      cmocka_unit_test(folding_leaves_whole_chunks_and_loses_no_element),
+      cmocka_unit_test(a_norm_is_cut_the_same_at_any_stride_and_alignment),
       cmocka_unit_test(a_line_is_cut_the_same_among_any_number_of_lines),
       cmocka_unit_test(a_product_is_covered_and_summed_alike_at_any_alignment)};
   return cmocka_run_group_tests(tests, NULL, NULL);

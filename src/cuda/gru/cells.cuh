@@ -51,7 +51,7 @@ template <class A, tt_sweep_kind KIND> struct Cells {
   TT_DEVICE void load_biases() const {
     if (KIND != TT_SWEEP_BACKWARD && threadIdx.x == unit) {
       const int64_t index = tt_min(member.first_unit() + unit, sweep.hidden - 1);
-      uint64_t bits[2][TT_GATES];
+      Bits bits[2][TT_GATES];
       real values[2][TT_GATES];
 #pragma unroll
       for (int gate = 0; gate < TT_GATES; gate++) {

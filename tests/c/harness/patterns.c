@@ -88,7 +88,7 @@ void add_size_patterns(sampler *s, void (*add)(sampler *s, const pattern *p, boo
                               {SHAPE(6, 7, 9, 40), ENDS << 1},
                               {SHAPE(12, 10, 30, 9, 11), ENDS | BIT(4)},
                               {SHAPE(12, 10, 30, 9, 11), ENDS << 1},
-                              /* Ragged columns that a GPU folds, whole or but for a few rows. */
+                              /* Ragged columns, whose rows end within flat chunks on a GPU. */
                               {SHAPE(1000, 19), DOWN},
                               {SHAPE(3, 24, 1001), MIDDLE},
                               {SHAPE(85003, 13), DOWN},

@@ -1,0 +1,25 @@
+/* What the choice of a direct launch rests on. */
+#ifndef TT_PLAN_GPU_DIRECT_H
+#define TT_PLAN_GPU_DIRECT_H
+
+#include "plan/gpu_plan.h"
+
+/* What follows from a choice. */
+typedef struct tt_direct_launch {
+  int crew_cells, crew_threads, steps, threads, cluster;
+  int64_t blocks;
+} tt_direct_launch;
+
+double tt_gpu_direct_time(const tt_gpu *gpu, const tt_job *job, const tt_gpu_choice *choice,
+                          const tt_direct_launch *launch);
+
+/* That of the methods that move chunks, on the same scale. */
+double tt_gpu_time_to_beat(const tt_job *job);
+
+/* Whether some of its chunks would be cut short, and others misaligned. */
+bool tt_gpu_is_ragged(const tt_job *job);
+
+/* Whether a direct plan of rows or columns would be. */
+bool tt_gpu_is_regular(const tt_job *job);
+
+#endif
