@@ -12,7 +12,7 @@ enum {
   WIDEST_TILE = 64,
   LONGEST_LINE = 8192,
   /* Of a stream. Past these, fewer instructions for each byte count for more. */
-  MOST_WHOLE_BYTES = 8 << 20,
+  MOST_WHOLE_ELEMENTS = 2 << 20,
   MOST_REDUCED_BYTES = 64 << 20,
   MOST_RAGGED_BYTES = 128 << 20
 };
@@ -126,7 +126,7 @@ bool tt_gpu_choose_direct(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *c
   const bool only_reads = tt_signature_of(job->form).outputs == 0;
   if (bytes > (tt_gpu_is_ragged(job) ? MOST_RAGGED_BYTES
                : only_reads          ? MOST_REDUCED_BYTES
-                                     : MOST_WHOLE_BYTES)) {
+                            : (int64_t)MOST_WHOLE_ELEMENTS * tt_dtype_bytes(job->form.dtype))) {
     return false;
   }
   chooser c = {.gpu = gpu, .job = job, .elements = elements, .best_time = tt_gpu_time_to_beat(job)};
