@@ -31,6 +31,8 @@ static int64_t step_cycles(const tt_sweep *sweep, const tt_gru_plan *plan, int64
     return round;
   case TT_IN_CLUSTER:
     return round + received / 20;
+  case TT_IN_STAMPED_GRID:
+    return 1100 + round + received / 15;
   default:
     return 2374 + choice->tiles * (round + received / 73) +
            (choice->stages == 1 ? 149 * (choice->tiles - 1) : 0);
@@ -39,7 +41,7 @@ static int64_t step_cycles(const tt_sweep *sweep, const tt_gru_plan *plan, int64
 
 /* Teams that find no room wait for others to finish their whole sweep. */
 static int64_t all_teams_cycles(const tt_gpu *gpu, const tt_sweep *sweep, const tt_gru_plan *plan) {
-  if (plan->choice.scope == TT_IN_GRID) {
+  if (tt_gru_is_cooperative(plan->choice.scope)) {
     return tt_divide_up(plan->teams, plan->launch_teams) * step_cycles(sweep, plan, 1);
   }
   const int64_t most_sharing =
@@ -98,6 +100,9 @@ static void consider_block_shape(search *s, int unit_tiles, int splits) {
     for (choice.stages = (int)tt_min(2, choice.tiles); choice.stages >= 1; choice.stages--) {
       consider(s, choice);
     }
+    choice.scope = TT_IN_STAMPED_GRID;
+    choice.tiles = choice.stages = 1;
+    consider(s, choice);
   }
 }
 

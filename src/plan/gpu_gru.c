@@ -32,14 +32,16 @@ static void lay_out_memory(tt_gru_plan *plan, const tt_sweep *sweep) {
   plan->doorbells_at = take(&used, 2 * sizeof(uint64_t));
   plan->shared_bytes = used;
 
-  if (choice->scope >= TT_IN_GRID) {
+  if (choice->scope > TT_IN_CLUSTER) {
     const size_t teams = (size_t)plan->launch_teams;
-    plan->tile_bytes = (size_t)(plan->sent_slabs * slab_pitch);
+    plan->tile_bytes =
+        (size_t)(plan->sent_slabs * slab_pitch * (choice->scope == TT_IN_STAMPED_GRID ? 2 : 1));
     plan->half_bytes = plan->tile_bytes * (size_t)choice->tiles * teams;
     plan->scratch_carries = 2 * plan->half_bytes;
     plan->scratch_counters = plan->scratch_carries +
                              (is_stepwise ? teams * (size_t)(plan->team_blocks * carry_bytes) : 0);
-    plan->scratch_bytes = plan->scratch_counters + (is_stepwise ? 0 : teams * TT_SCRATCH_ALIGNMENT);
+    plan->scratch_bytes =
+        plan->scratch_counters + (choice->scope == TT_IN_GRID ? teams * TT_SCRATCH_ALIGNMENT : 0);
   }
 }
 
@@ -52,7 +54,7 @@ tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_sweep *sweep, tt_gru_choi
   plan.threads = choice.unit_tiles * choice.splits * TT_WARP + choice.cells_apart * plan.cells;
   plan.slabs = (int)tt_gru_slabs(sweep->dtype, sweep->hidden);
   /* Scratch starts out undefined, so a team that meets there sends whole slabs. */
-  const int64_t covered = choice.scope >= TT_IN_GRID
+  const int64_t covered = choice.scope > TT_IN_CLUSTER
                               ? (int64_t)plan.slabs * TT_SLAB_BYTES / tt_dtype_bytes(sweep->dtype)
                               : sweep->hidden;
   plan.team_blocks = (int)tt_divide_up(covered, units);
@@ -62,7 +64,8 @@ tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_sweep *sweep, tt_gru_choi
     plan.vector_slabs = (int)tt_max((int64_t)plan.held_slabs * choice.splits, plan.sent_slabs);
   }
   plan.teams = tt_divide_up(sweep->sequences.batch, (int64_t)choice.seats * choice.tiles);
-  const int64_t most_blocks = choice.scope == TT_IN_GRID ? gpu->multiprocessors : INT32_MAX;
+  const int64_t most_blocks =
+      tt_gru_is_cooperative(choice.scope) ? gpu->multiprocessors : INT32_MAX;
   plan.launch_teams = tt_min(plan.teams, most_blocks / plan.team_blocks);
   if (choice.scope == TT_STEPWISE) {
     plan.launch_teams = tt_min(plan.launch_teams, MOST_STEPWISE_TEAMS);

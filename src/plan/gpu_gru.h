@@ -29,14 +29,24 @@ enum {
 };
 
 /* Where a team meets. A stepwise team meets only between launches, one for each round. */
-typedef enum tt_gru_scope { TT_IN_BLOCK, TT_IN_CLUSTER, TT_IN_GRID, TT_STEPWISE } tt_gru_scope;
+typedef enum tt_gru_scope {
+  TT_IN_BLOCK,
+  TT_IN_CLUSTER,
+  TT_IN_STAMPED_GRID,
+  TT_IN_GRID,
+  TT_STEPWISE
+} tt_gru_scope;
+
+TT_CONSTEXPR bool tt_gru_is_cooperative(tt_gru_scope scope) {
+  return scope == TT_IN_STAMPED_GRID || scope == TT_IN_GRID;
+}
 
 /* What is a matter of judgement. The first three numbers are powers of two. */
 typedef struct tt_gru_choice {
   tt_gru_scope scope;
   int unit_tiles, splits; /* a block has a warp for each pair of these */
   int seats;              /* in use in each tile */
-  int tiles;              /* of a team; 1 in a block or a cluster */
+  int tiles;              /* of a team; 1 in a block, a cluster or a stamped grid */
   int stages;             /* rounds that have room in shared memory at once */
   bool cells_apart; /* they have warps of their own, whose loads and stores then delay no product */
 } tt_gru_choice;

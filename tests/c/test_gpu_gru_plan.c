@@ -20,12 +20,18 @@ static void check_plan(const tt_gpu *gpu, const tt_sweep *sweep, tt_gru_choice c
   const int64_t blocks = plan.launch_teams * plan.team_blocks;
   assert_in_range(plan.threads, units * choice.seats, TT_SWEEP_THREADS);
   assert_in_range(plan.shared_bytes, 1, gpu->shared_bytes - TT_BLOCK_RESERVED_BYTES);
-  assert_in_range(blocks, 1, choice.scope == TT_IN_GRID ? gpu->multiprocessors : INT32_MAX);
+  assert_in_range(blocks, 1,
+                  tt_gru_is_cooperative(choice.scope) ? gpu->multiprocessors : INT32_MAX);
   assert_true(plan.team_blocks * units >= sweep->hidden);
   assert_true(plan.teams * choice.tiles * choice.seats >= sweep->sequences.batch);
   if (choice.scope <= TT_IN_CLUSTER) {
     assert_in_range(plan.team_blocks, 1, choice.scope == TT_IN_BLOCK ? 1 : gpu->max_cluster);
-    assert_int_equal(choice.tiles, 1);
+  }
+  assert_true(choice.tiles == 1 || choice.scope > TT_IN_STAMPED_GRID);
+  if (choice.scope == TT_IN_STAMPED_GRID) { /* every polled word is sent, by a whole team */
+    assert_int_equal(plan.team_blocks * units * tt_dtype_bytes(sweep->dtype),
+                     plan.sent_slabs * TT_SLAB_BYTES);
+    assert_true(plan.threads >= choice.seats * TT_SLAB_BYTES / (TT_CHUNK_BYTES / 2));
   }
   if (choice.scope != TT_STEPWISE) {
     assert_in_range(plan.held_slabs, 2, TT_HELD_SLABS);

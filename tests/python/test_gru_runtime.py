@@ -119,6 +119,16 @@ def test_a_graph_replays_on_new_data(gpu, dtype, hidden, batch):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.11", reason="its graphs do not hold on to pinned memory")
+def test_a_wide_scan_outlasts_its_16_bit_stamps(gpu):
+    module = tt.GRU(4, 520, device=gpu, dtype=torch.float16)
+    x = torch.randn(100, 1, 4, device=gpu, dtype=torch.float16)
+    resets = (torch.arange(700 * len(x), device=gpu) % len(x) == 0).unsqueeze(1)
+    with torch.no_grad():
+        episodes = module(x.repeat(700, 1, 1), resets=resets)[0].unflatten(0, (700, -1))
+        expected = module(x)[0]
+    torch.testing.assert_close(episodes, expected.expand_as(episodes))
+
+
 def test_a_graph_keeps_lengths_from_the_host(gpu):
     module = tt.GRU(4, 32, bidirectional=True, device=gpu)
     x, hx = inputs_for(module, 4, 3)

@@ -27,7 +27,7 @@ size_t sweep_bytes(const trimtab_context *context, const tt_sweep *sweep) {
   const tt_gpu *gpu = &gpu_of(context);
   const tt_gru_choice choice = tt_gru_choose(gpu, sweep);
   const size_t bytes = tt_gru_lay_out(gpu, sweep, choice).scratch_bytes;
-  return choice.scope != TT_IN_GRID
+  return !tt_gru_is_cooperative(choice.scope)
              ? bytes
              : max(bytes, tt_gru_lay_out(gpu, sweep, tt_gru_choose_stepwise(sweep)).scratch_bytes);
 }
@@ -44,13 +44,16 @@ unsigned connect(Stream (&streams)[COUNT], const tt_rows (&rows)[COUNT], trimtab
   return present;
 }
 
-trimtab_status clear_counters(const trimtab_context *context, const SweepWork &work) {
+/* What a cooperative team polls: its counter, or all its stamped vectors. */
+trimtab_status clear_signals(const trimtab_context *context, const SweepWork &work) {
+  const tt_gru_plan &plan = work.plan;
+  const bool is_stamped = plan.choice.scope == TT_IN_STAMPED_GRID;
   tt_copy fill = {};
-  fill.to = work.scratch + work.plan.scratch_counters;
+  fill.to = work.scratch + (is_stamped ? 0 : plan.scratch_counters);
   fill.to_dtype = fill.from_dtype = TRIMTAB_INT32;
   fill.rank = 1;
-  fill.extents[0] = work.plan.launch_teams;
-  fill.to_strides[0] = TT_SCRATCH_ALIGNMENT / sizeof(int32_t);
+  fill.extents[0] = is_stamped ? 2 * plan.half_bytes / sizeof(int32_t) : plan.launch_teams;
+  fill.to_strides[0] = is_stamped ? 1 : TT_SCRATCH_ALIGNMENT / sizeof(int32_t);
   return launch_copy(context, &fill);
 }
 
@@ -86,12 +89,14 @@ trimtab_status run_choice(const trimtab_context *context, const tt_sweep *sweep,
     const LaunchShape shape = {static_cast<unsigned>(teams * plan.team_blocks),
                                static_cast<unsigned>(plan.threads), plan.shared_bytes,
                                choice.scope == TT_IN_CLUSTER ? plan.team_blocks : 1,
-                               choice.scope == TT_IN_GRID};
+                               tt_gru_is_cooperative(choice.scope)};
     if (choice.scope == TT_STEPWISE) {
       TT_TRY(launch_steps(context, *kernels.stepwise, shape, work));
-    } else if (choice.scope == TT_IN_GRID) {
-      TT_TRY(clear_counters(context, work));
-      TT_TRY(launch(context, *kernels.in_grid, shape, arguments));
+    } else if (shape.is_cooperative) {
+      TT_TRY(clear_signals(context, work));
+      TT_TRY(launch(context,
+                    choice.scope == TT_IN_GRID ? *kernels.in_grid : *kernels.in_stamped_grid, shape,
+                    arguments));
     } else {
       TT_TRY(launch(context, *kernels.in_cluster, shape, arguments));
     }

@@ -7,8 +7,9 @@
 namespace tt {
 
 template <class A, tt_sweep_kind KIND> SweepKernels kernels_of_kind() {
-  return {&kernel<resident_kernel<A, KIND, false>>, &kernel<resident_kernel<A, KIND, true>>,
-          &kernel<stepwise_kernel<A, KIND>>};
+  return {&kernel<resident_kernel<A, KIND, TT_IN_CLUSTER>>,
+          &kernel<resident_kernel<A, KIND, TT_IN_STAMPED_GRID>>,
+          &kernel<resident_kernel<A, KIND, TT_IN_GRID>>, &kernel<stepwise_kernel<A, KIND>>};
 }
 
 template <trimtab_dtype DTYPE, bool TENSOR_CORES> SweepKernels sweep_kernels(tt_sweep_kind kind) {

@@ -2,17 +2,19 @@
 #pragma once
 
 #include "cuda/gru/cells.cuh"
-#include "cuda/gru/exchange.cuh"
+#include "cuda/gru/stamps.cuh"
 
 namespace tt {
 
-template <class A, tt_sweep_kind KIND, bool IN_GRID> struct Resident {
+/* A cluster's kernel also serves a lone block. */
+template <class A, tt_sweep_kind KIND, tt_gru_scope SCOPE> struct Resident {
+  static constexpr bool IN_GRID = SCOPE == TT_IN_GRID, IS_STAMPED = SCOPE == TT_IN_STAMPED_GRID;
   using real = typename A::real;
   using Cell = typename Cells<A, KIND>::Cell;
   const Member &member;
   const SweepWork &work = member.work;
   const tt_gru_plan &plan = work.plan;
-  const bool in_cluster = !IN_GRID && plan.choice.scope == TT_IN_CLUSTER;
+  const bool in_cluster = SCOPE == TT_IN_CLUSTER && plan.choice.scope == TT_IN_CLUSTER;
   const int tiles = IN_GRID ? plan.choice.tiles : 1;
   const int warp = max(0, member.multiplying_warp());
   const int unit_tile = warp & (plan.choice.unit_tiles - 1),
@@ -21,6 +23,7 @@ template <class A, tt_sweep_kind KIND, bool IN_GRID> struct Resident {
   const Streams<A, KIND> streams = {member};
   const Cells<A, KIND> cells = {member};
   const Exchange<A, KIND> exchange = {member};
+  const Stamps<A, KIND> stamps = {member};
   const Lane<A, KIND> lane = {plan, unit_tile, split};
   const unsigned vectors_at =
       pinned_shared(split * plan.held_slabs * exchange.SLAB_PITCH + lane.vector_offset(plan));
@@ -75,6 +78,10 @@ template <class A, tt_sweep_kind KIND, bool IN_GRID> struct Resident {
       exchange.template send_to_mailbox<VECTORS>(cell.send, exchanges % 2, tile);
       return;
     }
+    if (IS_STAMPED) {
+      stamps.template send<VECTORS>(cell.send, exchanges + 1);
+      return;
+    }
     exchange.template post<VECTORS>(cell.send);
     if (in_cluster) {
       exchange.template send_to_peers<VECTORS>(exchanges % 2);
@@ -87,7 +94,7 @@ template <class A, tt_sweep_kind KIND, bool IN_GRID> struct Resident {
       exchange.arrive();
     } else if (in_cluster) {
       exchange.template expect_from_peers<tt_vector_count(KIND, NEXT)>(exchanges % 2);
-    } else {
+    } else if (!IS_STAMPED) {
       __syncthreads();
     }
     exchanges++;
@@ -108,6 +115,9 @@ template <class A, tt_sweep_kind KIND, bool IN_GRID> struct Resident {
       }
       plan.choice.stages == 2 ? await_fetches<1>() : await_fetches<0>();
       __syncthreads();
+    } else if (IS_STAMPED) {
+      stamps.template receive<tt_vector_count(KIND, HALVES)>(exchanges);
+      __syncthreads();
     } else if (in_cluster) {
       exchange.doorbell(last % 2).wait(last / 2 % 2);
     }
@@ -119,10 +129,10 @@ template <class A, tt_sweep_kind KIND, bool IN_GRID> struct Resident {
 #pragma unroll 1
     for (int tile = 0; tile < tiles; tile++) {
       const bool is_last = tile + 1 == tiles;
-      const int stage = exchange.stage_of(IN_GRID ? tile : exchanges - 1);
+      const int stage = IS_STAMPED ? 0 : exchange.stage_of(IN_GRID ? tile : exchanges - 1);
       const tt_span span = cells.span(tile);
       const Inputs<A> inputs = streams.template load<HALVES>(span, step, tile);
-      if (IN_GRID || member.has(MULTIPLIES)) {
+      if (SCOPE != TT_IN_CLUSTER || member.has(MULTIPLIES)) {
         if (tile == 0) {
           receive<HALVES>();
         }
@@ -188,11 +198,11 @@ template <class A, tt_sweep_kind KIND, bool IN_GRID> struct Resident {
   }
 };
 
-template <class A, tt_sweep_kind KIND, bool IN_GRID>
+template <class A, tt_sweep_kind KIND, tt_gru_scope SCOPE>
 __global__ void __launch_bounds__(TT_SWEEP_THREADS, 1)
     resident_kernel(const __grid_constant__ SweepWork work) {
   const Member member(work);
-  Resident<A, KIND, IN_GRID>{member}.run();
+  Resident<A, KIND, SCOPE>{member}.run();
 }
 
 } // namespace tt

@@ -24,7 +24,8 @@ struct SweepWork {
 };
 
 struct SweepKernels {
-  Kernel *in_cluster, *in_grid, *stepwise; /* the first also serves a lone block */
+  Kernel *in_cluster, *in_stamped_grid, *in_grid,
+      *stepwise; /* the first also serves a lone block */
 };
 
 /* Defined in instance.cuh, and compiled once for each arithmetic. */
