@@ -65,20 +65,26 @@ void set_phase(Work &work, Phase phase) {
 }
 
 bool is_lean(const tt_job &job, const tt_gpu_plan &plan) {
-  const bool has_sum = job.form.formula == TT_NORM_FORWARD && job.output[TT_SUM].data;
-  return plan.is_tidy && !job.prepares && !has_sum && !job.total[TT_DRESIDUAL].to.data &&
+  return plan.is_tidy && !tt_gpu_has_sum(&job) && !job.total[TT_DRESIDUAL].to.data &&
          (job.traversal == TT_LINES ? plan.has_tidy_parameters && !plan.choice.split
                                     : plan.choice.bands == job.outer);
 }
 
 Kernel &choose_kernel(const FormKernels &kernels, const Work &work) {
   const tt_traversal traversal = work.job.traversal;
+  const tt_direct_plan &direct = work.plan.direct;
   switch (work.plan.choice.method) {
   case TT_MAP:
     return *kernels.map[traversal];
   case TT_DIRECT:
-    return *(work.plan.direct.is_regular ? kernels.lean_direct
-                                         : kernels.direct)[traversal == TT_LINES];
+    if (traversal == TT_LINES) {
+      return *(direct.is_regular
+                   ? kernels.lean_direct_lines
+                   : kernels.direct_lines)[work.plan.choice.items > TT_DIRECT_COLUMNS];
+    }
+    return *(direct.is_brief     ? kernels.brief_direct
+             : direct.is_regular ? kernels.lean_direct
+                                 : kernels.direct);
   case TT_FLAT:
     return *kernels.flat;
   case TT_TEAMS:

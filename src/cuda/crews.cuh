@@ -1,6 +1,6 @@
 /* Where a thread of a direct launch sits in its tile, and how it merges with the rest of its crew.
  *
- * Merges want a crew's threads side by side, which in rows and lines also suits memory. In columns
+ * Merges want a crew's threads side by side, which in rows also suits memory. In columns
  * neighbouring threads take neighbouring cells, so states are transposed around each merge. */
 #pragma once
 
@@ -8,10 +8,11 @@
 
 namespace tt {
 
-template <bool IS_LINE> class Crews {
+template <bool IS_BRIEF> class Crews {
   const tt_gpu_plan &plan;
   const tt_direct_plan &direct;
-  const bool transposes = !IS_LINE && direct.transposes;
+  const bool transposes = !IS_BRIEF && direct.transposes;
+  const int cluster = IS_BRIEF ? 1 : plan.cluster;
   int seat; /* the thread that merges for this one, or -1 */
 
 public:
@@ -20,15 +21,13 @@ public:
 
   TT_DEVICE explicit Crews(const tt_gpu_plan &plan) : plan(plan), direct(plan.direct) {
     tile = static_cast<int>(blockIdx.x);
-    part = divide(tile, plan.team);
+    part = IS_BRIEF ? 0 : divide(tile, plan.team);
     seat = cell = lane = static_cast<int>(threadIdx.x);
     if (transposes) {
       int crew = cell = divide(lane, direct.tile);
       const int member = divide(crew, direct.crew_cells);
       is_seated = lane < plan.lanes.value;
       seat = is_seated ? crew * direct.crew_threads.value + member * plan.lanes.value + lane : -1;
-    } else if (IS_LINE) {
-      lane = divide(cell, plan.lanes);
     } else {
       int crew = seat, member = divide(crew, direct.crew_threads);
       lane = divide(member, plan.lanes);
@@ -39,12 +38,12 @@ public:
   }
 
   template <class Op> TT_DEVICE void assemble() const {
-    team<Op>(direct.crew_threads, plan.cluster, plan.states_at).assemble();
+    team<Op>(direct.crew_threads, cluster, plan.states_at).assemble();
   }
 
   /* Gives each thread the state of its crew, in all the blocks of a cluster. */
   template <class Op> TT_DEVICE void merge_crew(typename Op::State &state) const {
-    merge<Op>(state, direct.crew_threads, plan.cluster, plan.states_at, direct.transposed_at);
+    merge<Op>(state, direct.crew_threads, cluster, plan.states_at, direct.transposed_at);
   }
 
   /* And the sums of its cell, in this block. */

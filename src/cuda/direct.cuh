@@ -5,29 +5,30 @@
 
 #include "cuda/crews.cuh"
 #include "cuda/elements.cuh"
-#include "cuda/line_parameters.cuh"
 
 namespace tt {
 
-template <class Op, bool IS_LINE> class Direct {
+template <class Op> class Direct {
   using T = typename Op::type;
   using real = typename Op::real;
   static constexpr int SLICE = TT_DIRECT_SLICE;
   /* The batch fixes the order of totals, and of nothing else. */
   static constexpr int BATCH = Op::IS_LEAN || Op::TOTALS > 0 ? tt_gpu_batch(Op::form()) : SLICE;
   /* Where a formula prepares, its further operands serve only that. */
-  static constexpr int INPUTS = Op::PREPARES ? 1 : Op::INPUTS;
+  static constexpr int INPUTS = Op::PREPARES ? 1 : Op::IS_BRIEF ? TT_DSUM : Op::INPUTS;
   static constexpr int OUTPUTS = Op::PREPARES ? 1 : Op::OUTPUTS;
   static constexpr int PARAMETERS = Op::PREPARES ? TT_OFFSET : Op::PARAMETERS;
+  static constexpr int TOTALS = Op::IS_BRIEF ? tt_min(Op::TOTALS, TT_DRESIDUAL) : Op::TOTALS;
 
   const Work &work;
   const tt_job &job;
   const tt_gpu_plan &plan;
   const typename Op::Constants &k;
-  const Phase phase = IS_LINE ? WHOLE : work.phase;
-  const bool gathers = IS_LINE || (Op::GATHERED > 0 && job.gathers && phase != APPLY);
-  const Crews<IS_LINE> crews;
-  Elements<Op, IS_LINE> own;
+  const Phase phase = Op::IS_BRIEF ? WHOLE : work.phase;
+  const bool gathers = Op::IS_BRIEF || (Op::GATHERED > 0 && job.gathers && phase != APPLY);
+  const bool sums_are_totals = Op::SUMS_MAY_BE_TOTALS && plan.direct.sums_are_totals;
+  const Crews<Op::IS_BRIEF> crews;
+  Elements<Op> own;
   int unit = 0;
   bool leads_cell; /* within this part */
   int rank;        /* among the threads that publish the unit */
@@ -40,16 +41,13 @@ public:
   TT_DEVICE Direct(const Work &work, const typename Op::Constants &k)
       : work(work), job(work.job), plan(work.plan), k(k), crews(work.plan), own{work} {
     const tt_direct_plan &direct = plan.direct;
-    own.outer = static_cast<decltype(own.outer)>(crews.tile) * direct.tile.value + crews.cell;
-    int member = 0;
-    if constexpr (!IS_LINE) {
-      own.cell = unit = divide(own.outer, direct.width);
-      member = tt_is_norm(Op::form().formula) ? divide(unit, direct.group) : 0;
-    }
+    own.outer = crews.tile * direct.tile.value + crews.cell;
+    own.cell = unit = divide(own.outer, direct.width);
+    const int member = tt_is_norm(Op::form().formula) ? divide(unit, direct.group) : 0;
     const bool exists = crews.is_seated && own.outer < job.outer;
     own.outer = exists ? own.outer : 0; /* so that an idle thread may load its vectors */
     leads_cell = exists && crews.lane == 0;
-    rank = exists && member == 0 && crews.part == 0 && phase == WHOLE ? crews.lane : Op::RESULTS;
+    rank = exists && member == 0 && crews.part == 0 && phase == WHOLE ? crews.lane : NO_RANK;
     own.first = part_begin() + crews.lane;
     own.steps =
         exists ? quotient(part_elements() - crews.lane + plan.lanes.value - 1, plan.lanes) : 0;
@@ -65,22 +63,30 @@ public:
     const Steps<BATCH> first = own.template from<BATCH>(gathers ? 0 : last);
     follow_previous_launch();
     load(first);
-    if constexpr (!IS_LINE) {
+    if constexpr (Op::IS_BRIEF) {
+      load_tidy_vectors();
+    } else {
       load_vectors();
-    } else if constexpr (Op::IS_LEAN) {
-      prefetch_parameters<Op>(work, part_begin(), part_elements());
     }
     prepare(gathers ? 0 : last);
     typename Op::Results results{};
+    typename Op::State sums{};
     if (Op::GATHERED > 0 && phase != APPLY) {
-      const typename Op::State state = gathers ? gather_to(last) : Op::empty();
+      typename Op::State state = gathers ? gather_to(last) : Op::empty();
       if (phase == GATHER) {
         return post_state(state);
+      }
+      sums = state;
+      if (sums_are_totals) {
+        Op::weigh(parameter, coefficient, state);
       }
       results = Op::solve(k, state, coefficient);
     }
     if (Op::OUTPUTS > 0 && plan.applies) {
       apply_from(last);
+    }
+    if (sums_are_totals) {
+      Op::publish_sums(work, sums, rank, plan.lanes.value, own.outer, unit);
     }
     Op::publish(work, results, rank, plan.lanes.value, own.outer, unit);
   }
@@ -88,7 +94,8 @@ public:
 private:
   TT_DEVICE int part_begin() const { return crews.part * plan.direct.part_elements; }
   TT_DEVICE int part_elements() const {
-    return min(plan.direct.part_elements, plan.direct.elements - part_begin());
+    return Op::IS_BRIEF ? plan.direct.elements
+                        : min(plan.direct.part_elements, plan.direct.elements - part_begin());
   }
 
   /* Calls visit(begin) for each slice that has any of the steps in the batch from `step`. */
@@ -142,18 +149,32 @@ private:
     }
   }
 
-  /* In a line each element has its own. A lean Op's are dense, all Stored alike, and no offset. */
-  template <class Stored> TT_DEVICE real parameter_at(int which, int at, bool exists) const {
-    const tt_vector &vector = job.parameter[which];
-    if constexpr (!IS_LINE) {
-      return parameter[which];
-    } else if constexpr (Op::IS_LEAN) {
-      Held<Stored> element = which == TT_WEIGHT ? Held<Stored>::of(1) : Held<Stored>{};
-      element.load(static_cast<Stored *>(vector.data) + at,
-                   exists && vector.data && which != TT_OFFSET);
-      return element.value();
-    } else {
-      return value_of<real>(vector, load_bits(vector, 0, exists ? at : 0));
+  TT_DEVICE void load_tidy_vectors() {
+    const bool is_wide = sizeof(T) == sizeof(real) || plan.has_wide_parameters;
+    Held<real> wide[PARAMETERS];
+    Held<T> narrow[PARAMETERS];
+#pragma unroll
+    for (int i = 0; i < PARAMETERS; i++) {
+      void *data = job.parameter[i].data;
+      wide[i] = Held<real>::of(i == TT_WEIGHT);
+      narrow[i] = Held<T>::of(i == TT_WEIGHT);
+      wide[i].load(static_cast<real *>(data) + own.cell, data && is_wide);
+      if (sizeof(T) < sizeof(real)) {
+        narrow[i].load(static_cast<T *>(data) + own.cell, data && !is_wide);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < Op::SAVED && !Op::PIVOTED; i++) {
+      const tt_vector &saved = job.saved[i];
+      coefficient[i] =
+          static_cast<real *>(saved.data)[own.outer * saved.outer_stride + unit * saved.stride];
+    }
+    if (rank == 0) {
+      Op::prefetch_results(work, own.outer, unit);
+    }
+#pragma unroll
+    for (int i = 0; i < PARAMETERS; i++) {
+      parameter[i] = is_wide ? wide[i].value() : narrow[i].value();
     }
   }
 
@@ -167,7 +188,7 @@ private:
   }
 
   TT_DEVICE void prepare(int step) {
-    if (!Op::PREPARES || __builtin_expect(!job.prepares, 1)) {
+    if (!Op::PREPARES || Op::IS_BRIEF || __builtin_expect(!job.prepares, 1)) {
       return;
     }
     constexpr int SIZE = tt_min(BATCH, 2 * SLICE); /* more would spill */
@@ -177,36 +198,25 @@ private:
       const Steps<SIZE> these = own.template from<SIZE>(step + begin);
       Held<T> residual[SIZE];
       own.load(TT_RESIDUAL, own.origin(job.input[TT_RESIDUAL]), these, residual);
-      const real by_cell =
-          IS_LINE ? 0 : value_of<real>(vector, load_bits(vector, own.outer, own.cell));
+      typename Op::Parameters offset{};
+      offset[TT_OFFSET] = value_of<real>(vector, load_bits(vector, own.outer, own.cell));
 #pragma unroll
       for (int e = 0; e < SIZE; e++) {
         typename Op::Inputs input = inputs_at(begin + e);
-        typename Op::Parameters offset{};
         input[TT_RESIDUAL] = residual[e].value();
-        offset[TT_OFFSET] =
-            IS_LINE ? parameter_at<T>(TT_OFFSET, these.at[e], e < these.count) : by_cell;
         Op::Math::formula_prepare(Op::form(), input, offset);
         held[TT_X][begin + e] = Held<T>::of(input[TT_X]);
       }
     }
   }
 
-  TT_DEVICE real pivot() const {
-    const real first = inputs_at(0)[0];
-    real spread = 0;
-#pragma unroll
-    for (int e = 1; e < SLICE; e++) {
-      spread += inputs_at(e)[0] - first;
-    }
-    return own.steps >= SLICE ? first + spread / SLICE : first;
-  }
-
   /* Gives the state of the whole crew. */
   TT_DEVICE typename Op::State gather_to(int last) {
     typename Op::Run run = Op::start();
     typename Op::Coefficients pivoted = coefficient;
-    pivoted[0] = Op::PIVOTED ? pivot() : coefficient[0];
+    if (Op::PIVOTED) {
+      pivoted[0] = pivot_of<SLICE>([&](int e) { return inputs_at(e)[0]; }, own.steps);
+    }
 #pragma unroll 1
     for (int step = 0;; step += BATCH) {
       each_slice(step, [&](int begin) {
@@ -221,7 +231,9 @@ private:
       load(own.template from<BATCH>(step + BATCH));
       prepare(step + BATCH);
     }
-    Op::weigh(parameter, pivoted, run);
+    if (!sums_are_totals) {
+      Op::weigh(parameter, pivoted, run);
+    }
     typename Op::State state = own.steps > 0 ? Op::close(own.steps, pivoted, run) : Op::empty();
     crews.template merge_crew<Op>(state);
     return state;
@@ -238,36 +250,38 @@ private:
     typename Op::Totals totals{};
 #pragma unroll 1
     for (int step = last;; step -= BATCH) {
-      if (Op::PREPARES && __builtin_expect(work.stores[TT_SUM], 0)) {
+      if (Op::PREPARES && !Op::IS_BRIEF && __builtin_expect(work.stores[TT_SUM], 0)) {
         own.store(TT_SUM, own.origin(job.output[TT_SUM]), own.template from<BATCH>(step),
                   held[TT_X]);
       }
-      if (IS_LINE && Op::IS_LEAN && sizeof(T) < sizeof(real) && plan.has_wide_parameters) {
-        apply<real>(step, totals);
-      } else {
-        apply<T>(step, totals);
-      }
+      apply(step, totals);
       if (step == 0) {
         break;
       }
       load(own.template from<BATCH>(step - BATCH));
       prepare(step - BATCH);
     }
-    if constexpr (Op::TOTALS > 0) {
-      using M = Sums<real, Op::TOTALS>;
-      typename M::State sums = read_state<M>(totals, 1);
-      crews.template merge_cell<M>(sums);
-#pragma unroll
-      for (int i = 0; i < Op::TOTALS; i++) {
-        if (leads_cell && plan.total_parts[i] > 0) {
-          work.store_total(i, own.outer, own.outer * plan.choice.parts + crews.part, job.cells,
-                           own.cell, sums[i]);
-        }
+    if constexpr (TOTALS > 0) {
+      if (!sums_are_totals || (TOTALS > TT_DRESIDUAL && plan.total_parts[TT_DRESIDUAL] > 0)) {
+        post_totals(totals);
       }
     }
   }
 
-  template <class Stored> TT_DEVICE void apply(int step, typename Op::Totals &totals) const {
+  TT_DEVICE void post_totals(const typename Op::Totals &totals) const {
+    using M = Sums<real, TOTALS>;
+    typename M::State sums = read_state<M>(totals, 1);
+    crews.template merge_cell<M>(sums);
+#pragma unroll
+    for (int i = 0; i < TOTALS; i++) {
+      if (leads_cell && plan.total_parts[i] > 0 && (!sums_are_totals || i == TT_DRESIDUAL)) {
+        work.store_total(i, own.outer, own.outer * plan.choice.parts + crews.part, job.cells,
+                         own.cell, sums[i]);
+      }
+    }
+  }
+
+  TT_DEVICE void apply(int step, typename Op::Totals &totals) const {
     T *targets[TT_MAX_OUTPUTS];
 #pragma unroll
     for (int i = 0; i < OUTPUTS; i++) {
@@ -280,13 +294,8 @@ private:
 #pragma unroll
         for (int e = 0; e < SLICE; e++) {
           const bool exists = e == 0 || e < slice.count;
-          typename Op::Parameters parameters{};
-#pragma unroll
-          for (int i = 0; i < PARAMETERS; i++) {
-            parameters[i] = parameter_at<Stored>(i, slice.at[e], exists);
-          }
           const typename Op::Outputs output = Op::template apply<decltype(rule)::value>(
-              k, inputs_at(begin + e), parameters, coefficient, totals, exists);
+              k, inputs_at(begin + e), parameter, coefficient, totals, exists);
 #pragma unroll
           for (int i = 0; i < OUTPUTS; i++) {
             values[i][e] = Held<T>::of(output[i]);
@@ -303,11 +312,11 @@ private:
   }
 };
 
-template <class Op, bool IS_LINE>
+template <class Op>
 __global__ void __launch_bounds__(TT_DIRECT_THREADS)
     direct_kernel(const __grid_constant__ Work work,
                   const __grid_constant__ typename Op::Constants k) {
-  Direct<Op, IS_LINE>(work, k).run();
+  Direct<Op>(work, k).run();
 }
 
 } // namespace tt

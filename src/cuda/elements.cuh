@@ -3,53 +3,10 @@
  * alignment. */
 #pragma once
 
+#include "cuda/held.cuh"
 #include "cuda/op.cuh"
 
 namespace tt {
-
-template <class T>
-using PairsOf = std::conditional_t<std::is_same_v<T, __half>, HalfPairs, BfloatPairs>;
-
-/* An element in a register, as it was stored, so that no load waits for another's conversion. */
-template <class T> struct Held {
-  std::conditional_t<sizeof(T) == 2, unsigned, float> bits;
-
-  /* As half of a pair, since a lone conversion would take the exponential's unit. */
-  static TT_DEVICE Held of(float value) {
-    if constexpr (sizeof(T) == 2) {
-      return {PairsOf<T>::narrow(value, 0)};
-    } else {
-      return {value};
-    }
-  }
-
-  TT_DEVICE float value() const {
-    if constexpr (sizeof(T) == 2) {
-      return PairsOf<T>::widen(bits).x;
-    } else {
-      return bits;
-    }
-  }
-
-  /* Under predicates: after a branch, the compiler moves what was loaded, and so waits for it. */
-#define TT_IF_WANTED(access) "{ .reg .pred wanted; setp.ne.s32 wanted, %2, 0; @wanted " access "; }"
-  TT_DEVICE void load(const T *from, int is_wanted) {
-    if constexpr (sizeof(T) == 2) {
-      asm volatile(TT_IF_WANTED("ld.global.u16 %0, [%1]") : "+r"(bits) : "l"(from), "r"(is_wanted));
-    } else {
-      asm volatile(TT_IF_WANTED("ld.global.f32 %0, [%1]") : "+f"(bits) : "l"(from), "r"(is_wanted));
-    }
-  }
-
-  TT_DEVICE void store(T *to, int is_wanted) const {
-    if constexpr (sizeof(T) == 2) {
-      asm volatile(TT_IF_WANTED("st.global.u16 [%0], %1")::"l"(to), "r"(bits), "r"(is_wanted));
-    } else {
-      asm volatile(TT_IF_WANTED("st.global.f32 [%0], %1")::"l"(to), "f"(bits), "r"(is_wanted));
-    }
-  }
-#undef TT_IF_WANTED
-};
 
 /* Some steps in a row. */
 template <int SIZE> struct Steps {
@@ -57,12 +14,11 @@ template <int SIZE> struct Steps {
   int at[SIZE]; /* for a lean Op, offsets into the cell; for any other, elements of it */
 };
 
-template <class Op, bool IS_LINE> struct Elements {
+template <class Op> struct Elements {
   using T = typename Op::type;
 
   const Work &work;
-  std::conditional_t<IS_LINE, int64_t, int> outer;
-  int cell, first, steps; /* `first` is the element of step 0 */
+  int outer, cell, first, steps; /* `first` is the element of step 0 */
 
   template <int SIZE> TT_DEVICE Steps<SIZE> from(int step) const {
     const tt_direct_plan &direct = work.plan.direct;
@@ -70,13 +26,13 @@ template <class Op, bool IS_LINE> struct Elements {
     int element = first + step * lanes;
     asm volatile("" : "+r"(element)); /* or offsets are kept for later, and spill */
     /* Unsigned, since the offsets past the last step may wrap. */
-    const unsigned pitch = Op::IS_LEAN && !IS_LINE ? direct.pitch : 1, jump = direct.jump;
+    const unsigned pitch = Op::IS_LEAN && !Op::IS_BRIEF ? direct.pitch : 1, jump = direct.jump;
     Steps<SIZE> found = {steps - step, {}};
 #pragma unroll
     for (int e = 0; e < SIZE; e++) {
       found.at[e] = e == 0 ? element * pitch : found.at[e - 1] + lanes * pitch;
     }
-    if (Op::IS_LEAN && !IS_LINE && jump != 0) {
+    if (Op::IS_LEAN && jump != 0) {
 #pragma unroll
       for (int &at : found.at) {
         at += quotient(at, direct.run) * jump;
@@ -87,7 +43,7 @@ template <class Op, bool IS_LINE> struct Elements {
 
   /* Where this thread's cell starts. */
   TT_DEVICE T *origin(const tt_stream &stream) const {
-    T *origin = static_cast<T *>(stream.data) + (IS_LINE ? 0 : cell * stream.cell_stride) +
+    T *origin = static_cast<T *>(stream.data) + cell * stream.cell_stride +
                 offset_along(work, stream, 0, Op::IS_LEAN ? 1 : work.job.outer_rank, outer);
     /* Or each address would be found from the stream's start, in 64 bits. */
     asm volatile("" : "+l"(origin));
@@ -121,7 +77,7 @@ template <class Op, bool IS_LINE> struct Elements {
 private:
   template <int SIZE>
   TT_DEVICE auto offsets(const tt_stream &stream, const Steps<SIZE> &these) const {
-    constexpr bool ARE_KNOWN = Op::IS_LEAN || IS_LINE;
+    constexpr bool ARE_KNOWN = Op::IS_LEAN;
     const tt_job &job = work.job;
     Words<std::conditional_t<ARE_KNOWN, int, int64_t>, SIZE> found;
     const auto offset_of = [&](int segment, int rank) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/direct.cuh"
+#include "cuda/direct_lines.cuh"
 #include "cuda/family.cuh"
 #include "cuda/flat.cuh"
 #include "cuda/launch.cuh"
@@ -28,12 +29,17 @@ template <class Op> void instantiate_traversals(Kernel *(&traversal)[TT_LINES + 
 }
 
 /* Only a norm's bits must not depend on its strides. Other irregular jobs take another method. */
-template <class Op, bool IS_LINE> void instantiate_direct(FormKernels &kernels) {
-  if constexpr (tt_gpu_has_direct_kernel(Op::form(), IS_LINE ? TT_LINES : TT_ROWS)) {
-    kernels.lean_direct[IS_LINE] = &kernel<direct_kernel<Lean<Op>, IS_LINE>>;
-    if constexpr (tt_is_norm(Op::form().formula)) {
-      kernels.direct[IS_LINE] = &kernel<direct_kernel<Op, IS_LINE>>;
-    }
+template <class Op> void instantiate_direct(FormKernels &kernels) {
+  kernels.lean_direct = &kernel<direct_kernel<Lean<Op>>>;
+  if constexpr (tt_is_norm(Op::form().formula)) {
+    kernels.direct = &kernel<direct_kernel<Op>>;
+    kernels.brief_direct = &kernel<direct_kernel<Brief<Op>>>;
+    kernels.direct_lines[0] = &kernel<direct_line_kernel<Op, TT_DIRECT_COLUMNS>>;
+    kernels.lean_direct_lines[0] = &kernel<direct_line_kernel<Lean<Op>, TT_DIRECT_COLUMNS>>;
+  }
+  if constexpr (Op::form().formula == TT_NORM_FORWARD) {
+    kernels.direct_lines[1] = &kernel<direct_line_kernel<Op, 2 * TT_DIRECT_COLUMNS>>;
+    kernels.lean_direct_lines[1] = &kernel<direct_line_kernel<Lean<Op>, 2 * TT_DIRECT_COLUMNS>>;
   }
 }
 
@@ -53,8 +59,9 @@ template <class Op, class Solver = Op> FormKernels instantiate() {
   } else if constexpr (tt_has_lean_kernels(Op::form())) {
     instantiate_traversals<Lean<Op>>(kernels.lean_traversal);
   }
-  instantiate_direct<Op, false>(kernels);
-  instantiate_direct<Op, true>(kernels);
+  if constexpr (tt_gpu_has_direct_kernel(Op::form())) {
+    instantiate_direct<Op>(kernels);
+  }
   if constexpr (tt_gpu_has_flat_kernel(Op::form())) {
     kernels.flat = &kernel<flat_kernel<Op>>;
   }

@@ -46,8 +46,9 @@ trimtab_status launch_collects(const trimtab_context *context, const tt_collect 
 /* The kernels of one form. Each takes a Work and the formula's constants. */
 struct FormKernels {
   Kernel *traversal[TT_LINES + 1], *map[TT_COLUMNS + 1], *flat, *solve;
-  Kernel *direct[2], *lean_direct[2];   /* by whether the job is in lines */
-  Kernel *lean_traversal[TT_LINES + 1]; /* where there is one, for a Lean Op */
+  Kernel *direct, *lean_direct, *brief_direct;
+  Kernel *direct_lines[2], *lean_direct_lines[2]; /* by whether threads have twice the columns */
+  Kernel *lean_traversal[TT_LINES + 1];           /* where there is one, for a Lean Op */
   void (*find_constants)(const tt_settings *settings, void *constants);
 };
 

@@ -6,7 +6,8 @@
 
 namespace tt {
 
-constexpr int ANY_RULE = -1; /* the kernel reads it from the job */
+constexpr int NO_RANK = TT_MAX_RESULTS; /* of a thread that publishes nothing */
+constexpr int ANY_RULE = -1;            /* the kernel reads it from the job */
 
 /* A few registers that can be passed by value. There may be none. */
 template <class real, int N> struct Words {
@@ -46,9 +47,10 @@ struct Op : Storage<DTYPE> {
   static constexpr int TOTALS = SIGNATURE.totals;
   static constexpr bool ADDITIVE = SIGNATURE.additive, PIVOTED = SIGNATURE.pivoted;
   static constexpr bool BROADCASTS = SIGNATURE.broadcasts;
+  static constexpr bool SUMS_MAY_BE_TOTALS = FORMULA == TT_NORM_BACKWARD;
   static constexpr bool PREPARES = FORMULA == TT_NORM_FORWARD && DTYPE != TRIMTAB_INT8;
 
-  static constexpr bool IS_LEAN = false;
+  static constexpr bool IS_LEAN = false, IS_BRIEF = false;
 
   /* Sized for any formula, since each family's code names the operands of all of its own. The
    * words that this formula does not use never reach a register. */
@@ -91,8 +93,22 @@ struct Op : Storage<DTYPE> {
   }
 
   static TT_DEVICE void weigh(const Parameters &parameter, const Coefficients &coefficient,
-                              Run &run) {
-    Math::formula_weigh(form(), parameter, coefficient, run);
+                              real *sums) {
+    Math::formula_weigh(form(), parameter, coefficient, sums);
+  }
+
+  /* Where a plan's sums are totals. They are shared out among threads as `publish` does. */
+  static TT_DEVICE void publish_sums(const Work &work, const State &sums, int rank, int threads,
+                                     int64_t outer, int64_t unit) {
+    if constexpr (SUMS_MAY_BE_TOTALS) {
+#pragma unroll 1
+      for (int i = rank; i < TT_DRESIDUAL; i += threads) {
+        if (work.plan.total_parts[i] > 0) {
+          work.store_total(i, outer, outer, work.job.cells, unit,
+                           i == TT_DWEIGHT ? sums[Math::SUM_DTX] : sums[Math::SUM_DT]);
+        }
+      }
+    }
   }
 
   static TT_DEVICE State close(int count, const Coefficients &coefficient, const Run &run) {
@@ -114,7 +130,7 @@ struct Op : Storage<DTYPE> {
   static TT_DEVICE void solve(const Work &work, const Constants &k, const State &state,
                               Coefficients &coefficient, bool publishes, int64_t outer,
                               int64_t unit) {
-    publish(work, solve(k, state, coefficient), publishes ? 0 : RESULTS, 1, outer, unit);
+    publish(work, solve(k, state, coefficient), publishes ? 0 : NO_RANK, 1, outer, unit);
   }
 
   static TT_DEVICE Results solve(const Constants &k, const State &state,
@@ -137,8 +153,7 @@ struct Op : Storage<DTYPE> {
     }
   }
 
-  /* Threads that all have the results may share them out. One with a `rank` of RESULTS takes none.
-   */
+  /* Threads that all have the results may share them out. */
   static TT_DEVICE void publish(const Work &work, const Results &result, int rank, int threads,
                                 int64_t outer, int64_t unit) {
     if (rank == 0 && work.plan.has_plain_results) {
@@ -201,6 +216,21 @@ struct Op : Storage<DTYPE> {
 /* An Op for tidy plans that prepare nothing, or for regular direct ones. Its kernels are half the
  * size, and their loops do not branch, which small problems and 16-bit types feel most. */
 template <class Op> struct Lean : Op { static constexpr bool IS_LEAN = true; };
+
+/* A lean Op for the commonest direct norms, whose threads would spend half their time on what they
+ * lack: rows, whole units in a block, no residual, tidy parameters and float32 statistics. */
+template <class Op> struct Brief : Lean<Op> { static constexpr bool IS_BRIEF = true; };
+
+/* The mean of element(0) to element(SIZE - 1), or the first if fewer than that exist. */
+template <int SIZE, class Element> TT_DEVICE auto pivot_of(Element element, int count) {
+  const auto first = element(0);
+  auto spread = element(1) - first;
+#pragma unroll
+  for (int e = 2; e < SIZE; e++) {
+    spread += element(e) - first;
+  }
+  return count >= SIZE ? first + spread / SIZE : first;
+}
 
 template <class Op> TT_DEVICE bool is_tidy(const Work &work) {
   return Op::IS_LEAN || __builtin_expect(work.plan.is_tidy, 1);

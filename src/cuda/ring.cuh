@@ -140,12 +140,7 @@ template <class Op> struct Ring {
 
   /* A pivot for a run that starts with the first `count` of these elements. */
   static TT_DEVICE real pivot_of(const typename Op::Inputs (&elements)[Op::V], int count) {
-    real spread = 0;
-#pragma unroll
-    for (int i = 1; i < Op::V; i++) {
-      spread += elements[i][0] - elements[0][0];
-    }
-    return count >= Op::V ? elements[0][0] + spread / Op::V : elements[0][0];
+    return tt::pivot_of<Op::V>([&](int e) { return elements[e][0]; }, count);
   }
 
 private:

@@ -50,10 +50,20 @@ __global__ void __launch_bounds__(TT_SOLVE_THREADS)
     coefficient[i] =
         exists ? value_of<real>(work.job.saved[i], load_bits(work.job.saved[i], outer, unit)) : 0;
   }
-  const typename Op::State state = merge_parts(team, exists, plan.states, [&](int64_t at) {
+  const bool sums_are_totals = Op::SUMS_MAY_BE_TOTALS && plan.direct.sums_are_totals;
+  const tt_vector &weight = work.job.parameter[TT_WEIGHT];
+  typename Op::Parameters parameter{};
+  if (sums_are_totals && exists) {
+    parameter[TT_WEIGHT] = value_of<real>(weight, load_bits(weight, outer, unit));
+  }
+  typename Op::State state = merge_parts(team, exists, plan.states, [&](int64_t at) {
     return read_state<Op>(states + at * Op::STATE, 1);
   });
   if (exists && team.lane == 0) {
+    if (sums_are_totals) {
+      Op::publish_sums(work, state, 0, 1, outer, unit);
+      Op::weigh(parameter, coefficient, state);
+    }
     Op::solve(work, k, state, coefficient, true, outer, unit);
 #pragma unroll
     for (int i = 0; i < Op::COEFFICIENTS; i++) {

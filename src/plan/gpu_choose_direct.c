@@ -10,28 +10,11 @@ enum {
   PARTIAL_TERMS = 16, /* the fewest elements behind a partial sum, to keep scratch small */
   NARROWEST_TILE = 8,
   WIDEST_TILE = 64,
-  LONGEST_LINE = 8192,
   /* Of a stream. Past these, fewer instructions for each byte count for more. */
   MOST_WHOLE_ELEMENTS = 2 << 20,
   MOST_REDUCED_BYTES = 64 << 20,
   MOST_RAGGED_BYTES = 128 << 20
 };
-
-/* Whole chunks serve many lines better, and the choice must not depend on their number. */
-static bool choose_for_lines(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice) {
-  if (!tt_gpu_is_ragged(job) || job->cells > LONGEST_LINE) {
-    return false;
-  }
-  const int64_t steps = job->cells <= TT_WARP ? FEWEST_STEPS : tt_gpu_batch(job->form);
-  const int64_t lanes = tt_gpu_crew_threads(tt_divide_up(job->cells, steps));
-  const int64_t share =
-      tt_round_up(tt_divide_up(job->outer, gpu->multiprocessors), tt_divide_up(TT_WARP, lanes));
-  *choice = (tt_gpu_choice){.method = TT_DIRECT,
-                            .tile = (int)tt_min(tt_max(BLOCK_THREADS / lanes, 1), share),
-                            .lanes = (int)lanes,
-                            .parts = 1};
-  return true;
-}
 
 typedef struct chooser {
   const tt_gpu *gpu;
@@ -91,14 +74,12 @@ static void consider_lanes(chooser *c, tt_gpu_choice choice) {
 
 static void consider_parts(chooser *c, bool split) {
   const tt_job *job = c->job;
-  const bool merges_units = job->gathers && !split,
-             has_totals = tt_signature_of(job->form).totals > 0;
+  const bool merges_units = job->gathers && !split;
   const int64_t units = job->outer * job->cells / (merges_units ? job->group : 1);
   const int64_t fewest_parts = split && job->group == 1 ? 2 : 1;
   for (int64_t parts = fewest_parts; parts <= (merges_units ? c->gpu->max_cluster : MOST_PARTS);
        parts *= 2) {
-    const bool posts =
-        split || (has_totals && (parts > 1 || (tt_is_norm(job->form.formula) && job->outer > 1)));
+    const bool posts = split || tt_gpu_direct_collects(job, parts);
     const int64_t share = c->elements / parts;
     /* With crews enough for every multiprocessor, parts serve only to shorten the longest cells. */
     const bool is_busy = units * parts > (int64_t)c->gpu->multiprocessors * 2 * WIDEST_TILE &&
@@ -114,12 +95,12 @@ static void consider_parts(chooser *c, bool split) {
 
 bool tt_gpu_choose_direct(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice) {
   const bool is_norm = tt_is_norm(job->form.formula);
-  if (!tt_gpu_has_direct_kernel(job->form, job->traversal) || job->is_shared ||
-      !(is_norm || job->gathers || tt_has_totals(job))) {
+  if (!tt_gpu_has_direct_kernel(job->form) || job->is_shared ||
+      !(is_norm || ((job->gathers || tt_has_totals(job)) && tt_gpu_is_regular(job)))) {
     return false;
   }
   if (job->traversal == TT_LINES) {
-    return choose_for_lines(gpu, job, choice);
+    return tt_gpu_choose_direct_lines(gpu, job, choice);
   }
   const int64_t elements = job->segments * job->length;
   const int64_t bytes = job->outer * job->cells * elements * tt_dtype_bytes(job->form.dtype);
@@ -135,5 +116,5 @@ bool tt_gpu_choose_direct(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *c
     consider_parts(&c, true);
   }
   *choice = c.best;
-  return c.best.method == TT_DIRECT && (is_norm || tt_gpu_is_regular(job));
+  return c.best.method == TT_DIRECT;
 }

@@ -22,4 +22,14 @@ bool tt_gpu_is_ragged(const tt_job *job);
 /* Whether a direct plan of rows or columns would be. */
 bool tt_gpu_is_regular(const tt_job *job);
 
+bool tt_gpu_choose_direct_lines(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice);
+
+bool tt_gpu_sums_are_totals(const tt_job *job);
+
+/* Whether the usual totals take a further launch, to add up their parts. */
+bool tt_gpu_direct_collects(const tt_job *job, int64_t parts);
+
+/* Team::merge's mailboxes, for all of a block's crews. */
+int tt_gpu_take_mailboxes(tt_gpu_plan *plan, int words, int64_t blocks);
+
 #endif

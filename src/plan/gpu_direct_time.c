@@ -1,21 +1,22 @@
 /* Predicts the time of a direct launch. The constants are microseconds, fitted so that the least
- * prediction is the least measured time: over 700 jobs on an H200 it is within 4% on average. */
+ * prediction is the least measured time: over 1000 jobs on an H200 it is within 4% on average. */
 #include "plan/gpu_direct.h"
 
 typedef struct constants {
   double launch, megabyte, narrow; /* the last for each megabyte in runs of one sector */
-  /* For a multiprocessor full of threads: to begin and end, for each access, for each round of a
-   * merge within warps, to merge across them, and for each run loaded and sector stored. */
-  double thread, access, round, across, run, sector;
+  /* For a multiprocessor full of threads: to begin and end, more for a norm that cannot be brief,
+   * for each access, for each round of a merge within warps, to merge across them, and for each run
+   * loaded and sector stored. */
+  double thread, general, access, round, across, run, sector;
   double trip, cluster, large_cluster, mail; /* what each wave waits for */
   double split, collect, state;              /* further launches, and 1024 states for each unit */
 } constants;
 
 static const constants CONSTANTS[] = {
-    [TT_ROWS] = {0.65, 0.037, 0.24, 0.18, 0, 0.35, 0.42, 0.0055, 0.026, 0.91, 0.52, 0.92, 0.024,
-                 2.11, 1.25, 1.64},
-    [TT_COLUMNS] = {0.78, 0.026, 0.16, 0.5, 0.022, 0.21, 0.47, 0.0038, 0.031, 0.68, 0.34, 0.74,
-                    0.34, 2.52, 1.77, 2.16}};
+    [TT_ROWS] = {0.68, 0.074, 0.24, 0.4, 1.69, 0, 0.078, 0.79, 0.0048, 0.021, 0.77, 0.6, 0.91,
+                 0.063, 1.72, 1.45, 0.06},
+    [TT_COLUMNS] = {0.68, 0.06, 0.097, 0.81, 2.06, 0.016, 0.04, 0.26, 0.0092, 0.01, 0.67, 0.5, 0.57,
+                    0.28, 1.89, 1.6, 1.13}};
 
 /* What chunks take. Halves are 16-bit elements. */
 typedef struct rival {
@@ -23,8 +24,8 @@ typedef struct rival {
   double whole[2], ragged[2], bent; /* for each megabyte, of float32 and of halves */
 } rival;
 
-static const rival RIVALS[] = {[TT_ROWS] = {3.64, 5.73, 2.54, {0.22, 0.22}, {0.57, 0.48}, 0.12},
-                               [TT_COLUMNS] = {4.37, 10.9, 1.33, {0.36, 0.17}, {0.54, 0.73}, 0}};
+static const rival RIVALS[] = {[TT_ROWS] = {3.97, 6.79, 0.61, {0.24, 0.17}, {0.51, 0.6}, 0.25},
+                               [TT_COLUMNS] = {4.29, 9.45, 3.31, {0.33, 0.12}, {0.54, 0.7}, 0}};
 
 bool tt_gpu_is_ragged(const tt_job *job) {
   const int64_t run = job->traversal != TT_ROWS ? job->cells
@@ -76,9 +77,12 @@ static double issue_time(const tt_job *job, const tt_gpu_choice *choice,
   const double accesses = reads_of(job->form) * (1 + reread) + writes, runs = (double)TT_WARP / run;
   const double sectors =
       runs * (double)tt_max((int64_t)run * tt_dtype_bytes(job->form.dtype), 32) / 32;
-  const double merges = job->gathers + (signature.totals > 0) + 0.5 * signature.pivoted;
+  const double merges = job->gathers + (signature.totals > 0 && !tt_gpu_sums_are_totals(job)) +
+                        0.5 * signature.pivoted;
   const bool crosses = launch->crew_threads > TT_WARP || launch->cluster > 1;
-  return k->thread * (1 + choice->split * writes) +
+  const bool is_general = tt_is_norm(job->form.formula) &&
+                          (job->traversal == TT_COLUMNS || choice->split || choice->parts > 1);
+  return (k->thread + k->general * is_general) * (1 + choice->split * writes) +
          k->access * accesses * (double)tt_round_up(launch->steps, TT_DIRECT_SLICE) +
          k->round * merges * __builtin_ctzll((uint64_t)tt_min(launch->crew_threads, TT_WARP)) +
          k->across * crosses * (1 + signature.pivoted) +
@@ -97,13 +101,11 @@ double tt_gpu_direct_time(const tt_gpu *gpu, const tt_job *job, const tt_gpu_cho
   const double wait =
       k->trip * batches * (reread > 0 ? 2 : 1) +
       (cluster > 1) * (k->cluster + k->mail * cluster * launch->crew_threads / 1024);
-  const bool collects = tt_signature_of(job->form).totals > 0 &&
-                        (choice->parts > 1 || (tt_is_norm(job->form.formula) && job->outer > 1));
   const double split =
       k->split * (1 + writes) + k->state * (double)(choice->parts * job->group) / 1024;
   return k->launch + memory_time(job, choice) + waves * wait +
          issue_time(job, choice, launch, reread) * (double)(each * launch->threads) /
              TT_DIRECT_THREADS +
-         k->large_cluster * (cluster > TT_EASY_CLUSTER) + k->collect * collects +
-         choice->split * split;
+         k->large_cluster * (cluster > TT_EASY_CLUSTER) +
+         k->collect * tt_gpu_direct_collects(job, choice->parts) + choice->split * split;
 }

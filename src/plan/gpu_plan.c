@@ -40,6 +40,10 @@ bool tt_has_totals(const tt_job *job) {
   return any;
 }
 
+bool tt_gpu_has_sum(const tt_job *job) {
+  return job->form.formula == TT_NORM_FORWARD && (job->prepares || job->output[TT_SUM].data);
+}
+
 int tt_gpu_take_shared(tt_gpu_plan *plan, int64_t bytes) {
   const int at = plan->shared_bytes;
   plan->shared_bytes += (int)tt_round_up(bytes, TT_CHUNK_BYTES);
@@ -232,6 +236,13 @@ bool tt_gpu_has_parameters_like(const tt_job *job, trimtab_dtype dtype, int alig
   return all;
 }
 
+void tt_gpu_survey_parameters(const tt_job *job, tt_gpu_plan *plan, int alignment) {
+  plan->has_wide_parameters =
+      tt_gpu_has_parameters_like(job, tt_compute_dtype(job->form.dtype), alignment);
+  plan->has_tidy_parameters =
+      plan->has_wide_parameters || tt_gpu_has_parameters_like(job, job->form.dtype, alignment);
+}
+
 static void lay_out_lines(const tt_job *job, tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   const int64_t width = (int64_t)choice->lanes * choice->items * tt_chunk_elements(job->form.dtype);
@@ -253,10 +264,7 @@ static void lay_out_lines(const tt_job *job, tt_gpu_plan *plan) {
                                 ? tt_gpu_take_shared(plan, width * real_bytes(job))
                                 : -1;
   }
-  plan->has_wide_parameters =
-      tt_gpu_has_parameters_like(job, tt_compute_dtype(job->form.dtype), TT_CHUNK_BYTES);
-  plan->has_tidy_parameters =
-      plan->has_wide_parameters || tt_gpu_has_parameters_like(job, job->form.dtype, TT_CHUNK_BYTES);
+  tt_gpu_survey_parameters(job, plan, TT_CHUNK_BYTES);
   plan->absent_at = tt_gpu_take_shared(plan, (int64_t)TT_MAX_PARAMETERS * TT_CHUNK_BYTES);
   if (!choice->split && plan->states > 1) {
     /* Two mailboxes for each line, used in turn, and a barrier for each. */
@@ -274,8 +282,10 @@ static void lay_out_scratch(const tt_job *job, tt_gpu_plan *plan) {
     plan->scratch_coefficients = take_scratch(plan, unit_bytes * signature.coefficients);
     plan->solve_lanes = tt_gpu_solve_lanes(plan->states);
   }
-  const int64_t parts = job->traversal == TT_LINES ? 1 : plan->choice.parts;
   for (int i = 0; i < signature.totals; i++) {
+    const bool is_whole =
+        job->traversal == TT_LINES || (plan->direct.sums_are_totals && i != TT_DRESIDUAL);
+    const int64_t parts = is_whole ? 1 : plan->choice.parts;
     const tt_vector *to = &job->total[i].to;
     plan->total_parts[i] = !to->data               ? 0
                            : to->outer_stride != 0 ? parts
@@ -294,10 +304,11 @@ tt_gpu_plan tt_gpu_lay_out(const tt_job *job, int repeat, tt_gpu_choice choice) 
   for (int i = 0; i < TT_MAX_OUTPUTS; i++) {
     plan.applies |= job->output[i].data != NULL;
   }
+  const bool is_lines = job->traversal == TT_LINES;
   (choice.method == TT_MAP      ? lay_out_map
-   : choice.method == TT_DIRECT ? tt_gpu_lay_out_direct
+   : choice.method == TT_DIRECT ? (is_lines ? tt_gpu_lay_out_direct_lines : tt_gpu_lay_out_direct)
    : choice.method == TT_FLAT   ? tt_gpu_lay_out_flat
-   : job->traversal == TT_LINES ? lay_out_lines
+   : is_lines                   ? lay_out_lines
                                 : lay_out_tiles)(job, &plan);
   const bool has_teams = choice.method == TT_TEAMS || choice.method == TT_DIRECT;
   plan.cluster = has_teams && !choice.split && job->gathers ? plan.team.value : 1;

@@ -21,7 +21,8 @@ enum {
   TT_LINE_THREADS = 512,
   TT_SOLVE_THREADS = 256,
   TT_DIRECT_THREADS = 1024,
-  TT_DIRECT_SLICE = 4, /* a direct thread's elements that are computed together, or skipped */
+  TT_DIRECT_SLICE = 4,   /* a direct thread's elements that are computed together, or skipped */
+  TT_DIRECT_COLUMNS = 8, /* of a line, for each direct thread; with no totals, maybe twice that */
   TT_SEATS_PITCH = TT_DIRECT_THREADS + TT_WARP, /* padded, to spread a warp over the banks */
   TT_FLAT_THREADS = 128,
   TT_FLAT_ITEMS = 2, /* the chunks of each input that a flat thread holds */
@@ -54,7 +55,7 @@ typedef struct tt_gpu_choice {
   bool split;
   int tile;      /* the cells that a block holds at once; in lines, the lines */
   int lanes;     /* the threads of a block that share a cell, or a line */
-  int items;     /* lines: chunks for each thread */
+  int items;     /* lines: chunks for each thread, or if direct, columns */
   int slots;     /* ring slots for each thread; in lines, stages of `items` slots each */
   int64_t parts; /* the blocks that share a cell, or a line */
   int64_t bands; /* the teams that share out the outer indices */
@@ -72,17 +73,22 @@ typedef struct tt_small_divisor {
   uint32_t magic;
 } tt_small_divisor;
 
-/* A cell's elements are numbered through its segments, and a line is one cell. The threads that
+/* A cell's elements are numbered through its segments. The threads that
  * merge their states are a crew: those of a unit, or where that is split or not summed, of a cell.
  */
 typedef struct tt_direct_plan {
   tt_small_divisor tile, width, group, crew_cells, crew_threads;
-  int elements, part_elements; /* of a cell */
+  int elements, part_elements; /* of a cell, or a line */
   bool transposes;             /* neighbouring threads have neighbouring cells, and not one crew */
   int transposed_at, transposed_totals_at;
   /* In a regular plan, element i of a cell lies i * pitch + i / run * jump into it in all streams.
-   */
+   * Or line i lies i * pitch into them, the parameters are tidy, and nothing is prepared. */
   bool is_regular;
+  bool is_brief;    /* regular, and all that Brief says */
+  bool joins_lines; /* a warp has several, and they adjoin */
+  /* A norm's backward pass, with one cell in a unit, merges its sums before it weighs them. They
+   * are then the totals of the weight and the bias too. */
+  bool sums_are_totals;
   int pitch, jump;
   tt_small_divisor run;
 } tt_direct_plan;
@@ -112,7 +118,7 @@ typedef struct tt_gpu_plan {
   int64_t
       odd_end; /* the offset past the last element, if that is the middle of a word; or else 0 */
   int segment_jump; /* in rows, from the end of one segment's chunks to the start of the next */
-  /* Lines. Tidy parameters are aligned, and all of the storage type or, if wide, the compute type.
+  /* Tidy parameters are aligned, and all of the storage type or, if wide, the compute type.
    */
   bool has_tidy_parameters, has_wide_parameters;
   tt_divisor extents[TRIMTAB_MAX_RANK];
@@ -195,13 +201,17 @@ TT_CONSTEXPR int tt_gpu_resident_threads(tt_form form, tt_traversal traversal) {
 }
 
 /* Second derivatives and the rarer forms do without, to keep the build short. */
-TT_CONSTEXPR bool tt_gpu_has_direct_kernel(tt_form form, tt_traversal traversal) {
+TT_CONSTEXPR bool tt_gpu_has_direct_kernel(tt_form form) {
   const tt_signature signature = tt_signature_of(form);
   const bool is_first_order = form.formula == TT_NORM_FORWARD || form.formula == TT_NORM_BACKWARD ||
                               form.formula == TT_BINARY_BACKWARD || signature.outputs == 0;
   return tt_is_float(form.dtype) && form.dtype != TRIMTAB_FLOAT64 && is_first_order &&
-         (!tt_is_norm(form.formula) || tt_has_lean_kernels(form)) &&
-         (traversal != TT_LINES || form.formula == TT_NORM_FORWARD);
+         (!tt_is_norm(form.formula) || tt_has_lean_kernels(form));
+}
+
+/* Those of TT_LINE_THREADS that a multiprocessor has registers for. */
+TT_CONSTEXPR int tt_gpu_direct_line_blocks(tt_form form, int columns) {
+  return tt_signature_of(form).totals > 0 || columns > TT_DIRECT_COLUMNS ? 1 : 2;
 }
 
 /* The elements of each input that a direct thread holds at once. */
@@ -220,11 +230,14 @@ int tt_gpu_rewrite_short_rows(tt_job *job);
 /* The plan that follows from a choice. */
 tt_gpu_plan tt_gpu_lay_out(const tt_job *job, int repeat, tt_gpu_choice choice);
 void tt_gpu_lay_out_direct(const tt_job *job, tt_gpu_plan *plan);
+void tt_gpu_lay_out_direct_lines(const tt_job *job, tt_gpu_plan *plan);
 void tt_gpu_lay_out_flat(const tt_job *job, tt_gpu_plan *plan);
 
 tt_small_divisor tt_small_divisor_of(int64_t wanted);
 int tt_gpu_take_shared(tt_gpu_plan *plan, int64_t bytes); /* returns their offset */
 bool tt_gpu_has_parameters_like(const tt_job *job, trimtab_dtype dtype, int alignment);
+void tt_gpu_survey_parameters(const tt_job *job, tt_gpu_plan *plan, int alignment);
+bool tt_gpu_has_sum(const tt_job *job); /* a forward norm that adds to x, or stores it again */
 const tt_stream *tt_first_stream(const tt_job *job);
 
 /* A choice of tiles, and how it would fill the card. */

@@ -112,7 +112,7 @@ static void check_direct(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   const tt_direct_plan *direct = &plan->direct;
   const int64_t cells = job->outer * direct->width.value;
-  REQUIRE(tt_gpu_has_direct_kernel(job->form, job->traversal) && !job->is_shared);
+  REQUIRE(tt_gpu_has_direct_kernel(job->form) && !job->is_shared);
   REQUIRE(direct->is_regular || tt_is_norm(job->form.formula));
   REQUIRE(plan->threads <= TT_DIRECT_THREADS && choice->tile % direct->crew_cells.value == 0);
   REQUIRE(choice->lanes == tt_gpu_crew_threads(choice->lanes));
@@ -122,7 +122,19 @@ static void check_direct(const tt_job *job, const tt_gpu_plan *plan) {
   REQUIRE(plan->blocks / choice->parts * choice->tile >= cells);
   REQUIRE(direct->part_elements * choice->parts >= direct->elements);
   REQUIRE(direct->part_elements * (choice->parts - 1) < direct->elements);
-  REQUIRE(job->traversal == TT_LINES ? !choice->split : cells + choice->tile <= INT32_MAX);
+  REQUIRE(cells + choice->tile <= INT32_MAX);
+}
+
+static void check_direct_lines(const tt_job *job, const tt_gpu_plan *plan) {
+  const tt_gpu_choice *choice = &plan->choice;
+  REQUIRE(tt_gpu_has_direct_kernel(job->form) && !choice->split && plan->cluster == 1);
+  REQUIRE(plan->threads <= TT_LINE_THREADS);
+  REQUIRE(choice->lanes == tt_gpu_crew_threads(choice->lanes));
+  REQUIRE(choice->lanes * choice->items >= job->cells);
+  REQUIRE(choice->items == TT_DIRECT_COLUMNS || job->form.formula == TT_NORM_FORWARD);
+  REQUIRE(plan->steps <= 512); /* or long totals lose accuracy */
+  REQUIRE(plan->steps * plan->blocks * choice->tile >= job->outer);
+  REQUIRE((plan->blocks - 1) * choice->tile < job->outer);
 }
 
 static void check_flat(const tt_job *job, const tt_gpu_plan *plan) {
@@ -146,7 +158,8 @@ static void check_plan(const tt_gpu *gpu, const tt_job *job, const tt_gpu_plan *
   const int64_t vectors = 64 * (job->outer * by_outer + job->cells) + (16 << 20);
   REQUIRE((int64_t)plan->scratch_bytes <=
           8 * vectors + elements * tt_dtype_bytes(job->form.dtype) / 2);
-  (plan->choice.method == TT_DIRECT ? check_direct
+  (plan->choice.method == TT_DIRECT
+       ? (job->traversal == TT_LINES ? check_direct_lines : check_direct)
    : plan->choice.method == TT_FLAT ? check_flat
    : job->traversal == TT_LINES     ? check_lines
                                     : check_strands)(job, plan);

@@ -59,7 +59,9 @@ static void add_row_shapes(rotation *r) {
       {8192, 3, 420, true, false},  {12288, 2, 0, true, false},    {16384, 3, 280, true, false},
       {16385, 2, 150, true, false}, {32768, 2, 0, true, false},    {40000, 3, 101, true, false},
       {65536, 2, 0, true, false},   {131072, 1, 0, true, false},   {262144, 1, 19, true, false},
-      {300001, 2, 11, true, false}, {2500000, 1, 0, false, false},
+      {300001, 2, 11, true, false}, {2500000, 1, 0, false, false}, {13, 70, 150001, true, false},
+      {167, 9, 9001, true, false},  {1757, 3, 1201, true, false},  {4095, 2, 301, true, false},
+      {8191, 2, 290, true, false},
   };
   for (int i = 0; i < COUNT_OF(shapes); i++) {
     norm_case c = {.shape = SHAPE(shapes[i].few, shapes[i].width), .axis = -1};
