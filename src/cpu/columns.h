@@ -75,7 +75,9 @@ INLINE void visit_pair_down(tt_form form, stage now, const block *given, row_cur
   load_column(form, now, r.tables, slot, LANES, &r.c, sums[0]);
   load_column(form, now, r.tables, slot + LANES, LANES, &second, sums[1]);
   do {
-    prefetch_across(form, now, &r, at);
+    if (given->fetches_columns) {
+      prefetch_across(form, now, &r, at);
+    }
     visit_pair(form, now, &r.c, &second, at, sums[0], sums[1]);
     skip_rows(given, 1, &r.c);
     skip_rows(given, 1, &second);

@@ -80,6 +80,13 @@ static void gather_into(worker *self, const tile *t, int64_t part, sheet states)
              t->count);
 }
 
+static void relay_phase(worker *self, const tile *t, int64_t part) {
+  const piece p = piece_of(self->work, t, part);
+  load_saved(self, t);
+  apply_piece(self, &p);
+  deliver_results(self, t);
+}
+
 static void fused_phase(worker *self, const tile *t, int64_t part) {
   const work *w = self->work;
   const int64_t parts = w->tiling.parts;
@@ -234,21 +241,25 @@ static const kernel *kernel_of(tt_form form) {
   return NULL;
 }
 
+static int64_t moved_bytes(const tt_job *job) {
+  int64_t streams = 0;
+  for (int i = 0; i < TT_STREAMS; i++) {
+    streams += tt_stream_at(job, i)->data != NULL;
+  }
+  return streams * elements_of(job) * tt_dtype_bytes(job->form.dtype);
+}
+
 /* An output that no cache will keep need not be read before it is written. One that is also an
  * input has been read anyway. */
-static bool is_worth_streaming(const tt_job *job, int64_t elements) {
-  enum { L3_BYTES = 32 << 20 };
-  int64_t bytes = 0;
-  for (int i = 0; i < TT_STREAMS; i++) {
-    const void *data = tt_stream_at(job, i)->data;
-    bytes += data ? elements * tt_dtype_bytes(job->form.dtype) : 0;
-    for (int input = 0; data && i >= TT_MAX_INPUTS && input < TT_MAX_INPUTS; input++) {
-      if (job->input[input].data == data) {
+static bool is_worth_streaming(const work *w) {
+  for (const tt_stream *to = w->job->output; to < w->job->output + TT_MAX_OUTPUTS; to++) {
+    for (int input = 0; to->data && input < TT_MAX_INPUTS; input++) {
+      if (w->job->input[input].data == to->data) {
         return false;
       }
     }
   }
-  return bytes > L3_BYTES;
+  return w->moved_bytes > L3_BYTES;
 }
 
 static void lay_out_work(work *w, const tt_job *job, const kernel *k, void *scratch) {
@@ -260,7 +271,8 @@ static void lay_out_work(work *w, const tt_job *job, const kernel *k, void *scra
   w->scratch = scratch;
   w->sums = NULL;
   tt_layout_of(job, &tiling, &w->layout);
-  w->common_block = common_block(w, is_worth_streaming(job, elements_of(job)));
+  w->moved_bytes = moved_bytes(job);
+  w->common_block = common_block(w, is_worth_streaming(w));
 }
 
 static bool run_job(const trimtab_context *context, const tt_job *job, void *scratch) {
@@ -272,7 +284,8 @@ static bool run_job(const trimtab_context *context, const tt_job *job, void *scr
   lay_out_work(&w, job, k, scratch);
   const int64_t elements = elements_of(job), parts = w.tiling.parts;
   if (w.tiling.fused) {
-    run_phase(context, (phase){&w, fused_phase, 1, false}, elements);
+    run_phase(context, (phase){&w, w.tiling.relay > 0 ? relay_phase : fused_phase, 1, false},
+              elements);
   } else {
     if (job->gathers) {
       run_phase(context, (phase){&w, gather_phase, parts, false}, elements);

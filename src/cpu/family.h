@@ -34,7 +34,7 @@
   X(pivot, pivot_columns, sweep_columns(form, PIVOT, false, given), __VA_ARGS__)
 #define LINES(X, ...)                                                                              \
   X(gather_lines, gather[TT_LINES], gather_any_rows(form, true, usual, given), __VA_ARGS__)        \
-  X(apply_lines, apply[TT_LINES], apply_rows(form, true, usual, given), __VA_ARGS__)
+  X(apply_lines, apply[TT_LINES], apply_any_lines(form, usual, given), __VA_ARGS__)
 #define GATHERS_AND_APPLIES(X, ...) GATHERS(X, __VA_ARGS__) APPLIES(X, __VA_ARGS__)
 
 #define FORM(formula, rule, dtype) ((tt_form){TT_##formula, rule, dtype})

@@ -14,10 +14,10 @@ enum {
 };
 
 _Static_assert(TT_PACK_BYTES >= TT_WIDE_SLOT_BYTES, "a pack serves as a table");
-_Static_assert(TABLE_PITCH >= PACK_PITCH, "a table adds up the totals in a pack");
 
 enum {
   PIVOT_SAMPLES = 8, /* the fewest elements whose mean is a pivot */
+  LINE_SAMPLES = 64, /* and those of a line longer than a piece, lest one outlier drag it off */
   ROW_AHEAD = 8192   /* bytes that a reduction prefetches, shared among the rows that go abreast */
 };
 
@@ -29,8 +29,8 @@ typedef struct tables {
   table coefficient[TT_MAX_COEFFICIENTS];
   table count; /* elements in the run */
   table state[TT_MAX_STATE];
-  union { /* while gathering, solving and applying */
-    table sums[TT_MAX_SUMS];
+  table sums[TT_MAX_SUMS];
+  union { /* no formula has both */
     table result[TT_MAX_RESULTS];
     pack total[TT_MAX_TOTALS];
   };
@@ -56,7 +56,8 @@ typedef struct block {
   int64_t earlier_rows; /* `columns`: those of this run that these slots have seen */
   int64_t abreast;      /* `columns`: rows that are taken together */
   int total_count;      /* of the first totals, which include all that are wanted */
-  bool prepares, streams, fetches_outputs, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
+  bool prepares, streams, fetches_outputs, fetches_columns;
+  bool is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
   tables *tables;
   const tt_settings *settings;
 } block;

@@ -7,7 +7,9 @@
 #include "plan/share.h"
 
 enum {
-  COLUMNS_AHEAD = 4096,     /* bytes to prefetch */
+  COLUMNS_AHEAD = 4096, /* bytes to prefetch */
+  L2_BYTES = 4 << 20,   /* of a few cores: for fewer, prefetching down columns only costs */
+  L3_BYTES = 32 << 20,
   CACHED_ELEMENTS = 1 << 20 /* for fewer, prefetching along rows only costs */
 };
 
@@ -20,6 +22,7 @@ typedef struct work {
   tt_layout layout;
   char *scratch;
   const tt_sums *sums; /* of a shared job */
+  int64_t moved_bytes; /* in all its streams */
   block common_block;
 } work;
 
@@ -95,7 +98,10 @@ static inline int64_t elements_of(const tt_job *job) {
 /* The part of a block that is the same all through a job. */
 static inline block common_block(const work *w, bool streams) {
   const tt_job *job = w->job;
-  block b = {.prepares = job->prepares, .streams = streams, .settings = &job->settings};
+  block b = {.prepares = job->prepares,
+             .streams = streams,
+             .fetches_columns = w->moved_bytes > L2_BYTES,
+             .settings = &job->settings};
   for (int i = 0; i < TT_STREAMS; i++) {
     b.stride[i] = w->tiling.traversal == TT_COLUMNS
                       ? w->layout.segments.strides[0][i] * w->tiling.layers
@@ -111,10 +117,23 @@ static inline block common_block(const work *w, bool streams) {
   return b;
 }
 
+/* Relays read and write so nearly at once that in L3 the hardware keeps up. */
+static inline void look_relays_ahead(const work *w, block *b) {
+  const bool is_far = w->moved_bytes > L3_BYTES / 2;
+  b->fetches_outputs = is_far && !b->streams;
+  for (int i = 0; i < TT_STREAMS; i++) {
+    b->ahead[i] = is_far ? 2 * w->tiling.relay * b->stride[i] : 0;
+  }
+}
+
 /* Both sweeps of a cached tile keep memory busy: the first fetches the lines that the second will
  * write, and the second fetches the next tile. Slices of rows fetch the next row, and columns a few
  * rows on. */
 static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
+  if (w->tiling.relay > 0) {
+    look_relays_ahead(w, b);
+    return;
+  }
   const int64_t elements = elements_of(w->job);
   const int64_t row_bytes = p->slots.count * w->tiling.layers * tt_dtype_bytes(w->job->form.dtype);
   const bool lie_apart = w->tiling.units.count > 1 || row_bytes > COLUMNS_AHEAD / 2;

@@ -7,7 +7,7 @@
 
 enum {
   TOTAL_STEPS = 32, /* the terms of a constant gradient all round one way, so few go in a row */
-  LINE_STEPS = 64,  /* of a chain in `lines`: a whole piece, in the widest vectors */
+  LINE_STEPS = 64,  /* of a chain in `lines`: a piece, in the widest vectors */
   MOST_CHAINS = 2   /* independent additions that hide an addition's latency */
 };
 
@@ -94,9 +94,10 @@ INLINE lane pivot_from(tt_form form, lane first, lane distances, int64_t sampled
 
 /* The mean of the row's first few elements. */
 INLINE lane pivot_along(tt_form form, bool lines, row_cursor *r, int64_t width) {
-  const int64_t sampled = pivot_samples(width);
+  const bool is_long = lines && width > (int64_t)(TT_PIECE_BYTES / sizeof(real));
+  const int64_t sampled = is_long ? LINE_SAMPLES : pivot_samples(width);
   lane first = {0}, distances = {0};
-  EACH(i, tt_divide_up(PIVOT_SAMPLES, LANES)) {
+  EACH(i, tt_divide_up(lines ? LINE_SAMPLES : PIVOT_SAMPLES, LANES)) {
     const int64_t at = (int64_t)i * LANES;
     if (i == 0 || at < sampled) {
       const int count = lanes_left(at, sampled);
@@ -112,11 +113,22 @@ INLINE lane pivot_along(tt_form form, bool lines, row_cursor *r, int64_t width) 
   return pivot_from(form, first, lane_sum(distances), sampled);
 }
 
+INLINE bool is_cached(const row_cursor *r) {
+  return r->ahead[0] == 0 && !r->fetches_outputs && !r->c.streams;
+}
+
 typedef lane row_sums[TT_MAX_SUMS];
 
 /* Sweeps rows from `at` to `end`. Neighbouring vectors go to different sums, if there are two. */
 INLINE void finish_rows(tt_form form, stage now, bool lines, row_cursor *r, int rows, int64_t at,
                         int64_t end, row_sums *sums, row_sums *second_sums) {
+  if (rows == 1 && r->c.is_usual && !tt_bends(form) && is_cached(r)) {
+    row_cursor quiet = *r; /* and its loop then tests nothing */
+    quiet.ahead[0] = quiet.fetches_outputs = quiet.c.streams = false;
+    for (; at + 2 * (int64_t)LANES <= end; at += 2 * (int64_t)LANES) {
+      visit_pair_along(form, now, lines, &quiet, at, *sums, *second_sums);
+    }
+  }
   for (; at + 2 * (int64_t)LANES <= end; at += 2 * (int64_t)LANES) {
     EACH(row, rows) {
       visit_pair_along(form, now, lines, &r[row], at, sums[row], second_sums[row]);
@@ -149,7 +161,7 @@ INLINE void gather_stretch(tt_form form, stage now, bool lines, row_cursor *r, i
   }
 }
 
-/* A piece of a line has so few stretches that they are unrolled: a loop over them would take
+/* A line or its piece has so few stretches that they are unrolled: a loop over them would take
  * registers from the one within. */
 INLINE void gather_stretches(tt_form form, stage now, bool lines, row_cursor *r, int rows,
                              int64_t width, row_sums *sums) {

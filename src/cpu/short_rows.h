@@ -1,10 +1,11 @@
-/* Gathers rows of a vector or two, transposed so that each has a lane. One by one, most of their
- * time would go to masks, to loops and to adding up each row's lanes. */
+/* Rows of a vector or two. They are gathered transposed, so that each has a lane. One by one, most
+ * of their time would go to masks, to loops and to adding up each row's lanes. */
 #ifndef TT_CPU_SHORT_ROWS_H
 #define TT_CPU_SHORT_ROWS_H
 
 #include "cpu/rows.h"
 #include "cpu/simd/transpose.h"
+#include "cpu/states.h"
 #include "cpu/tables.h"
 
 enum { SHORT_ROW = 2 * LANES, SHORT_CHAIN = 8 };
@@ -123,6 +124,42 @@ INLINE void gather_any_rows(tt_form form, bool lines, bool is_usual, const block
     gather_short_rows(form, lines, is_usual, given);
   } else {
     gather_rows(form, lines, is_usual, given);
+  }
+}
+
+/* Their parameters and totals stay in registers. */
+INLINE void apply_short_lines(tt_form form, bool is_usual, const block *given, int vectors) {
+  const block b = *given; /* which no store can change */
+  const int totals = (int)tt_min(sums_of(form, APPLY), TT_LINE_TOTALS);
+  const int last_count = (int)b.width - (vectors - 1) * LANES;
+  lane parameter[2][TT_MAX_PARAMETERS], total[2][TT_MAX_TOTALS] = {{{0}}};
+  row_cursor r;
+  begin_rows(form, &b, is_usual, &r);
+  EACH(v, vectors) {
+    load_words((real *)r.tables->parameter + (int64_t)v * LANES, PACK_PITCH,
+               tt_signature_of(form).parameters, lanes_left((int64_t)v * LANES, b.width),
+               parameter[v]);
+    load_words((real *)r.tables->total + (int64_t)v * LANES, PACK_PITCH, totals, LANES, total[v]);
+  }
+  for (int64_t slot = b.slot; slot < b.slot + b.rows; slot++, skip_rows(&b, 1, &r.c)) {
+    load_slot(form, APPLY, true, &r, slot);
+    EACH(v, vectors) {
+      EACH(i, tt_signature_of(form).parameters) { r.c.parameter[i] = parameter[v][i]; }
+      visit(form, APPLY, &r.c, (int64_t)v * LANES, v + 1 < vectors ? LANES : last_count, total[v]);
+    }
+  }
+  EACH(v, vectors) {
+    store_words((real *)r.tables->total + (int64_t)v * LANES, PACK_PITCH, totals, total[v]);
+  }
+}
+
+INLINE void apply_any_lines(tt_form form, bool is_usual, const block *given) {
+  if (is_usual && given->width <= LANES) {
+    apply_short_lines(form, is_usual, given, 1);
+  } else if (is_usual && given->width < SHORT_ROW) {
+    apply_short_lines(form, is_usual, given, 2);
+  } else {
+    apply_rows(form, true, is_usual, given);
   }
 }
 

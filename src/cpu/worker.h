@@ -10,7 +10,10 @@ enum { MEAN_WORD = 1 }; /* of a pivoted state: MOMENTS_HIGH */
 typedef struct worker {
   tables tables;
   table unit_coefficient[TT_MAX_COEFFICIENTS];
-  table part_state[TT_MAX_STATE]; /* of a fused tile */
+  union {
+    table part_state[TT_MAX_STATE]; /* of a fused tile */
+    pack total[TT_MAX_TOTALS];      /* of a piece's runs */
+  };
   const work *work;
   block block; /* for the sweep under way */
   /* What each parameter's table holds. It often serves the next piece too. */
@@ -107,6 +110,15 @@ static inline sheet gather_piece(worker *self, const piece *p) {
   return state;
 }
 
+static inline void deliver_results(const worker *self, const tile *t) {
+  const tt_job *job = self->work->job;
+  for (int i = 0; i < self->work->signature.results; i++) {
+    if (job->result[i].to.data) {
+      write_sink(&job->result[i], t->outers, t->units, self->tables.result[i]);
+    }
+  }
+}
+
 /* `states` has a layer for each part. Needs load_saved, and adds the other unit coefficients. */
 static inline void solve_tile(worker *self, const tile *t, sheet states, int64_t parts) {
   const work *w = self->work;
@@ -115,11 +127,7 @@ static inline void solve_tile(worker *self, const tile *t, sheet states, int64_t
   }
   w->kernel->solve(&w->job->settings, states, self->unit_coefficient, self->tables.result,
                    t->count);
-  for (int i = 0; i < w->signature.results; i++) {
-    if (w->job->result[i].to.data) {
-      write_sink(&w->job->result[i], t->outers, t->units, self->tables.result[i]);
-    }
-  }
+  deliver_results(self, t);
 }
 
 /* Sends the slots' values of total `i` to its sink, or to the partial sums in scratch. */
@@ -150,6 +158,38 @@ static inline void deliver_total(const work *w, const piece *p, int i, real *val
   }
 }
 
+/* Gathers, solves and applies a run of whole lines, a few at a time. Needs load_saved. */
+static inline void relay_run(worker *self, const piece *p, block *b, run r) {
+  const work *w = self->work;
+  const kernel *k = w->kernel;
+  tables *t = &self->tables;
+  char *data[TT_STREAMS];
+  find_segment(w, 0, 0, data);
+  b->width = r.positions.count;
+  b->slot = 0;
+  fill_values(t->count, (real)b->width, w->tiling.relay);
+  const int64_t end = r.slots.first + r.slots.count;
+  for (int64_t first = r.slots.first, evenly = 0; first < end;
+       first += b->rows, evenly -= b->rows) {
+    if (evenly == 0) {
+      memcpy(b->data, data, sizeof data);
+      evenly = tt_min(tt_advance(&w->layout.slots, p->slots.first + first, b->data), end - first);
+    }
+    b->rows = tt_min(evenly, w->tiling.relay);
+    for (int i = 0; i < w->signature.saved && !w->signature.pivoted; i++) {
+      copy_values(t->coefficient[i], self->unit_coefficient[i] + first, b->rows);
+    }
+    k->gather[TT_LINES](b);
+    k->close(t, b->rows, false, false);
+    k->solve(&w->job->settings, (sheet){(real *)t->state, TABLE_PITCH}, t->coefficient,
+             (table *)(t->result[0] + first), b->rows);
+    k->apply[TT_LINES](b);
+    for (int i = 0; i < TT_STREAMS; i++) {
+      b->data[i] += b->rows * b->stride[i];
+    }
+  }
+}
+
 static inline void apply_piece(worker *self, const piece *p) {
   const work *w = self->work;
   tables *t = &self->tables;
@@ -161,25 +201,28 @@ static inline void apply_piece(worker *self, const piece *p) {
     b->total_count = w->job->total[i].to.data ? i + 1 : b->total_count;
   }
   load_parameters(self, p);
-  load_coefficients(self, p, w->signature.coefficients);
+  load_coefficients(self, p, w->tiling.relay > 0 ? 0 : w->signature.coefficients);
   const bool cuts_lines = lines && b->total_count > 0;
   const int64_t runs = cuts_lines ? tt_divide_up(p->slots.count, w->tiling.run_lines) : p->runs;
   for (int64_t index = 0; index < runs; index++) {
     for (int i = 0; i < totals; i++) {
       fill_values(t->total[i], 0, width);
     }
-    sweep_run(w, p, w->kernel->apply[w->tiling.traversal], b,
-              cuts_lines ? line_run_of(w, p, index) : run_of(w, p, index));
-    /* The state tables are free by now, and add up the runs' totals. */
+    const run r = cuts_lines ? line_run_of(w, p, index) : run_of(w, p, index);
+    if (w->tiling.relay > 0) {
+      relay_run(self, p, b, r);
+    } else {
+      sweep_run(w, p, w->kernel->apply[w->tiling.traversal], b, r);
+    }
     for (int i = 0; i < totals && runs > 1; i++) {
       if (w->job->total[i].to.data) {
-        (index == 0 ? copy_values : add_values)(t->state[i], t->total[i], width);
+        (index == 0 ? copy_values : add_values)(self->total[i], t->total[i], width);
       }
     }
   }
   for (int i = 0; i < totals; i++) {
     if (w->job->total[i].to.data) {
-      deliver_total(w, p, i, runs > 1 ? t->state[i] : t->total[i]);
+      deliver_total(w, p, i, runs > 1 ? self->total[i] : t->total[i]);
     }
   }
 }

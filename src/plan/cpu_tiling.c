@@ -13,6 +13,7 @@ enum {
   RUN_ELEMENTS = 4096,     /* elements that repay the closing of a run */
   TILE_ELEMENTS = 32768,   /* and the solving of a tile */
   STREAM_ELEMENTS = 65536, /* contiguous elements that keep memory busy in a single sweep */
+  SHORTEST_RELAYED = 256,  /* a relay would cost shorter lines more than L1 saves */
   POSITION_QUANTUM = 64    /* whole vectors and cache lines in any type */
 };
 
@@ -118,6 +119,13 @@ static int64_t layers_of(const tt_job *job, const shape *s, const tt_tiling *til
   return whole * width <= s->slots ? whole : layers;
 }
 
+/* A gradient pass keeps more for each position, and so outgrows L1 sooner. */
+static bool is_whole_line(const tt_job *job, const shape *s) {
+  const int64_t most =
+      tt_signature_of(job->form).totals > 0 ? TT_PACK_BYTES * 3 / 4 : TT_PACK_BYTES;
+  return s->length * s->real_bytes <= most;
+}
+
 static int64_t tile_units(const tt_job *job, const shape *s, tt_traversal traversal) {
   const int64_t in_l1 = L1_BYTES / s->unit_bytes, in_l2 = L2_BYTES / s->unit_bytes;
   const int64_t per_outer = s->cells / s->group, share = job->outer * per_outer / s->tasks;
@@ -134,7 +142,10 @@ static int64_t tile_units(const tt_job *job, const shape *s, tt_traversal traver
     const int64_t wanted = tt_min(TILE_ELEMENTS / s->length, job->outer / (ENOUGH_TASKS / 2));
     const int64_t cached = tt_max(in_l2, tt_min(PACKED_ROWS / 2, L3_BYTES / s->unit_bytes));
     const int64_t rows = tt_max(in_l1, tt_min(cached, tt_max(wanted, PACKED_ROWS)));
-    return tt_min(rows, s->sums_outer ? job->outer : tt_max(share, tt_min(wanted, 2 * share)));
+    const bool repacks = !is_whole_line(job, s);
+    const int64_t spread =
+        tt_max(tt_max(share, tt_min(wanted, 2 * share)), repacks ? PACKED_ROWS / 2 : 1);
+    return tt_min(rows, s->sums_outer ? job->outer : spread);
   }
   }
 }
@@ -191,7 +202,8 @@ static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling
     const bool pivots = job->gathers && tt_signature_of(job->form).pivoted;
     tiling->run = pivots ? stretch : s->adds_up ? RUN_STRETCHES * stretch : positions;
   } else { /* by the width alone, so that a row's bits do not depend on the other rows */
-    positions = tiling->run = TT_PACK_BYTES / s->real_bytes;
+    positions = tiling->run =
+        (is_whole_line(job, s) ? TT_PACK_BYTES : TT_PIECE_BYTES) / s->real_bytes;
     tiling->run_lines = chain_steps(job->outer);
   }
   tiling->segments = cut_by(job->segments, segments);
@@ -247,6 +259,10 @@ tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
   tiling.fused =
       !job->is_shared && (tiling.parts == 1 || (enough && tiling.parts * units <= s.slots));
   tiling.cached = tiling.fused && s.sweeps_twice && units * s.unit_bytes <= L3_BYTES;
+  if (tiling.traversal == TT_LINES && tiling.parts == 1 && s.sweeps_twice &&
+      s.length >= SHORTEST_RELAYED) {
+    tiling.relay = tt_max(L1_BYTES / s.unit_bytes, 1);
+  }
   if (!tiling.fused && tiling.traversal == TT_LINES) {
     cut_tiles(job, &s, PARTIAL_TERMS, &tiling); /* with no cache to stay in, pack less often */
   }

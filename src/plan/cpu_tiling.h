@@ -7,6 +7,7 @@
  *   part    a share of a tile's elements; the parts' states merge as a tree
  *   piece   one part of one tile: what the tables describe at any one time
  *   run     as much of a piece as is summed before the sums become a state
+ *   relay   a few whole lines of a run, which are gathered, solved and applied while L1 has them
  *   band    the outer indices whose totals one task adds up */
 #ifndef TT_PLAN_CPU_TILING_H
 #define TT_PLAN_CPU_TILING_H
@@ -16,7 +17,8 @@
 enum {
   TT_CACHE_LINE = 64,
   TT_SLOT_BYTES = 1280,      /* of one table; all of them together stay in L1 */
-  TT_PACK_BYTES = 4096,      /* of one parameter, for a piece of `lines` */
+  TT_PACK_BYTES = 16384,     /* of one parameter in `lines`: the most that are taken whole */
+  TT_PIECE_BYTES = 4096,     /* and of a piece of a longer line */
   TT_WIDE_SLOT_BYTES = 4096, /* in a reduction over columns, which has few: a page of each row */
   TT_RUN_STEPS = 256,        /* the most elements that a lane adds one after another */
   /* And into a sum with no pivot. Equal terms all round the same way, a rounding for every four. */
@@ -46,6 +48,7 @@ typedef struct tt_tiling {
   int64_t parts;
   int64_t run;       /* segments in `columns`, otherwise positions */
   int64_t run_lines; /* whose totals are added up in one run */
+  int64_t relay;     /* lines, or 0 if a tile is swept as one */
   bool applies;
   /* One task gathers, solves and applies a whole tile. If not, each is a phase of its own. */
   bool fused;
