@@ -13,7 +13,8 @@ enum {
   /* Of a stream. Past these, fewer instructions for each byte count for more. */
   MOST_WHOLE_ELEMENTS = 2 << 20,
   MOST_REDUCED_BYTES = 64 << 20,
-  MOST_RAGGED_BYTES = 128 << 20
+  MOST_RAGGED_BYTES = 128 << 20,
+  MOST_SEAMED_BYTES = 24 << 20 /* ragged 16-bit rows, which teams store in whole chunks */
 };
 
 typedef struct chooser {
@@ -93,6 +94,16 @@ static void consider_parts(chooser *c, bool split) {
   }
 }
 
+static int64_t most_bytes(const tt_job *job) {
+  const bool only_reads = tt_signature_of(job->form).outputs == 0;
+  const int64_t bytes = tt_dtype_bytes(job->form.dtype);
+  if (!tt_gpu_is_ragged(job)) {
+    return only_reads ? MOST_REDUCED_BYTES : MOST_WHOLE_ELEMENTS * bytes;
+  }
+  return !only_reads && bytes == 2 && job->traversal == TT_ROWS ? MOST_SEAMED_BYTES
+                                                                : MOST_RAGGED_BYTES;
+}
+
 bool tt_gpu_choose_direct(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice) {
   const bool is_norm = tt_is_norm(job->form.formula);
   if (!tt_gpu_has_direct_kernel(job->form) || job->is_shared ||
@@ -104,10 +115,7 @@ bool tt_gpu_choose_direct(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *c
   }
   const int64_t elements = job->segments * job->length;
   const int64_t bytes = job->outer * job->cells * elements * tt_dtype_bytes(job->form.dtype);
-  const bool only_reads = tt_signature_of(job->form).outputs == 0;
-  if (bytes > (tt_gpu_is_ragged(job) ? MOST_RAGGED_BYTES
-               : only_reads          ? MOST_REDUCED_BYTES
-                            : (int64_t)MOST_WHOLE_ELEMENTS * tt_dtype_bytes(job->form.dtype))) {
+  if (bytes > most_bytes(job)) {
     return false;
   }
   chooser c = {.gpu = gpu, .job = job, .elements = elements, .best_time = tt_gpu_time_to_beat(job)};
