@@ -90,6 +90,9 @@ Kernel &choose_kernel(const FormKernels &kernels, const Work &work) {
   case TT_TEAMS:
     break;
   }
+  if (traversal == TT_LINES && work.plan.choice.items > tt_gpu_max_items(work.job.form)) {
+    return *(is_lean(work.job, work.plan) ? kernels.lean_long_lines : kernels.long_lines);
+  }
   Kernel *lean = is_lean(work.job, work.plan) ? kernels.lean_traversal[traversal] : nullptr;
   return lean ? *lean : *kernels.traversal[traversal];
 }

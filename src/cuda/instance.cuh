@@ -59,6 +59,10 @@ template <class Op, class Solver = Op> FormKernels instantiate() {
   } else if constexpr (tt_has_lean_kernels(Op::form())) {
     instantiate_traversals<Lean<Op>>(kernels.lean_traversal);
   }
+  if constexpr (tt_gpu_has_long_lines(Op::form())) {
+    kernels.long_lines = &kernel<line_kernel<Op, true>>;
+    kernels.lean_long_lines = &kernel<line_kernel<Lean<Op>, true>>;
+  }
   if constexpr (tt_gpu_has_direct_kernel(Op::form())) {
     instantiate_direct<Op>(kernels);
   }

@@ -49,6 +49,7 @@ struct FormKernels {
   Kernel *direct, *lean_direct, *brief_direct;
   Kernel *direct_lines[2], *lean_direct_lines[2]; /* by whether threads have twice the columns */
   Kernel *lean_traversal[TT_LINES + 1];           /* where there is one, for a Lean Op */
+  Kernel *long_lines, *lean_long_lines;
   void (*find_constants)(const tt_settings *settings, void *constants);
 };
 

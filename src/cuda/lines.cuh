@@ -9,15 +9,17 @@
 
 namespace tt {
 
-template <class Op> class Lines {
+/* A LONG one trades the next line in flight for twice the columns. */
+template <class Op, bool LONG> class Lines {
   using real = typename Op::real;
   using Pieces = WideStorage<real>;
   static constexpr int V = Op::V, PIECE = TT_CHUNK_BYTES / sizeof(real);
   static constexpr int TOTALS = tt_min(Op::TOTALS, TT_LINE_TOTALS);
   static constexpr bool PERSISTS = TOTALS > 0;
-  static constexpr int STAGES = tt_gpu_line_stages(Op::form());
+  static constexpr int STAGES = LONG ? 1 : tt_gpu_line_stages(Op::form());
+  static constexpr int ITEMS = tt_gpu_max_items(Op::form()) * (LONG ? 2 : 1);
   /* Totals are indexed by item, so only then is the loop over items unrolled. */
-  static constexpr int HELD_ITEMS = PERSISTS ? tt_gpu_max_items(Op::form()) : 1;
+  static constexpr int HELD_ITEMS = PERSISTS ? ITEMS : 1;
 
   const Work &work;
   const tt_job &job;
@@ -230,7 +232,7 @@ private:
     const int pitch = choice.lanes * V, end = reach(line);
     const int64_t offset = even_offset(line);
 #pragma unroll HELD_ITEMS
-    for (int item = 0; item < tt_gpu_max_items(Op::form()); item++) {
+    for (int item = 0; item < ITEMS; item++) {
       if (item * pitch >= end && !PERSISTS) {
         break;
       }
@@ -319,11 +321,11 @@ template <class Op> constexpr int line_blocks() {
          (Op::IS_LEAN && Op::TOTALS == 0);
 }
 
-template <class Op>
+template <class Op, bool LONG = false>
 __global__ void __launch_bounds__(TT_LINE_THREADS, line_blocks<Op>())
     line_kernel(const __grid_constant__ Work work,
                 const __grid_constant__ typename Op::Constants k) {
-  Lines<Op>(work, k).run();
+  Lines<Op, LONG>(work, k).run();
 }
 
 } // namespace tt

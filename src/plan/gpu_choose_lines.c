@@ -38,6 +38,22 @@ static int64_t wanted_parts(const tt_job *job, int64_t chunks) {
   return chunks <= 384 ? 1 : tt_min(tt_max(tt_power_of_two_up(tt_divide_up(chunks, 512)), 2), most);
 }
 
+/* Ragged chunks move too slowly to do without the next line in flight. */
+static bool cut_long_line(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice) {
+  const int usual = tt_gpu_max_items(job->form), chunk = tt_chunk_elements(job->form.dtype);
+  const int64_t chunks = job->cells / chunk, part = tt_divide_up(chunks, TT_MAX_CLUSTER);
+  if (!tt_gpu_has_long_lines(job->form) || job->cells % chunk != 0 ||
+      part > (int64_t)TT_LINE_THREADS * 2 * usual) {
+    return false;
+  }
+  tt_gpu_choice longer = {.tile = 1, .slots = 1, .bands = job->outer};
+  cut(job, &longer, part, usual);
+  longer.parts = tt_divide_up(chunks, (int64_t)longer.lanes * longer.items);
+  const bool fits = longer.items > usual && resident_blocks(gpu, job, longer) > 0;
+  *choice = fits ? longer : *choice;
+  return fits;
+}
+
 static tt_gpu_choice cut_line(const tt_gpu *gpu, const tt_job *job) {
   const int max_items = tt_gpu_max_items(job->form);
   const int64_t chunks = tt_divide_up(job->cells, tt_chunk_elements(job->form.dtype));
@@ -58,6 +74,9 @@ static tt_gpu_choice cut_line(const tt_gpu *gpu, const tt_job *job) {
         return choice;
       }
     }
+  }
+  if (most_parts == TT_MAX_CLUSTER && cut_long_line(gpu, job, &choice)) {
+    return choice;
   }
   choice.split = true;
   choice.lanes = SPLIT_LANES;

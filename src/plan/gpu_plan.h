@@ -177,6 +177,12 @@ TT_CONSTEXPR int tt_gpu_max_items(tt_form form) {
   return signature.totals == 0 ? 12 : is_cramped ? 2 : 4;
 }
 
+/* Whether it has registers for twice those. A cluster then reads twice as long a line only once. */
+TT_CONSTEXPR bool tt_gpu_has_long_lines(tt_form form) {
+  return form.formula == TT_NORM_BACKWARD && form.dtype == TRIMTAB_FLOAT32 &&
+         form.rule == TT_STRAIGHT;
+}
+
 /* A long additive state is merged in two halves, which takes less shared memory. */
 TT_CONSTEXPR int tt_gpu_fold_words(tt_form form) {
   const int state = tt_signature_of(form).state;

@@ -74,7 +74,10 @@ static bool is_power_of_two(int64_t n) { return n == tt_power_of_two_up(n); }
 static void check_lines(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   const int64_t part = (int64_t)choice->lanes * choice->items * tt_chunk_elements(job->form.dtype);
-  REQUIRE(plan->threads <= TT_LINE_THREADS && choice->items <= tt_gpu_max_items(job->form));
+  const bool is_long = tt_gpu_has_long_lines(job->form) && choice->slots == 1;
+  REQUIRE(plan->threads <= TT_LINE_THREADS &&
+          choice->items <= tt_gpu_max_items(job->form) * (is_long ? 2 : 1));
+  REQUIRE(!is_long || choice->items > tt_gpu_max_items(job->form)); /* which picks its kernel */
   REQUIRE(choice->lanes % TT_WARP == 0 || (is_power_of_two(choice->lanes) && choice->parts == 1));
   REQUIRE(choice->lanes <= TT_WARP || choice->tile < 16); /* each line has a named barrier */
   REQUIRE(part * choice->parts >= job->cells && part * (choice->parts - 1) < job->cells);

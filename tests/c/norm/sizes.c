@@ -76,6 +76,21 @@ static void add_row_shapes(rotation *r) {
   }
 }
 
+/* Only float32 with no activation fits a cluster at these widths. */
+static void add_long_lines(table *t) {
+  const shape shapes[] = {SHAPE(17, 132400), SHAPE(9, 200704), SHAPE(8, 262144)};
+  for (int i = 0; i < 2 * COUNT_OF(shapes); i++) {
+    norm_case c = {.kind = i % 3 ? TRIMTAB_LAYER_NORM : TRIMTAB_RMS_NORM,
+                   .shape = shapes[i / 2],
+                   .axis = -1,
+                   .has_residual = i == 1};
+    if (i % 2) {
+      norm_case_set_views(&c, FULL_INPUTS | FULL_OUTPUTS, SHIFTED);
+    }
+    add_norm_case(t, c, false);
+  }
+}
+
 typedef struct channel_shape {
   shape shape;
   int64_t groups;
@@ -138,4 +153,5 @@ void add_norm_size_cases(table *t) {
   rotation r = {.table = t, .random = 1};
   add_row_shapes(&r);
   add_channel_shapes(&r);
+  add_long_lines(t);
 }
