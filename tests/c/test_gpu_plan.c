@@ -133,7 +133,7 @@ static void check_direct_lines(const tt_job *job, const tt_gpu_plan *plan) {
   REQUIRE(tt_gpu_has_direct_kernel(job->form) && !choice->split && plan->cluster == 1);
   REQUIRE(plan->threads <= TT_LINE_THREADS);
   REQUIRE(choice->lanes == tt_gpu_crew_threads(choice->lanes));
-  REQUIRE(choice->lanes * choice->items >= job->cells);
+  REQUIRE((int64_t)choice->lanes * choice->items >= job->cells);
   REQUIRE(choice->items == TT_DIRECT_COLUMNS || job->form.formula == TT_NORM_FORWARD);
   REQUIRE(plan->steps <= 512); /* or long totals lose accuracy */
   REQUIRE(plan->steps * plan->blocks * choice->tile >= job->outer);
