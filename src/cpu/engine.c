@@ -187,24 +187,30 @@ typedef struct phase {
   bool backwards; /* a thread starts with what it gathered last */
 } phase;
 
-static void do_tasks(int64_t begin, int64_t end, void *state) {
-  const phase *ph = state;
+static void do_task(worker *self, const phase *ph, int64_t task) {
   const tt_tiling *tiling = &ph->work->tiling;
+  tile t = {.band = task};
+  /* Units vary fastest, since neighbouring tiles of columns share pages and cache lines. */
+  t.units = tt_take_range(tiling->units, &t.band);
+  const int64_t part = tt_take_range((tt_cut){ph->parts, 1, ph->parts}, &t.band).first;
+  const tt_range band = tt_range_at(tiling->bands, t.band);
+  for (int64_t index = 0; index * tiling->tile_outers < band.count; index++) {
+    t.outers = range_within(band, tiling->tile_outers, index);
+    t.count = t.outers.count * t.units.count;
+    ph->visit(self, &t, part);
+  }
+}
+
+static void do_tasks(tt_taker *taker, void *state) {
+  const phase *ph = state;
   worker self;
   self.work = ph->work;
   self.block = ph->work->common_block;
   self.block.tables = &self.tables;
   memset(self.loaded, 0, sizeof self.loaded);
-  for (int64_t task = begin; task < end; task++) {
-    tile t = {.band = ph->backwards ? begin + end - 1 - task : task};
-    /* Units vary fastest, since neighbouring tiles of columns share pages and cache lines. */
-    t.units = tt_take_range(tiling->units, &t.band);
-    const int64_t part = tt_take_range((tt_cut){ph->parts, 1, ph->parts}, &t.band).first;
-    const tt_range band = tt_range_at(tiling->bands, t.band);
-    for (int64_t index = 0; index * tiling->tile_outers < band.count; index++) {
-      t.outers = range_within(band, tiling->tile_outers, index);
-      t.count = t.outers.count * t.units.count;
-      ph->visit(&self, &t, part);
+  for (tt_range tasks; (tasks = tt_next_helping(taker)).count > 0;) {
+    for (int64_t i = 0; i < tasks.count; i++) {
+      do_task(&self, ph, tasks.first + (ph->backwards ? tasks.count - 1 - i : i));
     }
   }
   finish_streams();

@@ -1,16 +1,25 @@
 #ifndef TT_CPU_THREADS_H
 #define TT_CPU_THREADS_H
 
-#include "trimtab.h"
+#include "plan/cpu_tiling.h"
 
 /* Calls `task` on ranges that cover 0 to `count`, on as many threads as `elements` of work repay.
  */
 void tt_parallel(const trimtab_context *context, int64_t count, int64_t elements, trimtab_task task,
                  void *state);
 
-/* The same, for tasks that never wait for each other. A thread's range comes in several calls, from
- * its end if `backwards`, and threads that finish early take some of them over. */
+/* How far one thread has come in a job that is taken in helpings. */
+typedef struct tt_taker tt_taker;
+typedef void tt_taker_task(tt_taker *taker, void *state);
+
+/* The same, for items that never wait for each other. Each `task` takes helpings until there are
+ * none: those of its own range, from the end if `backwards`, and then what its neighbours have
+ * left.
+ */
 void tt_parallel_in_helpings(const trimtab_context *context, int64_t count, int64_t elements,
-                             bool backwards, trimtab_task task, void *state);
+                             bool backwards, tt_taker_task *task, void *state);
+
+/* Empty if nothing is left. */
+tt_range tt_next_helping(tt_taker *taker);
 
 #endif
