@@ -34,8 +34,6 @@ INLINE int coefficients_of(tt_form form, stage now) {
   return now == APPLY ? tt_signature_of(form).coefficients : tt_signature_of(form).saved;
 }
 
-INLINE int64_t pair_bytes(tt_form form) { return (int64_t)2 * LANES * tt_dtype_bytes(form.dtype); }
-
 /* Copies what the loops need out of the block, which for all the compiler knows a store changes. */
 INLINE void begin(tt_form form, const block *given, bool is_usual, cursor *c) {
   const tt_settings settings = is_usual ? usual_settings(*given->settings) : *given->settings;
@@ -50,11 +48,10 @@ INLINE void begin(tt_form form, const block *given, bool is_usual, cursor *c) {
   EACH(i, TT_STREAMS) { c->row[i] = given->data[i]; }
   uintptr_t misalignment = 0;
   EACH(i, tt_signature_of(form).outputs) {
-    misalignment |=
-        (uintptr_t)given->data[TT_MAX_INPUTS + i] | (uintptr_t)given->stride[TT_MAX_INPUTS + i];
+    misalignment |= (uintptr_t)given->data[TT_MAX_INPUTS + i];
   }
   c->streams = can_stream(tt_output_dtype(form)) && given->streams &&
-               misalignment % tt_min(pair_bytes(form), TT_CACHE_LINE) == 0;
+               misalignment % stream_alignment(form) == 0;
 }
 
 INLINE void skip_rows(const block *given, int64_t rows, cursor *c) {

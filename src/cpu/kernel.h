@@ -89,6 +89,11 @@ extern const family VARIANT(binary), VARIANT(extreme), VARIANT(sum);
 extern const family VARIANT(l2), VARIANT(variance);
 extern const family VARIANT(norm_forward), VARIANT(norm_backward), VARIANT(norm_double_backward);
 
+INLINE int64_t pair_bytes(tt_form form) { return (int64_t)2 * LANES * tt_dtype_bytes(form.dtype); }
+
+/* Of the rows that may be written past the caches. */
+INLINE int64_t stream_alignment(tt_form form) { return tt_min(pair_bytes(form), TT_CACHE_LINE); }
+
 INLINE int lanes_left(int64_t at, int64_t end) { return (int)tt_min(LANES, end - at); }
 
 /* Tables are padded, so these move whole vectors. Lanes past `count` load as 0, since stale bits

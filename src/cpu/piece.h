@@ -109,6 +109,7 @@ static inline block common_block(const work *w, bool streams) {
   }
   for (int i = 0; i < TT_MAX_OUTPUTS; i++) {
     b.writes[i] = job->output[i].data != NULL;
+    b.streams &= b.stride[TT_MAX_INPUTS + i] % stream_alignment(job->form) == 0;
   }
   for (int i = 0; i < TT_MAX_INPUTS; i++) {
     b.is_splat[i] = job->input[i].is_splat;
@@ -117,12 +118,16 @@ static inline block common_block(const work *w, bool streams) {
   return b;
 }
 
-/* Relays read and write so nearly at once that in L3 the hardware keeps up. */
-static inline void look_relays_ahead(const work *w, block *b) {
-  const bool is_far = w->moved_bytes > L3_BYTES / 2;
-  b->fetches_outputs = is_far && !b->streams;
+/* A relay's first sweep fetches the lines that its second will write, and the second the next
+ * relay. Long lines read and write so nearly at once that in L3 the hardware keeps up. Where they
+ * are written past the caches, both sweeps fetch inputs. */
+static inline void look_relays_ahead(const work *w, bool applies, block *b) {
+  const bool is_short = w->job->cells < TT_SHORT_LINE;
+  const bool is_far = w->moved_bytes > (is_short ? L2_BYTES : L3_BYTES / 2);
+  const int64_t relays = b->streams && !is_short ? 2 : is_far && applies;
+  b->fetches_outputs = is_far && !applies && !b->streams;
   for (int i = 0; i < TT_STREAMS; i++) {
-    b->ahead[i] = is_far ? 2 * w->tiling.relay * b->stride[i] : 0;
+    b->ahead[i] = relays * w->tiling.relay * b->stride[i];
   }
 }
 
@@ -130,10 +135,6 @@ static inline void look_relays_ahead(const work *w, block *b) {
  * write, and the second fetches the next tile. Slices of rows fetch the next row, and columns a few
  * rows on. */
 static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
-  if (w->tiling.relay > 0) {
-    look_relays_ahead(w, b);
-    return;
-  }
   const int64_t elements = elements_of(w->job);
   const int64_t row_bytes = p->slots.count * w->tiling.layers * tt_dtype_bytes(w->job->form.dtype);
   const bool lie_apart = w->tiling.units.count > 1 || row_bytes > COLUMNS_AHEAD / 2;

@@ -12,20 +12,22 @@ enum {
 };
 
 /* The gradients of a bent curve are so heavy that hardware keeps up. */
-INLINE void prefetch_pair(tt_form form, stage now, const row_cursor *r, int64_t at) {
+INLINE void prefetch_pair(tt_form form, stage now, bool lines, const row_cursor *r, int64_t at) {
   const int bytes = tt_dtype_bytes(form.dtype), outputs = usual_outputs(form);
   const int64_t count = tt_divide_up(pair_bytes(form), TT_CACHE_LINE);
   if (tt_bends(form) && form.formula != TT_NORM_FORWARD) {
     return;
   }
   if (r->ahead[0] != 0) {
-    EACH(line, count) { prefetch_ahead(form, now, r, at + (int64_t)line * LANES, outputs == 0); }
+    EACH(line, count) {
+      prefetch_ahead(form, now, r, at + (int64_t)line * LANES, lines || outputs == 0);
+    }
   }
   if (r->fetches_outputs) {
     EACH(i, count * outputs) {
       const int64_t ahead = now == APPLY ? r->ahead[TT_MAX_INPUTS + i / count] : 0;
       prefetch(r->c.row[TT_MAX_INPUTS + i / count], ahead + at * bytes + i % count * TT_CACHE_LINE,
-               false);
+               lines);
     }
   }
 }
@@ -58,7 +60,7 @@ INLINE void visit_pair_along(tt_form form, stage now, bool lines, row_cursor *r,
   const int totals = by_position ? (int)tt_min(sums_of(form, now), TT_LINE_TOTALS) : 0;
   cursor second = r->c;
   lane total[2][TT_MAX_TOTALS] = {{{0}}};
-  prefetch_pair(form, now, r, at);
+  prefetch_pair(form, now, lines, r, at);
   if (lines) {
     load_parameters(form, r->tables, at, LANES, &r->c);
     load_parameters(form, r->tables, at + LANES, LANES, &second);

@@ -100,7 +100,7 @@ INLINE void gather_short_rows(tt_form form, bool lines, bool is_usual, const blo
     for (int row = 0; row < rows && (r.ahead[0] || r.fetches_outputs); row++) {
       row_cursor each = r;
       skip_rows(given, row, &each.c);
-      prefetch_pair(form, GATHER, &each, 0);
+      prefetch_pair(form, GATHER, lines, &each, 0);
     }
     EACH(i, coefficients_of(form, GATHER)) {
       r.c.coefficient[i] = table_load(&r.tables->coefficient[i][slot], rows);
@@ -143,6 +143,7 @@ INLINE void apply_short_lines(tt_form form, bool is_usual, const block *given, i
   }
   for (int64_t slot = b.slot; slot < b.slot + b.rows; slot++, skip_rows(&b, 1, &r.c)) {
     load_slot(form, APPLY, true, &r, slot);
+    prefetch_pair(form, APPLY, true, &r, 0);
     EACH(v, vectors) {
       EACH(i, tt_signature_of(form).parameters) { r.c.parameter[i] = parameter[v][i]; }
       visit(form, APPLY, &r.c, (int64_t)v * LANES, v + 1 < vectors ? LANES : last_count, total[v]);

@@ -179,10 +179,12 @@ static inline void relay_run(worker *self, const piece *p, block *b, run r) {
     for (int i = 0; i < w->signature.saved && !w->signature.pivoted; i++) {
       copy_values(t->coefficient[i], self->unit_coefficient[i] + first, b->rows);
     }
+    look_relays_ahead(w, false, b);
     k->gather[TT_LINES](b);
     k->close(t, b->rows, false, false);
     k->solve(&w->job->settings, (sheet){(real *)t->state, TABLE_PITCH}, t->coefficient,
              (table *)(t->result[0] + first), b->rows);
+    look_relays_ahead(w, true, b);
     k->apply[TT_LINES](b);
     for (int i = 0; i < TT_STREAMS; i++) {
       b->data[i] += b->rows * b->stride[i];

@@ -13,7 +13,6 @@ enum {
   RUN_ELEMENTS = 4096,     /* elements that repay the closing of a run */
   TILE_ELEMENTS = 32768,   /* and the solving of a tile */
   STREAM_ELEMENTS = 65536, /* contiguous elements that keep memory busy in a single sweep */
-  SHORTEST_RELAYED = 256,  /* a relay would cost shorter lines more than L1 saves */
   POSITION_QUANTUM = 64    /* whole vectors and cache lines in any type */
 };
 
@@ -211,6 +210,12 @@ static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling
   tiling->parts = tiling->members.count * tiling->segments.count * tiling->positions.count;
 }
 
+/* Short lines take long over few bytes, so they change sweeps more often to keep memory busy. */
+static int64_t relay_lines(const shape *s) {
+  const int64_t lines = (s->length < TT_SHORT_LINE ? L1_BYTES / 2 : L1_BYTES) / s->unit_bytes;
+  return clamp(lines > s->lanes ? round_down(lines, s->lanes) : lines, 1, s->slots);
+}
+
 static size_t reserve(const shape *s, int64_t values, tt_tiling *tiling) {
   const size_t at = tiling->scratch_bytes;
   tiling->scratch_bytes += (size_t)tt_round_up(values * s->real_bytes, TT_CACHE_LINE);
@@ -259,9 +264,8 @@ tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
   tiling.fused =
       !job->is_shared && (tiling.parts == 1 || (enough && tiling.parts * units <= s.slots));
   tiling.cached = tiling.fused && s.sweeps_twice && units * s.unit_bytes <= L3_BYTES;
-  if (tiling.traversal == TT_LINES && tiling.parts == 1 && s.sweeps_twice &&
-      s.length >= SHORTEST_RELAYED) {
-    tiling.relay = tt_max(L1_BYTES / s.unit_bytes, 1);
+  if (tiling.traversal == TT_LINES && tiling.parts == 1 && s.sweeps_twice) {
+    tiling.relay = relay_lines(&s);
   }
   if (!tiling.fused && tiling.traversal == TT_LINES) {
     cut_tiles(job, &s, PARTIAL_TERMS, &tiling); /* with no cache to stay in, pack less often */

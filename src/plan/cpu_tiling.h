@@ -23,6 +23,7 @@ enum {
   TT_RUN_STEPS = 256,        /* the most elements that a lane adds one after another */
   /* And into a sum with no pivot. Equal terms all round the same way, a rounding for every four. */
   TT_CHAIN_STEPS = 48,
+  TT_SHORT_LINE = 256,     /* a line of fewer elements costs much beside them */
   TT_MOST_ABREAST = 4,     /* rows that a reduction gathers side by side */
   TT_TASK_ELEMENTS = 16384 /* fewer are not worth waking a thread for */
 };
