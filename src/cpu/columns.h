@@ -67,23 +67,36 @@ INLINE void visit_down(tt_form form, stage now, const block *given, row_cursor r
   store_column(form, now, r.tables, given->slot + at, count, &r.c, sums);
 }
 
+INLINE void step_pair_down(tt_form form, stage now, const block *given, row_cursor *r,
+                           cursor *second, int64_t at, lane (*sums)[TT_MAX_SUMS]) {
+  if (given->fetches_columns) {
+    prefetch_across(form, now, r, at);
+  }
+  visit_pair(form, now, &r->c, second, at, sums[0], sums[1]);
+  skip_rows(given, 1, &r->c);
+  skip_rows(given, 1, second);
+}
+
 INLINE void visit_pair_down(tt_form form, stage now, const block *given, row_cursor r, int64_t rows,
-                            int64_t at) {
+                            bool unrolls, int64_t at) {
   const int64_t slot = given->slot + at;
   cursor second = r.c;
   lane sums[2][TT_MAX_SUMS] = {{{0}}};
   load_column(form, now, r.tables, slot, LANES, &r.c, sums[0]);
   load_column(form, now, r.tables, slot + LANES, LANES, &second, sums[1]);
-  do {
-    if (given->fetches_columns) {
-      prefetch_across(form, now, &r, at);
-    }
-    visit_pair(form, now, &r.c, &second, at, sums[0], sums[1]);
-    skip_rows(given, 1, &r.c);
-    skip_rows(given, 1, &second);
-  } while (--rows > 0);
+  if (unrolls) {
+    EACH(row, TT_MOST_ABREAST) { step_pair_down(form, now, given, &r, &second, at, sums); }
+  } else {
+    do {
+      step_pair_down(form, now, given, &r, &second, at, sums);
+    } while (--rows > 0);
+  }
   store_column(form, now, r.tables, slot, LANES, &r.c, sums[0]);
   store_column(form, now, r.tables, slot + LANES, LANES, &second, sums[1]);
+}
+
+INLINE bool is_light(tt_form form) {
+  return !tt_bends(form) && form.formula != TT_NORM_DOUBLE_BACKWARD;
 }
 
 INLINE void sweep_columns(tt_form form, stage now, bool is_usual, const block *given) {
@@ -94,11 +107,17 @@ INLINE void sweep_columns(tt_form form, stage now, bool is_usual, const block *g
   /* Stores past the caches are slow unless they fill whole lines, and close to each other. */
   r.c.streams &= now == APPLY && pair_bytes(form) >= TT_CACHE_LINE;
   const bool scatters = r.c.streams && b.stride[0] > b.width * tt_dtype_bytes(form.dtype);
-  const int64_t abreast = scatters ? 1 : b.abreast;
+  /* Unrolled, each load has one stride, which hardware prefetches. Heavy formulas gain nothing. */
+  const bool is_unrolled = is_light(form) && (is_usual || tt_signature_of(form).outputs == 0);
+  const int64_t abreast = scatters ? 1 : TT_MOST_ABREAST;
   for (int64_t done = 0; done < b.rows; done += abreast) {
     const tt_range rows = {b.earlier_rows + done, tt_min(abreast, b.rows - done)};
-    for (int64_t at = 0; at < paired; at += 2 * (int64_t)LANES) {
-      visit_pair_down(form, now, &b, r, rows.count, at);
+    const bool unrolls = is_unrolled && rows.count == TT_MOST_ABREAST;
+    for (int64_t at = 0; unrolls && at < paired; at += 2 * (int64_t)LANES) {
+      visit_pair_down(form, now, &b, r, rows.count, true, at);
+    }
+    for (int64_t at = 0; !unrolls && at < paired; at += 2 * (int64_t)LANES) {
+      visit_pair_down(form, now, &b, r, rows.count, false, at);
     }
     for (int64_t at = paired; at < b.width; at += LANES) {
       visit_down(form, now, &b, r, rows, at);

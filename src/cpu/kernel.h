@@ -54,7 +54,6 @@ typedef struct block {
   int64_t rows, width;
   int64_t slot;         /* the first */
   int64_t earlier_rows; /* `columns`: those of this run that these slots have seen */
-  int64_t abreast;      /* `columns`: rows that are taken together */
   int total_count;      /* of the first totals, which include all that are wanted */
   bool prepares, streams, fetches_outputs, fetches_columns;
   bool is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];

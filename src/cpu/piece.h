@@ -137,12 +137,10 @@ static inline void look_relays_ahead(const work *w, bool applies, block *b) {
 static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
   const int64_t elements = elements_of(w->job);
   const int64_t row_bytes = p->slots.count * w->tiling.layers * tt_dtype_bytes(w->job->form.dtype);
-  const bool lie_apart = w->tiling.units.count > 1 || row_bytes > COLUMNS_AHEAD / 2;
-  b->abreast = lie_apart ? 4 : 8; /* such rows crowd L1's sets */
   const bool skips = p->slots.count > 1 && w->tiling.positions.count > 1;
   const bool fetches_tile = applies && w->tiling.cached && elements > CACHED_ELEMENTS;
   const int64_t rows = w->tiling.traversal == TT_COLUMNS
-                           ? tt_max(tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1, b->abreast)
+                           ? tt_max(tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1, TT_MOST_ABREAST)
                        : fetches_tile ? p->slots.count
                                       : skips;
   const bool outputs_are_next = w->tiling.cached ? !applies : applies && skips;

@@ -20,6 +20,8 @@ enum {
  * low bits all round the same way, so the error grows in proportion to this. */
 enum { COLUMN_STEPS = TT_RUN_STEPS / 4 };
 
+enum { COLUMN_PART_ELEMENTS = 8 * TT_TASK_ELEMENTS };
+
 /* The job with `lines` seen as rows of one cell, and short rows as columns. */
 typedef struct shape {
   int64_t cells, group, length;
@@ -181,6 +183,12 @@ static int64_t chain_steps(int64_t terms) {
   return clamp(terms / FEWEST_CHAINS & -4, SHORTEST, TT_CHAIN_STEPS); /* rows go abreast */
 }
 
+/* A part of columns has a state and a total for every slot, so it takes more to repay one. */
+static int64_t parts_wanted(const shape *s, tt_traversal traversal) {
+  const int64_t repaid = s->tasks * s->task_elements / COLUMN_PART_ELEMENTS;
+  return traversal == TT_COLUMNS ? tt_min(tt_max(repaid, ENOUGH_TASKS), s->tasks) : s->tasks;
+}
+
 /* Cuts each tile at least `ways` ways where it can, and as often as accuracy needs. */
 static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling *tiling) {
   int64_t segments = tt_divide_up(job->segments, ways), positions = s->length;
@@ -256,7 +264,7 @@ tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
 
   const int64_t tasks = tiling.bands.count * tiling.units.count;
   const bool enough = tasks >= tt_min(s.tasks, ENOUGH_TASKS);
-  const int64_t ways = enough ? 1 : tt_divide_up(s.tasks, tasks);
+  const int64_t ways = enough ? 1 : tt_divide_up(parts_wanted(&s, tiling.traversal), tasks);
   cut_members(&s, ways, &tiling);
   cut_parts(job, &s, tt_max(ways / tiling.members.count, 1), &tiling);
 

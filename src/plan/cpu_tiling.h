@@ -24,7 +24,7 @@ enum {
   /* And into a sum with no pivot. Equal terms all round the same way, a rounding for every four. */
   TT_CHAIN_STEPS = 48,
   TT_SHORT_LINE = 256,     /* a line of fewer elements costs much beside them */
-  TT_MOST_ABREAST = 4,     /* rows that a reduction gathers side by side */
+  TT_MOST_ABREAST = 4,     /* rows that a reduction, or any job of columns, takes side by side */
   TT_TASK_ELEMENTS = 16384 /* fewer are not worth waking a thread for */
 };
 
