@@ -14,8 +14,9 @@ INLINE void move_pivot(tt_form form, cursor *c, int64_t earlier_rows, int64_t at
 }
 
 /* Stores leave in order, so one that misses would hold up those to the tables too. */
-INLINE void prefetch_across(tt_form form, stage now, const row_cursor *r, int64_t at) {
-  EACH(line, tt_divide_up(pair_bytes(form), TT_CACHE_LINE)) {
+INLINE void prefetch_across(tt_form form, stage now, const row_cursor *r, int64_t at,
+                            int64_t lines) {
+  EACH(line, lines) {
     const int64_t first = at + (int64_t)line * LANES;
     prefetch_ahead(form, now, r, first, true);
     if (now == APPLY && !r->c.streams) {
@@ -61,6 +62,9 @@ INLINE void visit_down(tt_form form, stage now, const block *given, row_cursor r
     if (now == PIVOT) {
       move_pivot(form, &r.c, rows.first + row, at, count);
     } else {
+      if (given->fetches_columns) {
+        prefetch_across(form, now, &r, at, 1);
+      }
       visit(form, now, &r.c, at, count, sums);
     }
   }
@@ -70,7 +74,7 @@ INLINE void visit_down(tt_form form, stage now, const block *given, row_cursor r
 INLINE void step_pair_down(tt_form form, stage now, const block *given, row_cursor *r,
                            cursor *second, int64_t at, lane (*sums)[TT_MAX_SUMS]) {
   if (given->fetches_columns) {
-    prefetch_across(form, now, r, at);
+    prefetch_across(form, now, r, at, tt_divide_up(pair_bytes(form), TT_CACHE_LINE));
   }
   visit_pair(form, now, &r->c, second, at, sums[0], sums[1]);
   skip_rows(given, 1, &r->c);

@@ -6,13 +6,6 @@
 #include "cpu/kernel.h"
 #include "plan/share.h"
 
-enum {
-  COLUMNS_AHEAD = 4096, /* bytes to prefetch */
-  L2_BYTES = 4 << 20,   /* of a few cores: for fewer, prefetching down columns only costs */
-  L3_BYTES = 32 << 20,
-  CACHED_ELEMENTS = 1 << 20 /* for fewer, prefetching along rows only costs */
-};
-
 /* What the threads of a job share. */
 typedef struct work {
   const tt_job *job;
@@ -37,7 +30,7 @@ typedef struct piece {
   tt_range cells, segments, positions; /* in `lines` the positions are the cells */
   int64_t cell_part;                   /* which of the parts that share these cells */
   tt_range slots;                      /* of one layer, counted from the job's first */
-  int64_t unit_slots;
+  int64_t unit_slots, layers;
   int64_t runs, segment_runs;
 } piece;
 
@@ -53,7 +46,10 @@ static inline piece piece_of(const work *w, const tile *t, int64_t part) {
   p.slots.first =
       (t->outers.first * tiling->units.extent * group + p.cells.first) * tiling->cell_slots;
   p.slots.count = t->count * p.unit_slots;
-  if (tiling->traversal == TT_COLUMNS) {
+  p.layers = tiling->stacks ? p.segments.count : tiling->layers;
+  if (tiling->stacks) {
+    p.runs = 1;
+  } else if (tiling->traversal == TT_COLUMNS) {
     p.runs = tt_divide_up(p.segments.count, tiling->run);
   } else {
     p.segment_runs = tt_divide_up(p.positions.count, tiling->run);
@@ -76,6 +72,9 @@ static inline tt_range range_within(tt_range whole, int64_t step, int64_t index)
 
 static inline run run_of(const work *w, const piece *p, int64_t index) {
   const tt_range slots = {0, p->slots.count};
+  if (w->tiling.stacks) {
+    return (run){p->segments, p->positions, slots};
+  }
   if (w->tiling.traversal == TT_COLUMNS) {
     return (run){range_within(p->segments, w->tiling.run, index), p->positions, slots};
   }
@@ -98,14 +97,11 @@ static inline int64_t elements_of(const tt_job *job) {
 /* The part of a block that is the same all through a job. */
 static inline block common_block(const work *w, bool streams) {
   const tt_job *job = w->job;
-  block b = {.prepares = job->prepares,
-             .streams = streams,
-             .fetches_columns = w->moved_bytes > L2_BYTES,
-             .settings = &job->settings};
+  block b = {.prepares = job->prepares, .streams = streams, .settings = &job->settings};
   for (int i = 0; i < TT_STREAMS; i++) {
     b.stride[i] = w->tiling.traversal == TT_COLUMNS
                       ? w->layout.segments.strides[0][i] * w->tiling.layers
-                      : w->layout.slots.strides[0][i];
+                      : (w->tiling.stacks ? &w->layout.segments : &w->layout.slots)->strides[0][i];
   }
   for (int i = 0; i < TT_MAX_OUTPUTS; i++) {
     b.writes[i] = job->output[i].data != NULL;
@@ -116,40 +112,6 @@ static inline block common_block(const work *w, bool streams) {
     b.moving[i] = job->input[i].data && !b.is_splat[i] ? -1 : 0;
   }
   return b;
-}
-
-/* A relay's first sweep fetches the lines that its second will write, and the second the next
- * relay. Long lines read and write so nearly at once that in L3 the hardware keeps up. Where they
- * are written past the caches, both sweeps fetch inputs. */
-static inline void look_relays_ahead(const work *w, bool applies, block *b) {
-  const bool is_short = w->job->cells < TT_SHORT_LINE;
-  const bool is_far = w->moved_bytes > (is_short ? L2_BYTES : L3_BYTES / 2);
-  const int64_t relays = b->streams && !is_short ? 2 : is_far && applies;
-  b->fetches_outputs = is_far && !applies && !b->streams;
-  for (int i = 0; i < TT_STREAMS; i++) {
-    b->ahead[i] = relays * w->tiling.relay * b->stride[i];
-  }
-}
-
-/* Both sweeps of a cached tile keep memory busy: the first fetches the lines that the second will
- * write, and the second fetches the next tile. Slices of rows fetch the next row, and columns a few
- * rows on. */
-static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
-  const int64_t elements = elements_of(w->job);
-  const int64_t row_bytes = p->slots.count * w->tiling.layers * tt_dtype_bytes(w->job->form.dtype);
-  const bool skips = p->slots.count > 1 && w->tiling.positions.count > 1;
-  const bool fetches_tile = applies && w->tiling.cached && elements > CACHED_ELEMENTS;
-  const int64_t rows = w->tiling.traversal == TT_COLUMNS
-                           ? tt_max(tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1, TT_MOST_ABREAST)
-                       : fetches_tile ? p->slots.count
-                                      : skips;
-  const bool outputs_are_next = w->tiling.cached ? !applies : applies && skips;
-  b->fetches_outputs = outputs_are_next && !b->streams && elements > CACHED_ELEMENTS;
-  const int64_t along =
-      elements > (int64_t)4 * CACHED_ELEMENTS && !w->tiling.applies ? ROW_AHEAD : 0;
-  for (int i = 0; i < TT_STREAMS; i++) {
-    b->ahead[i] = rows > 0 ? rows * b->stride[i] : along;
-  }
 }
 
 /* Points `data` at a position of a segment. Returns how many segments on are evenly spaced. */
@@ -208,10 +170,26 @@ static inline void sweep_segments(const work *w, const piece *p, sweep_function 
   }
 }
 
+/* One block for each evenly spaced stretch of segments. */
+static inline void sweep_stack(const work *w, const piece *p, sweep_function *sweep, block *b) {
+  b->width = p->positions.count;
+  for (b->slot = 0; b->slot < p->layers; b->slot += b->rows) {
+    const int64_t stretch =
+        find_segment(w, p->segments.first + b->slot, p->positions.first, b->data);
+    b->rows = tt_min(stretch, p->layers - b->slot);
+    tt_advance(&w->layout.slots, p->slots.first, b->data);
+    sweep(b);
+  }
+}
+
 static inline void sweep_run(const work *w, const piece *p, sweep_function *sweep, block *b,
                              run r) {
   if (w->tiling.traversal == TT_COLUMNS) {
     sweep_segments(w, p, sweep, b, r.segments);
+    return;
+  }
+  if (w->tiling.stacks) {
+    sweep_stack(w, p, sweep, b);
     return;
   }
   char *data[TT_STREAMS];

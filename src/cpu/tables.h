@@ -37,6 +37,10 @@ static inline void merge_totals(sheet into, const real *other, int64_t count) {
 /* (a, b) becomes (a, a, a, b, b, b) for 3 `copies`, and that whole again for each further layer. */
 static inline void spread(real *to, const real *from, int64_t count, int64_t copies,
                           int64_t layers) {
+  if (count == 1) {
+    fill_values(to, *from, copies * layers);
+    return;
+  }
   for (int64_t layer = 0; layer < layers; layer++, to += count * copies) {
     if (copies == 1) {
       copy_values(to, from, count);
@@ -56,21 +60,29 @@ static inline void merge_layers(merge_function *merge, sheet slots, int64_t coun
   }
 }
 
-/* Merges each of `count` groups of neighbouring slots into one slot. */
+/* Merges each of `count` groups of neighbouring slots into one slot. A group folds onto itself
+ * while that fills vectors. What is left moves, value by value, into layers with a slot for each
+ * group. */
 static inline void merge_groups(merge_function *merge, sheet slots, int word_count, int64_t count,
                                 int64_t members) {
+  int64_t left = members;
+  for (; left > LANES; left -= left / 2) {
+    for (real *group = slots.values; group < slots.values + count * members; group += members) {
+      merge((sheet){group, slots.pitch}, group + left - left / 2, left / 2);
+    }
+  }
   for (int word = 0; word < word_count && count > 1 && members > 1; word++) {
     real *values = slots.values + word * slots.pitch;
     table grouped;
     copy_values(grouped, values, count * members);
     for (int64_t group = 0; group < count; group++) {
-      for (int64_t member = 0; member < members; member++) {
+      for (int64_t member = 0; member < left; member++) {
         /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): it takes the copy as empty */
         values[member * count + group] = grouped[group * members + member];
       }
     }
   }
-  merge_layers(merge, slots, count, members);
+  merge_layers(merge, slots, count, left);
 }
 
 #endif

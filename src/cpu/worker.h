@@ -2,7 +2,7 @@
 #ifndef TT_CPU_WORKER_H
 #define TT_CPU_WORKER_H
 
-#include "cpu/piece.h"
+#include "cpu/ahead.h"
 #include "cpu/vectors.h"
 
 enum { MEAN_WORD = 1 }; /* of a pivoted state: MOMENTS_HIGH */
@@ -55,7 +55,7 @@ static inline void load_saved(worker *self, const tile *t) {
 static inline void load_coefficients(worker *self, const piece *p, int coefficients) {
   for (int i = 0; i < coefficients; i++) {
     spread(self->tables.coefficient[i], self->unit_coefficient[i], p->tile->count, p->unit_slots,
-           self->work->tiling.layers);
+           p->layers);
   }
 }
 
@@ -70,7 +70,7 @@ static inline void open_run(worker *self, const piece *p, block *b, run r, bool 
   const work *w = self->work;
   tables *t = &self->tables;
   if (w->tiling.traversal != TT_COLUMNS) {
-    fill_values(t->count, (real)r.positions.count, p->slots.count);
+    fill_values(t->count, (real)r.positions.count, p->slots.count * p->layers);
     return;
   }
   const int64_t layers = w->tiling.layers, rounds = r.segments.count / layers;
@@ -101,11 +101,10 @@ static inline sheet gather_piece(worker *self, const piece *p) {
     const run r = run_of(w, p, index);
     open_run(self, p, b, r, index == 0);
     sweep_run(w, p, k->gather[w->tiling.traversal], b, r);
-    k->close(&self->tables, p->slots.count * w->tiling.layers, w->tiling.traversal != TT_LINES,
-             index > 0);
+    k->close(&self->tables, p->slots.count * p->layers, w->tiling.traversal != TT_LINES, index > 0);
   }
   const sheet state = {(real *)self->tables.state, TABLE_PITCH};
-  merge_layers(k->merge, state, p->slots.count, w->tiling.layers);
+  merge_layers(k->merge, state, p->slots.count, p->layers);
   merge_groups(k->merge, state, w->signature.state, p->tile->count, p->unit_slots);
   return state;
 }
@@ -138,7 +137,7 @@ static inline void deliver_total(const work *w, const piece *p, int i, real *val
   const tt_range rows = sums_outer ? (tt_range){p->tile->band, 1} : p->tile->outers;
   if (tiling->traversal != TT_LINES) {
     const sheet slots = {values, 0};
-    merge_layers(merge_totals, slots, p->slots.count, tiling->layers);
+    merge_layers(merge_totals, slots, p->slots.count, p->layers);
     merge_groups(merge_totals, slots, 1, p->tile->outers.count * p->cells.count,
                  tiling->cell_slots);
     merge_layers(merge_totals, slots, p->cells.count, sums_outer ? p->tile->outers.count : 1);
@@ -197,7 +196,7 @@ static inline void apply_piece(worker *self, const piece *p) {
   tables *t = &self->tables;
   const int totals = w->signature.totals;
   const bool lines = w->tiling.traversal == TT_LINES;
-  const int64_t width = lines ? p->cells.count : p->slots.count * w->tiling.layers;
+  const int64_t width = lines ? p->cells.count : p->slots.count * p->layers;
   block *b = open_block(self, p, true);
   for (int i = 0; i < totals; i++) {
     b->total_count = w->job->total[i].to.data ? i + 1 : b->total_count;

@@ -63,6 +63,13 @@ static tt_cut cut_by(int64_t extent, int64_t step) {
                         : (tt_cut){extent, step, tt_divide_up(extent, step)};
 }
 
+/* Short rows lie far apart from one segment to the next, and are seldom whole cache lines. So a
+ * tile takes up to a page of each segment, as far as that leaves enough tiles. */
+static int64_t wider_slots(const tt_job *job, const shape *s) {
+  const int64_t share = job->outer * job->cells * job->length / ENOUGH_TASKS;
+  return clamp(share, s->slots, TT_WIDE_SLOT_BYTES / s->real_bytes);
+}
+
 static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
   shape s = {.cells = job->cells,
              .group = job->group,
@@ -90,8 +97,9 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
 
   tiling->traversal = job->traversal;
   tiling->cell_slots = 1;
-  /* Columns spare a row the adding up of its lanes. With no sum, they spare it only its tail. */
-  const int64_t longest_short_row = s.adds_up ? s.slots : 3 * s.lanes;
+  /* Columns spare a row the adding up of its lanes, and in a reduction cost it the streaming of
+   * its neighbours. With no sum, they spare it only its tail. */
+  const int64_t longest_short_row = s.only_reads ? 6 * s.lanes : s.adds_up ? s.slots : 3 * s.lanes;
   if (job->traversal == TT_LINES) {
     s.length = job->cells;
     s.cells = s.group = 1;
@@ -99,6 +107,7 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
     tiling->traversal = TT_COLUMNS;
     tiling->cell_slots = s.length;
     s.length = 1;
+    s.slots = wider_slots(job, &s);
   }
 
   const int64_t cell_elements = job->segments * job->length;
@@ -118,6 +127,13 @@ static int64_t layers_of(const tt_job *job, const shape *s, const tt_tiling *til
   const int64_t layers = tt_max(8 * s->lanes / width, 1);
   const int64_t whole = tt_round_up(layers, copies_to_fill(width, s->lanes));
   return whole * width <= s->slots ? whole : layers;
+}
+
+/* A unit that stays in cache has room for few others, so each run would have only a row or two. */
+static bool stacks_segments(const tt_job *job, const shape *s, tt_traversal traversal) {
+  return traversal == TT_ROWS && s->sweeps_twice && s->group == 1 &&
+         job->segments >= TT_MOST_ABREAST && s->length <= TT_RUN_STEPS * s->lanes &&
+         job->segments * s->length >= RUN_ELEMENTS;
 }
 
 /* A gradient pass keeps more for each position, and so outgrows L1 sooner. */
@@ -215,6 +231,7 @@ static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling
   }
   tiling->segments = cut_by(job->segments, segments);
   tiling->positions = tt_cut_evenly(s->length, positions, POSITION_QUANTUM);
+  tiling->layers = tiling->stacks ? tiling->segments.step : tiling->layers;
   tiling->parts = tiling->members.count * tiling->segments.count * tiling->positions.count;
 }
 
@@ -260,7 +277,8 @@ tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
   tt_tiling tiling = {0};
   const shape s = choose_traversal(job, lanes, &tiling);
   tiling.layers = layers_of(job, &s, &tiling);
-  cut_tiles(job, &s, tile_units(job, &s, tiling.traversal), &tiling);
+  tiling.stacks = stacks_segments(job, &s, tiling.traversal);
+  cut_tiles(job, &s, tiling.stacks ? 1 : tile_units(job, &s, tiling.traversal), &tiling);
 
   const int64_t tasks = tiling.bands.count * tiling.units.count;
   const bool enough = tasks >= tt_min(s.tasks, ENOUGH_TASKS);

@@ -43,6 +43,8 @@ typedef struct tt_tiling {
   int64_t cell_slots;
   /* Narrow `columns` lay this many segments side by side, each in slots of its own. */
   int64_t layers;
+  /* In `rows`, a tile is one cell, and a part's segments are its layers and the rows of one run. */
+  bool stacks;
   int64_t tile_outers; /* more than 1 only if a tile has all the units of each */
   tt_cut bands, units;
   tt_cut members, segments, positions; /* parts; `members` cuts the cells of one unit */
