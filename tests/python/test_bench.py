@@ -1,9 +1,7 @@
 """The benchmark's logic. Nothing here judges a time."""
 
-import json
 import math
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -24,7 +22,6 @@ from bench.models.decoder import decoder
 from bench.models.resnet import resnet18, resnet50
 from bench.options import parse_options
 from bench.peers import PEERS
-from bench.record import Record
 from bench.report.speed import SweepReport
 from bench.sweep.names import parse_case
 from bench.sweep.shapes import random_cases
@@ -142,18 +139,3 @@ def test_a_case_on_the_command_line_runs_alone(monkeypatch: pytest.MonkeyPatch) 
     options = parse_options()
     assert [row.name for row in options.sweep] == [f"{name} bwd"]
     assert not any((options.rows, options.overhead, options.models, options.memory))
-
-
-def test_chart_takes_the_best_peer_and_the_latest_figure(tmp_path: Path) -> None:
-    pytest.importorskip("matplotlib")
-    from bench import chart
-
-    first = Result("sum 8x8 float32 over (0,)", "fwd", time=4, peer_times={"a": 8, "b": 6})
-    records = []
-    for result in (first, replace(first, time=2)):
-        Record("Chip, 2 threads", "avx2", "2.11", [result]).save(tmp_path / "results.json")
-        records.append(json.loads((tmp_path / "results.json").read_text()))
-    panels = chart.speed_ups(records)
-    assert panels == {"Chip": {(first.case, "fwd"): 3}}
-    chart.draw(panels, tmp_path / "speed.svg")
-    assert "reductions, forward" in (tmp_path / "speed.svg").read_text()

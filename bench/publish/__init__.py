@@ -1,0 +1,1 @@
+"""Turns what `--json` wrote into the tables and charts of the docs."""

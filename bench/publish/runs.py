@@ -1,0 +1,84 @@
+"""Reads runs of the benchmark, and makes one of them all."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from bench.measure import Result
+from bench.models.measure import ModelResult
+from bench.overhead import Overhead
+from bench.record import Record
+from bench.report import divide
+
+Line = TypeVar("Line")
+
+# By a word in the case's name. The first that fits counts.
+FAMILIES = {
+    "int8 group norm": ("int8",),
+    "layer and RMS norm": ("layer_norm", "rms_norm"),
+    "group norm + SiLU": ("group_norm+silu",),
+    "batch norm": ("batch_norm",),
+    "arithmetic": ("add", "mul", "div"),
+    "reductions": ("sum", "var_mean", "amax", "vector_norm"),
+    "GRU": ("gru", "gru_step"),
+    "whole models": ("resnet18", "resnet50", "decoder"),
+}
+
+
+def family_of(case: str) -> str:
+    return next(name for name, words in FAMILIES.items() if set(words) & set(case.split()))
+
+
+def read_runs(paths: Sequence[Path]) -> Record:
+    """A line that several runs have comes, whole, from the one with its median time/target."""
+    runs = [json.loads(path.read_text()) for path in paths]
+    first = runs[0]
+    for path, run in zip(paths, runs, strict=True):
+        if run["code_path"] != first["code_path"] or _processor(run) != _processor(first):
+            raise ValueError(f"{path} is from another machine than {paths[0]}")
+        if any(line["failure"] for table in ("rows", "models", "sweep") for line in run[table]):
+            raise ValueError(f"{path} has a line that failed")
+
+    def results(table: str) -> list[Result]:
+        return _medians(
+            (Result(**line) for run in runs for line in run[table]),
+            lambda line: f"{line.case} {line.pass_name}",
+            lambda line: divide(line.time, line.target or 1),
+        )
+
+    return Record(
+        first["hardware"],
+        first["code_path"],
+        first["pytorch"],
+        rows=results("rows"),
+        sweep=results("sweep"),
+        overhead=_medians(
+            (Overhead(**line) for run in runs for line in run["overhead"]),
+            lambda line: line.pass_name,
+            lambda line: line.trimtab / line.eager,
+        ),
+        models=_medians(
+            (ModelResult(**line) for run in runs for line in run["models"]),
+            lambda line: line.name,
+            lambda line: divide(line.times["trimtab"], line.target),
+        ),
+    )
+
+
+def _processor(run: dict[str, str]) -> str:
+    return run["hardware"].split(",")[0]
+
+
+def _medians(
+    lines: Iterable[Line], name_of: Callable[[Line], str], ratio_of: Callable[[Line], float | None]
+) -> list[Line]:
+    """Of two in the middle, the worse."""
+    by_name = defaultdict(list)
+    for line in lines:
+        by_name[name_of(line)].append(line)
+    return [
+        sorted(same, key=lambda line: ratio_of(line) or 0)[len(same) // 2]
+        for same in by_name.values()
+    ]

@@ -1,0 +1,175 @@
+"""The docs' tables. Each goes by the name in the comment that stands above it there."""
+
+import statistics
+from collections.abc import Sequence
+
+from bench.measure import Result
+from bench.models.measure import ModelResult
+from bench.overhead import TARGET_RATIO
+from bench.publish.cells import (
+    Cells,
+    Column,
+    best_time,
+    floor,
+    over_target,
+    own_time,
+    peer,
+    show_ratio,
+    show_spread,
+    show_time,
+    tabulate,
+    worst_error,
+)
+from bench.publish.runs import FAMILIES, family_of
+from bench.record import Record
+from bench.report import divide
+from bench.sweep import CLIFF_RATIO
+
+ROW_LIMIT = 1.2  # of time/target
+WORST_SHOWN = 8
+NORMS = ("layer and RMS norm", "group norm + SiLU", "batch norm")
+# By how a peer's name starts. The first that fits counts.
+PEER_TITLES = {
+    "eager": ("eager",),
+    "compiled": ("compiled",),
+    "Liger-Kernel": ("liger",),
+    "QuACK": ("quack",),
+    "best cuDNN": ("cudnn", "nn.GRU-graph"),
+    "`nn.GRU`, eager": ("nn.GRU-eager",),
+    "ONNX Runtime": ("onnxruntime",),
+    "oneDNN": ("onednn",),
+}
+
+
+def own_tables(record: Record) -> dict[str, Cells]:
+    """Those that each machine has to itself, as far as the record has their lines."""
+    kernels, grus, resets_before, penalties = _kinds(record.rows)
+    norms = [row for row in kernels if family_of(row.case) in NORMS]
+    rated = [row for row in record.sweep if row.target]
+    tables = {
+        "norms": _times(norms),
+        "others": _times([row for row in kernels if row not in norms]),
+        "gru": _times(grus),
+        "gru reset before": _times(resets_before),
+        "gru penalty": _times(penalties, "best cuDNN"),
+        "models": _models(record.models),
+        "sweep": _sweep(rated),
+        "worst rows": _worst_rows(rated),
+    }
+    return {name: cells for name, cells in tables.items() if len(cells) > 1}
+
+
+def shared_lines(record: Record) -> dict[str, Cells]:
+    """A machine's lines in the tables that have both, with no heading."""
+    tables = {"goals": _goals(record), "headlines": _headlines(record.rows)}
+    if record.overhead:
+        times = zip(*((line.trimtab, line.eager) for line in record.overhead), strict=True)
+        tables["overhead"] = [[" / ".join(map(show_time, each)) for each in times]]
+    return {name: lines for name, lines in tables.items() if lines}
+
+
+def _kinds(rows: Sequence[Result]) -> tuple[list[Result], ...]:
+    grus = [row for row in rows if family_of(row.case) == "GRU"]
+    resets_before = [row for row in grus if "reset-before" in row.case]
+    penalties = [row for row in grus if row.pass_name == "penalty"]
+    return (
+        [row for row in rows if row not in grus],
+        [row for row in grus if row not in resets_before + penalties],
+        resets_before,
+        penalties,
+    )
+
+
+def _short_name(case: str) -> str:
+    return case.removesuffix(" reset-after").removesuffix(" reset-before")
+
+
+def _times(rows: Sequence[Result], *left_out: str) -> Cells:
+    columns: dict[str, Column] = {
+        "case": lambda passes: _short_name(passes[0].case),
+        "trimtab": own_time,
+        "floor": floor,
+        **{title: peer(*names) for title, names in PEER_TITLES.items() if title not in left_out},
+        "time/target": over_target,
+        "error": worst_error,
+    }
+    return tabulate(rows, columns)
+
+
+def _models(models: Sequence[ModelResult]) -> Cells:
+    contenders = "trimtab", "stock", "channels-first", "norms removed"
+    lines = [["step", *contenders, "speed-up", "time/target"]]
+    for model in models:
+        times, peaks = model.times, model.peak_bytes
+        figures = (
+            f"{times[name] / 1e3:.1f} ({peaks[name] / 2**30:.1f})" if name in times else "-"
+            for name in contenders
+        )
+        ratios = times["stock"] / times["trimtab"], divide(times["trimtab"], model.target) or 0
+        lines.append([model.name.replace("_", " "), *figures, *map(show_ratio, ratios)])
+    return lines
+
+
+def _speed_ups(rows: Sequence[Result], *peers: str) -> list[float]:
+    return [ratio for row in rows if (ratio := divide(best_time(row, peers or ""), row.time))]
+
+
+def _sweep(rows: Sequence[Result]) -> Cells:
+    titles = "speed-up over eager", "over the best peer", f"rows over {CLIFF_RATIO} times its time"
+    lines = [["family", "rows", *titles]]
+    families = {name: [row for row in rows if family_of(row.case) == name] for name in FAMILIES}
+    for name, some in {**families, "all": rows}.items():
+        if not some:
+            continue
+        figures = (
+            f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else "-"
+            for ratios in (_speed_ups(some, "eager", "nn.GRU"), _speed_ups(some))
+        )
+        lines.append([name, str(len(some)), *figures, str(len(_missed(some)))])
+    return lines
+
+
+def _missed(rows: Sequence[Result]) -> list[Result]:
+    """The worst first."""
+    rated = [(divide(row.time, row.target) or 0, row) for row in rows]
+    return [row for ratio, row in sorted(rated, key=lambda pair: -pair[0]) if ratio > 1]
+
+
+def _worst_rows(rows: Sequence[Result]) -> Cells:
+    lines = [["case", "pass", "trimtab", "floor", "best peer"]]
+    for row in _missed(rows)[:WORST_SHOWN]:
+        name, time = min(row.peer_times.items(), key=lambda item: item[1])
+        title = next(title for title, names in PEER_TITLES.items() if name.startswith(names))
+        figures = own_time([row]), floor([row]), f"{show_time(time)}, {title}"
+        lines.append([_short_name(row.case), row.pass_name, *figures])
+    return lines
+
+
+def _goals(record: Record) -> Cells:
+    titles = "norms, arithmetic and reductions", "GRU", "GRU, reset before", "GRU, penalty"
+    tables = {
+        title: [divide(row.time, row.target) for row in rows]
+        for title, rows in zip(titles, _kinds(record.rows), strict=True)
+    }
+    tables["whole models"] = [divide(each.times["trimtab"], each.target) for each in record.models]
+    tables["call overhead"] = [each.trimtab / each.eager / TARGET_RATIO for each in record.overhead]
+    lines = []
+    for title, figures in tables.items():
+        if ratios := [ratio for ratio in figures if ratio]:
+            over = sum(round(ratio, 2) > ROW_LIMIT for ratio in ratios)
+            summary = map(show_ratio, (statistics.geometric_mean(ratios), max(ratios)))
+            lines.append([title, *summary, f"{over} of {len(ratios)}"])
+    return lines
+
+
+def _headlines(rows: Sequence[Result]) -> Cells:
+    norms = [row for row in rows if family_of(row.case) in NORMS]
+    grus = [row for row in _kinds(rows)[1] if row.case.startswith("gru ")]
+    speed_ups = [
+        _speed_ups([row for row in norms if row.pass_name == name], "eager")
+        for name in ("fwd", "bwd", "bwd2")
+    ]
+    speed_ups += [
+        _speed_ups([row for row in grus if row.pass_name == name]) for name in ("fwd", "fwd+bwd")
+    ]
+    return [list(map(show_spread, speed_ups))] if all(speed_ups) else []
