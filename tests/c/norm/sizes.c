@@ -91,6 +91,18 @@ static void add_long_lines(table *t) {
   }
 }
 
+/* The CPU stacks these segments, in one part and in several. Views space them unevenly. */
+static void add_stacks(table *t) {
+  const shape shapes[] = {SHAPE(5, 2, 3, 340), SHAPE(23, 2, 3, 331)};
+  for (int i = 0; i < COUNT_OF(shapes); i++) {
+    for (view v = TIDY; v <= FLIPPED; v++) {
+      norm_case c = {.kind = TRIMTAB_BATCH_NORM, .shape = shapes[i]};
+      norm_case_set_views(&c, FULL_INPUTS | FULL_OUTPUTS, v);
+      add_norm_case(t, c, v == SLICED);
+    }
+  }
+}
+
 typedef struct channel_shape {
   shape shape;
   int64_t groups;
@@ -154,4 +166,5 @@ void add_norm_size_cases(table *t) {
   add_row_shapes(&r);
   add_channel_shapes(&r);
   add_long_lines(t);
+  add_stacks(t);
 }
