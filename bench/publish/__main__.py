@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from bench.publish import chart, pages, tables
-from bench.publish.runs import read_runs
+from bench.publish.runs import processor, read_runs
 
 GPU_PATHS = ("hopper", "ampere")
 
@@ -21,7 +21,7 @@ def main() -> None:
     for page in pages.PAGES:
         page.write_text(pages.rewrite(page.read_text(), machine, own, shared))
     if speed_ups := chart.speed_ups(record):
-        title = record.hardware.split(",")[0]
+        title = processor(record.hardware)
         chart.draw(title, speed_ups, pages.DOCS / f"speed-{machine.lower()}.svg")
     print(f"Now check the text around the tables: {record.hardware}, PyTorch {record.pytorch}.")
 

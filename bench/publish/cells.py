@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from bench.measure import Result
-from bench.report import divide
+from bench.report.speed import over_target
 
 # Its first line is the heading.
 Cells = list[list[str]]
@@ -53,7 +53,7 @@ def worst_error(passes: Sequence[Result]) -> str:
 
 own_time = each_pass(lambda result: result.time)
 floor = each_pass(lambda result: result.floor)
-over_target = each_pass(lambda result: divide(result.time, result.target), show_ratio)
+time_over_target = each_pass(over_target, show_ratio)
 
 
 def tabulate(results: Iterable[Result], columns: Mapping[str, Column]) -> Cells:

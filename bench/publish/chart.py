@@ -10,10 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from bench.publish.cells import best_time
 from bench.publish.runs import FAMILIES, family_of
 from bench.record import Record
-from bench.report import divide
+from bench.report.speed import speed_up_of
 
 # These and the ink stand out from white and from black alike.
 INK = "#7d8590"
@@ -40,11 +39,7 @@ SpeedUps = dict[tuple[str, str], float]
 
 
 def speed_ups(record: Record) -> SpeedUps:
-    found = {
-        (row.case, row.pass_name): ratio
-        for row in record.rows
-        if (ratio := divide(best_time(row), row.time))
-    }
+    found = {(row.case, row.pass_name): ratio for row in record.rows if (ratio := speed_up_of(row))}
     for model in record.models:
         times = model.times
         best = min(times["stock"], times.get("channels-first", times["stock"]))

@@ -11,6 +11,7 @@ from bench.models.measure import ModelResult
 from bench.overhead import Overhead
 from bench.record import Record
 from bench.report import divide
+from bench.report.models import model_over_target
 
 Line = TypeVar("Line")
 
@@ -35,8 +36,9 @@ def read_runs(paths: Sequence[Path]) -> Record:
     """A line that several runs have comes, whole, from the one with its median time/target."""
     runs = [json.loads(path.read_text()) for path in paths]
     first = runs[0]
+    machine = processor(first["hardware"])
     for path, run in zip(paths, runs, strict=True):
-        if run["code_path"] != first["code_path"] or _processor(run) != _processor(first):
+        if run["code_path"] != first["code_path"] or processor(run["hardware"]) != machine:
             raise ValueError(f"{path} is from another machine than {paths[0]}")
         if any(line["failure"] for table in ("rows", "models", "sweep") for line in run[table]):
             raise ValueError(f"{path} has a line that failed")
@@ -62,13 +64,13 @@ def read_runs(paths: Sequence[Path]) -> Record:
         models=_medians(
             (ModelResult(**line) for run in runs for line in run["models"]),
             lambda line: line.name,
-            lambda line: divide(line.times["trimtab"], line.target),
+            model_over_target,
         ),
     )
 
 
-def _processor(run: dict[str, str]) -> str:
-    return run["hardware"].split(",")[0]
+def processor(hardware: str) -> str:
+    return hardware.split(",")[0]
 
 
 def _medians(

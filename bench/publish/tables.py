@@ -11,18 +11,20 @@ from bench.publish.cells import (
     Column,
     best_time,
     floor,
-    over_target,
     own_time,
     peer,
     show_ratio,
     show_spread,
     show_time,
     tabulate,
+    time_over_target,
     worst_error,
 )
 from bench.publish.runs import FAMILIES, family_of
 from bench.record import Record
-from bench.report import divide
+from bench.report import cell, divide
+from bench.report.models import CONTENDERS, measured_cells, model_over_target
+from bench.report.speed import is_cliff, over_target
 from bench.sweep import CLIFF_RATIO
 
 ROW_LIMIT = 1.2  # of time/target
@@ -90,23 +92,17 @@ def _times(rows: Sequence[Result], *left_out: str) -> Cells:
         "trimtab": own_time,
         "floor": floor,
         **{title: peer(*names) for title, names in PEER_TITLES.items() if title not in left_out},
-        "time/target": over_target,
+        "time/target": time_over_target,
         "error": worst_error,
     }
     return tabulate(rows, columns)
 
 
 def _models(models: Sequence[ModelResult]) -> Cells:
-    contenders = "trimtab", "stock", "channels-first", "norms removed"
-    lines = [["step", *contenders, "speed-up", "time/target"]]
+    lines = [["step", *CONTENDERS, "speed-up", "time/target"]]
     for model in models:
-        times, peaks = model.times, model.peak_bytes
-        figures = (
-            f"{times[name] / 1e3:.1f} ({peaks[name] / 2**30:.1f})" if name in times else "-"
-            for name in contenders
-        )
-        ratios = times["stock"] / times["trimtab"], divide(times["trimtab"], model.target) or 0
-        lines.append([model.name.replace("_", " "), *figures, *map(show_ratio, ratios)])
+        ratio = cell(model_over_target(model), ".2f")
+        lines.append([model.name.replace("_", " "), *measured_cells(model), ratio])
     return lines
 
 
@@ -131,8 +127,7 @@ def _sweep(rows: Sequence[Result]) -> Cells:
 
 def _missed(rows: Sequence[Result]) -> list[Result]:
     """The worst first."""
-    rated = [(divide(row.time, row.target) or 0, row) for row in rows]
-    return [row for ratio, row in sorted(rated, key=lambda pair: -pair[0]) if ratio > 1]
+    return sorted(filter(is_cliff, rows), key=lambda row: -(over_target(row) or 0))
 
 
 def _worst_rows(rows: Sequence[Result]) -> Cells:
@@ -148,10 +143,10 @@ def _worst_rows(rows: Sequence[Result]) -> Cells:
 def _goals(record: Record) -> Cells:
     titles = "norms, arithmetic and reductions", "GRU", "GRU, reset before", "GRU, penalty"
     tables = {
-        title: [divide(row.time, row.target) for row in rows]
+        title: list(map(over_target, rows))
         for title, rows in zip(titles, _kinds(record.rows), strict=True)
     }
-    tables["whole models"] = [divide(each.times["trimtab"], each.target) for each in record.models]
+    tables["whole models"] = list(map(model_over_target, record.models))
     tables["call overhead"] = [each.trimtab / each.eager / TARGET_RATIO for each in record.overhead]
     lines = []
     for title, figures in tables.items():

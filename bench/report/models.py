@@ -26,23 +26,18 @@ class ModelReport:
         if result.failure:
             self._table.print_line([result.name, "FAILED"])
             return
-        times, peaks = result.times, result.peak_bytes
         self._table.print_line(
             [
                 result.name,
-                *(
-                    f"{times[name] / 1e3:.1f} ({peaks[name] / 2**30:.1f})" if name in times else "-"
-                    for name in CONTENDERS
-                ),
-                f"{times['stock'] / times['trimtab']:.2f}",
+                *measured_cells(result),
                 cell(divide(result.target, 1e3), ".1f"),
-                cell(_over_target(result), ".2f"),
+                cell(model_over_target(result), ".2f"),
                 *(" / ".join(f"{e:.0e}" for e in errors) for errors in result.errors.values()),
             ]
         )
 
     def print_summary(self, results: Sequence[ModelResult]) -> None:
-        print_ratios("Time/target", (Rated(_over_target(each), each.name) for each in results))
+        print_ratios("Time/target", (Rated(model_over_target(each), each.name) for each in results))
         for result in results:
             if result.must_save_memory and result.peak_bytes:
                 ratio = result.peak_bytes["trimtab"] / result.peak_bytes["stock"]
@@ -50,5 +45,15 @@ class ModelReport:
             print_failure(result.name, result.failure)
 
 
-def _over_target(result: ModelResult) -> float | None:
+def measured_cells(result: ModelResult) -> list[str]:
+    """Each contender's time and peak, and then the speed-up."""
+    times, peaks = result.times, result.peak_bytes
+    figures = (
+        f"{times[name] / 1e3:.1f} ({peaks[name] / 2**30:.1f})" if name in times else "-"
+        for name in CONTENDERS
+    )
+    return [*figures, f"{times['stock'] / times['trimtab']:.2f}"]
+
+
+def model_over_target(result: ModelResult) -> float | None:
     return divide(result.times.get("trimtab"), result.target)

@@ -39,9 +39,9 @@ class SpeedReport:
                 "FAILED" if result.failure else cell(result.time, ".1f"),
                 cell(result.floor, ".1f"),
                 *peers,
-                cell(_speed_up(result), ".2f"),
+                cell(speed_up_of(result), ".2f"),
                 cell(result.target, ".1f"),
-                cell(_over_target(result), ".2f"),
+                cell(over_target(result), ".2f"),
                 cell(result.error, ".1e"),
             ]
         )
@@ -50,9 +50,9 @@ class SpeedReport:
         def rated(ratio_of: Callable[[Result], float | None]) -> list[Rated]:
             return [Rated(ratio_of(result), result.case, result.pass_name) for result in results]
 
-        print_ratios("Time/target", rated(_over_target))
+        print_ratios("Time/target", rated(over_target))
         print_ratios("Time/floor", rated(lambda result: divide(result.time, result.floor)))
-        print_ratios("Speed-up", rated(_speed_up), worst=min)
+        print_ratios("Speed-up", rated(speed_up_of), worst=min)
         missing = Counter(item for result in results for item in result.missing_peers.items())
         for (peer, reason), count in missing.items():
             print(f"- Missing: {peer}, on {count} of {len(results)} rows: {reason}")
@@ -68,13 +68,13 @@ class SweepReport(SpeedReport):
     def print_summary(self, results: Sequence[Result]) -> None:
         """Ends with the worst rows, and with every cliff."""
         super().print_summary(results)
-        compared = [(1 / ratio, result) for result in results if (ratio := _speed_up(result))]
+        compared = [(1 / ratio, result) for result in results if (ratio := speed_up_of(result))]
         compared.sort(key=lambda pair: -pair[0])
-        worst = [pair for n, pair in enumerate(compared) if n < WORST_SHOWN or _is_cliff(pair[1])]
+        worst = [pair for n, pair in enumerate(compared) if n < WORST_SHOWN or is_cliff(pair[1])]
         print()
         table = Table(
             f"The worst rows. Cliffs, of 1 MB or more and over {CLIFF_RATIO}: "
-            f"{sum(map(_is_cliff, results))} of {len(results)} rows.",
+            f"{sum(map(is_cliff, results))} of {len(results)} rows.",
             {
                 "case": (result.case for _, result in worst),
                 "pass": (result.pass_name for _, result in worst),
@@ -84,18 +84,18 @@ class SweepReport(SpeedReport):
         )
         for ratio, result in worst:
             peer, time = min(result.peer_times.items(), key=lambda item: item[1])
-            verdict = "CLIFF" if _is_cliff(result) else "ok" if result.target else "small"
+            verdict = "CLIFF" if is_cliff(result) else "ok" if result.target else "small"
             times = cell(result.time, ".1f"), f"{time:.1f}", f"{ratio:.2f}"
             table.print_line([result.case, result.pass_name, peer, *times, verdict])
 
 
-def _is_cliff(result: Result) -> bool:
-    return (_over_target(result) or 0) > 1
+def is_cliff(result: Result) -> bool:
+    return (over_target(result) or 0) > 1
 
 
-def _over_target(result: Result) -> float | None:
+def over_target(result: Result) -> float | None:
     return divide(result.time, result.target)
 
 
-def _speed_up(result: Result) -> float | None:
+def speed_up_of(result: Result) -> float | None:
     return divide(min(result.peer_times.values(), default=None), result.time)
