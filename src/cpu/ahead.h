@@ -65,8 +65,13 @@ static inline void look_rows_ahead(const work *w, const piece *p, bool applies, 
   }
 }
 
+/* Relays look ahead for themselves, before each sweep. */
 static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
-  (w->tiling.traversal == TT_COLUMNS ? look_columns_ahead : look_rows_ahead)(w, p, applies, b);
+  if (w->tiling.traversal == TT_COLUMNS) {
+    look_columns_ahead(w, p, applies, b);
+  } else if (w->tiling.relay == 0) {
+    look_rows_ahead(w, p, applies, b);
+  }
 }
 
 #endif

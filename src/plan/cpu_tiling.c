@@ -202,7 +202,7 @@ static int64_t chain_steps(int64_t terms) {
 /* A part of columns has a state and a total for every slot, so it takes more to repay one. */
 static int64_t parts_wanted(const shape *s, tt_traversal traversal) {
   const int64_t repaid = s->tasks * s->task_elements / COLUMN_PART_ELEMENTS;
-  return traversal == TT_COLUMNS ? tt_min(tt_max(repaid, ENOUGH_TASKS), s->tasks) : s->tasks;
+  return traversal == TT_COLUMNS ? clamp(repaid, ENOUGH_TASKS, s->tasks) : s->tasks;
 }
 
 /* Cuts each tile at least `ways` ways where it can, and as often as accuracy needs. */
