@@ -88,7 +88,7 @@ def _check_and_time(row: Row, peers: Mapping[str, Peer], machine: Machine, resul
         except Exception as error:
             result.missing_peers[name] = _first_line(error)
 
-    times = interleave(stopwatches, machine.most_rounds)
+    times = interleave(stopwatches, machine.spare_seconds)
     result.time, result.floor = times.pop("trimtab") / row.repeats, times.pop("floor", None)
     result.baseline = times.pop("baseline", None)
     result.peer_times = times

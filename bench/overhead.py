@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import trimtab.torch
-from bench.timing import HOST_ROUNDS, host_microseconds, interleave
+from bench.timing import HOST_SECONDS, host_microseconds, interleave
 
 NAME = "call overhead"
 SHAPE = (8, 768)
@@ -44,7 +44,7 @@ def measure_overhead(device: torch.device) -> list[Overhead]:
                 "trimtab": partial(host_microseconds, partial(step, trimtab.torch.layer_norm)),
                 "eager": partial(host_microseconds, partial(step, functional.layer_norm)),
             },
-            HOST_ROUNDS,
+            HOST_SECONDS,
         )
 
     return [

@@ -6,20 +6,17 @@ from collections.abc import Callable, Mapping
 
 from bench.machines import Stopwatch
 
-FEWEST_ROUNDS = 5
-HOST_ROUNDS = 25  # a shared CPU is far noisier than a GPU
-SPARE_SECONDS = 2  # for further rounds
+FEWEST_ROUNDS, MOST_ROUNDS = 5, 25
+HOST_SECONDS = 2  # a shared CPU is far noisier than a GPU
 HOST_TURN_NANOSECONDS = 15e6
 LONG_CALL_NANOSECONDS = 40e6
 
 
-def interleave(
-    stopwatches: Mapping[str, Stopwatch], most_rounds: int = FEWEST_ROUNDS
-) -> dict[str, float]:
-    """The median of each stopwatch's samples."""
+def interleave(stopwatches: Mapping[str, Stopwatch], spare_seconds: float = 0) -> dict[str, float]:
+    """The median of each stopwatch's samples. Further rounds are taken for `spare_seconds`."""
     rounds: list[dict[str, float]] = []
-    deadline = time.perf_counter() + SPARE_SECONDS
-    while len(rounds) < (most_rounds if time.perf_counter() < deadline else FEWEST_ROUNDS):
+    deadline = time.perf_counter() + spare_seconds
+    while len(rounds) < (MOST_ROUNDS if time.perf_counter() < deadline else FEWEST_ROUNDS):
         rounds.append({name: sample() for name, sample in stopwatches.items()})
     return {name: statistics.median(times[name] for times in rounds) for name in stopwatches}
 

@@ -26,7 +26,7 @@ class Machine(Protocol):
     device: torch.device
     description: str
     cache_bytes: int  # of the last level
-    most_rounds: int  # of turns that the contenders take
+    spare_seconds: float  # for which the contenders go on taking turns
     h100_time_scale: float  # what a time on an H100 is multiplied by to apply here
 
     def operand_sets(self, traffic: Traffic) -> int:

@@ -13,7 +13,7 @@ import torch
 
 from bench.case import Call, Traffic
 from bench.machines import Footprint, Stopwatch
-from bench.timing import HOST_ROUNDS, host_microseconds
+from bench.timing import HOST_SECONDS, host_microseconds
 
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD = -1
@@ -24,7 +24,7 @@ class Cpu:
     def __init__(self) -> None:
         self.device = torch.device("cpu")
         self.cache_bytes = _last_level_cache_bytes()
-        self.most_rounds = HOST_ROUNDS
+        self.spare_seconds = HOST_SECONDS
         self.h100_time_scale = 1.0
         self.description = f"{_model_name()}, {torch.get_num_threads()} threads"
         if self.cache_bytes:

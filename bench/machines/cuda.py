@@ -13,13 +13,14 @@ import torch
 
 from bench.case import Call, Traffic
 from bench.machines import Footprint, Stopwatch
-from bench.timing import FEWEST_ROUNDS
 
 # One replay moves this many times the size of L2, which also dwarfs the gap between replays.
 ROTATION_IN_CACHES = 16
 # Enough to push an operand of 1 MB out of L2. Smaller ones would take thousands of calls.
 MOST_OPERAND_SETS = 80
 REPLAYS_IN_A_TURN = 3
+# Outlasts the spells, of tens of milliseconds, in which a card runs an eighth slower.
+SPARE_SECONDS = 0.25
 SLOW_CALL_MICROSECONDS = 50e3
 COPY_BYTES = 2**30
 COPIES = 50
@@ -38,7 +39,7 @@ class Cuda:
         self.cache_bytes: int = card.L2_cache_size
         self._copy_rate = _copy_bytes_per_microsecond(self.device)
         self.description = f"{card.name}, copy rate {self._copy_rate / 1e6:.2f} TB/s"
-        self.most_rounds = FEWEST_ROUNDS
+        self.spare_seconds = SPARE_SECONDS
         self.h100_time_scale = 1.0
         if H100_NAME not in card.name:
             self.h100_time_scale = H100_BYTES_PER_MICROSECOND / self._copy_rate
