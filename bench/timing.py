@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from bench.machines import Stopwatch
 
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 25
-HOST_SECONDS = 2  # a shared CPU is far noisier than a GPU
+HOST_SECONDS = 2.0  # a shared CPU is far noisier than a GPU
 HOST_TURN_NANOSECONDS = 15e6
 LONG_CALL_NANOSECONDS = 40e6
 
