@@ -110,7 +110,7 @@ public:
       : context(context),
         kernels(
             find_kernels(job->form, std::make_integer_sequence<int, TT_FORMULAS * TT_DTYPES>())),
-        work{*job, {}, static_cast<char *>(scratch), WHOLE, {}, {}} {
+        work{*job, {}, static_cast<char *>(scratch), WHOLE, {}, {}, {}} {
     work.plan = tt_gpu_plan_job(&gpu_of(context), &work.job);
     kernels.find_constants(&job->settings, constants);
   }
@@ -121,6 +121,7 @@ public:
       return TRIMTAB_OK;
     }
     set_phase(work, phase);
+    work.head_start = phase == APPLY ? tt_head_start{} : tt_gpu_head_start(&work.job, &plan);
     return start(choose_kernel(kernels, work),
                  {static_cast<unsigned>(plan.blocks), static_cast<unsigned>(plan.threads),
                   plan.shared_bytes, plan.cluster});

@@ -5,6 +5,7 @@
 
 #include "cuda/crews.cuh"
 #include "cuda/elements.cuh"
+#include "cuda/head_start.cuh"
 
 namespace tt {
 
@@ -316,6 +317,7 @@ template <class Op>
 __global__ void __launch_bounds__(TT_DIRECT_THREADS)
     direct_kernel(const __grid_constant__ Work work,
                   const __grid_constant__ typename Op::Constants k) {
+  take_head_start(work);
   Direct<Op>(work, k).run();
 }
 

@@ -2,6 +2,7 @@
  * their offsets, parameters and totals stay in its registers, beside the next line's elements. */
 #pragma once
 
+#include "cuda/head_start.cuh"
 #include "cuda/held.cuh"
 #include "cuda/team.cuh"
 
@@ -258,6 +259,7 @@ template <class Op, int COLUMNS>
 __global__ void __launch_bounds__(TT_LINE_THREADS, tt_gpu_direct_line_blocks(Op::form(), COLUMNS))
     direct_line_kernel(const __grid_constant__ Work work,
                        const __grid_constant__ typename Op::Constants k) {
+  take_head_start(work);
   DirectLines<Op, COLUMNS>(work, k).run();
 }
 

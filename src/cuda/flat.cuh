@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/chunks.cuh"
+#include "cuda/head_start.cuh"
 #include "cuda/op.cuh"
 #include "cuda/sync.cuh"
 
@@ -179,6 +180,7 @@ template <class Op>
 __global__ void __launch_bounds__(TT_FLAT_THREADS)
     flat_kernel(const __grid_constant__ Work work,
                 const __grid_constant__ typename Op::Constants k) {
+  take_head_start(work);
   Flat<Op>(work, k).run();
 }
 

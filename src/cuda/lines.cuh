@@ -3,6 +3,7 @@
  * in flight. Without, it ends after one round, and the hardware balances the load. */
 #pragma once
 
+#include "cuda/head_start.cuh"
 #include "cuda/line_parameters.cuh"
 #include "cuda/ring.cuh"
 #include "cuda/team.cuh"
@@ -325,6 +326,7 @@ template <class Op, bool LONG = false>
 __global__ void __launch_bounds__(TT_LINE_THREADS, line_blocks<Op>())
     line_kernel(const __grid_constant__ Work work,
                 const __grid_constant__ typename Op::Constants k) {
+  take_head_start(work);
   Lines<Op, LONG>(work, k).run();
 }
 

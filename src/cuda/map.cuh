@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "cuda/head_start.cuh"
 #include "cuda/sweeps.cuh"
 #include "cuda/team.cuh"
 
@@ -67,6 +68,7 @@ __global__ void __launch_bounds__(TT_TILE_THREADS,
                const __grid_constant__ typename Op::Constants k) {
   constexpr int CELLS = CELLS_OF<Op, TRAVERSAL>;
   const int sharing = TRAVERSAL == TT_ROWS ? work.plan.lanes.value : 1;
+  take_head_start(work);
   const Strand strand = strand_in_map<Op, TRAVERSAL>(work);
   const int published = strand.lane == 0 ? strand.cells : 0;
   Sweeps<Op, TRAVERSAL> sweeps(work, k, strand);

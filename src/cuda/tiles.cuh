@@ -2,6 +2,7 @@
  * of each, and merges its threads' sums through shared memory. */
 #pragma once
 
+#include "cuda/head_start.cuh"
 #include "cuda/sweeps.cuh"
 #include "cuda/team.cuh"
 
@@ -322,6 +323,7 @@ __global__ void __launch_bounds__(TT_TILE_THREADS,
                                   tt_gpu_resident_threads(Op::form(), TRAVERSAL) / TT_TILE_THREADS)
     tile_kernel(const __grid_constant__ Work work,
                 const __grid_constant__ typename Op::Constants k) {
+  take_head_start(work);
   Tile<Op, TRAVERSAL>(work, k).run();
 }
 

@@ -14,6 +14,7 @@ struct Work {
   char *scratch;
   Phase phase;                                        /* WHOLE unless the plan is split */
   int fetches[TT_MAX_INPUTS], stores[TT_MAX_OUTPUTS]; /* whether this launch does */
+  tt_head_start head_start;
 
   template <class real> TT_DEVICE real *partial_states() const {
     return reinterpret_cast<real *>(scratch);

@@ -157,6 +157,19 @@ typedef struct tt_gpu_plan {
   int64_t total_parts[TT_MAX_TOTALS];
 } tt_gpu_plan;
 
+/* Whole chunks of an operand, cut into slices that lie `pitch` bytes apart. */
+typedef struct tt_wanted {
+  const char *data;
+  int64_t pitch;
+  int slice, bytes; /* in a slice, and in all */
+} tt_wanted;
+
+/* What a launch asks L2 for as it starts. Block i takes slice i of each operand. */
+typedef struct tt_head_start {
+  int blocks, count;
+  tt_wanted wanted[TT_MAX_INPUTS + TT_MAX_PARAMETERS + TT_MAX_SAVED];
+} tt_head_start;
+
 TT_CONSTEXPR int tt_chunk_elements(trimtab_dtype dtype) {
   return TT_CHUNK_BYTES / tt_dtype_bytes(dtype);
 }
@@ -229,6 +242,9 @@ TT_CONSTEXPR bool tt_gpu_has_flat_kernel(tt_form form) {
 
 /* Rewrites the job where that is faster, and then plans it. */
 tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job);
+
+/* For the first launch of a planned job. */
+tt_head_start tt_gpu_head_start(const tt_job *job, const tt_gpu_plan *plan);
 
 /* Rewrites short rows as columns. Returns the plan's `repeat`. */
 int tt_gpu_rewrite_short_rows(tt_job *job);

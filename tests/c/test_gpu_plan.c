@@ -2,6 +2,8 @@
 #include "harness/planning.h"
 #include "plan/gpu_product.h"
 
+#include <string.h>
+
 enum { JOBS = 40000 };
 
 static _Alignas(TT_CHUNK_BYTES) char somewhere[TT_CHUNK_BYTES];
@@ -186,6 +188,76 @@ static void every_plan_fits_its_card_and_covers_its_job(void **state) {
   }
 }
 
+static bool lies_within(const tt_wanted *wanted, const void *data, int64_t bytes) {
+  const int64_t last = (wanted->bytes - 1) / wanted->slice;
+  const int64_t end = last * (wanted->pitch - wanted->slice) + wanted->bytes;
+  return data && (uintptr_t)wanted->data >= (uintptr_t)data &&
+         (uintptr_t)wanted->data + end <= (uintptr_t)data + bytes;
+}
+
+static bool lies_in_an_operand(const tt_wanted *wanted, const tt_job *job) {
+  const int64_t elements = job->outer * job->cells * job->segments * job->length;
+  const tt_vector *weight = &job->parameter[0], *mean = &job->saved[0];
+  return lies_within(wanted, job->input[0].data, elements * tt_dtype_bytes(job->form.dtype)) ||
+         lies_within(wanted, weight->data, job->cells * tt_dtype_bytes(weight->dtype)) ||
+         lies_within(wanted, mean->data,
+                     job->outer * job->cells / job->group * tt_dtype_bytes(mean->dtype));
+}
+
+/* Far from any other operand, and maybe not aligned to a chunk. Nothing is read there. */
+static void *apart(uint64_t *random, uintptr_t operand) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+  return (void *)((operand << 40) + 8 * (uintptr_t)random_below(random, 2));
+}
+
+static void a_head_start_asks_for_whole_chunks_within_the_operands(void **state) {
+  (void)state;
+  uint64_t random = 5;
+  int in_one_run = 0, in_strips = 0;
+  for (int i = 0; i < JOBS; i++) {
+    tt_job given = random_job(&random);
+    memset(given.input + 1, 0, sizeof given.input - sizeof *given.input);
+    memset(given.parameter, 0, sizeof given.parameter);
+    given.input[0].data = apart(&random, 1);
+    given.parameter[0] = (tt_vector){apart(&random, 2), given.form.dtype, .stride = 1};
+    given.saved[0] = (tt_vector){apart(&random, 3), TRIMTAB_FLOAT32,
+                                 .outer_stride = given.cells / given.group, .stride = 1};
+    tt_job planned = given;
+    const tt_gpu_plan chosen = tt_gpu_plan_job(GPUS, &planned), *plan = &chosen;
+    const tt_job *job = &given;
+    const tt_head_start head = tt_gpu_head_start(&planned, plan);
+    REQUIRE(head.blocks <= plan->blocks && head.count <= TT_WARP);
+    for (const tt_wanted *each = head.wanted; each < head.wanted + head.count; each++) {
+      REQUIRE(((uintptr_t)each->data | each->pitch | each->slice | each->bytes) % TT_CHUNK_BYTES ==
+              0);
+      REQUIRE(each->bytes <= (int64_t)head.blocks * each->slice && lies_in_an_operand(each, job));
+      each->pitch == each->slice ? in_one_run++ : in_strips++;
+    }
+  }
+  assert_true(in_one_run > JOBS && in_strips > 0);
+}
+
+static void a_head_start_leaves_out_an_input_with_gaps(void **state) {
+  (void)state;
+  tt_job job = {.form = {TT_NORM_FORWARD, TT_STRAIGHT, TRIMTAB_FLOAT32},
+                .traversal = TT_LINES,
+                .gathers = true,
+                .outer = 64,
+                .cells = 1024,
+                .group = 1024,
+                .segments = 1,
+                .length = 1,
+                .outer_rank = 1,
+                .segment_rank = 1,
+                .extents = {64, 1}};
+  const int64_t pitches[] = {1024, 2048, -1024, 0};
+  for (int i = 0; i < COUNT_OF(pitches); i++) {
+    job.input[TT_X] = (tt_stream){somewhere, false, 1, {pitches[i]}};
+    const tt_gpu_plan plan = tt_gpu_plan_job(GPUS, &job);
+    assert_int_equal(tt_gpu_head_start(&job, &plan).count, i == 0);
+  }
+}
+
 static bool sum_alike(tt_gpu_choice one, tt_gpu_choice other) {
   return one.method == other.method && one.split == other.split && one.parts == other.parts &&
          one.lanes == other.lanes && one.items == other.items;
@@ -263,6 +335,8 @@ static void a_product_is_covered_and_summed_alike_at_any_alignment(void **state)
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_plan_fits_its_card_and_covers_its_job),
+      cmocka_unit_test(a_head_start_asks_for_whole_chunks_within_the_operands),
+      cmocka_unit_test(a_head_start_leaves_out_an_input_with_gaps),
       cmocka_unit_test(a_norm_is_cut_the_same_at_any_stride_and_alignment),
       cmocka_unit_test(a_line_is_cut_the_same_among_any_number_of_lines),
       cmocka_unit_test(a_product_is_covered_and_summed_alike_at_any_alignment)};
