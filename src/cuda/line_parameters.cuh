@@ -4,8 +4,6 @@
 #include "cuda/op.cuh"
 #include "cuda/sync.cuh"
 
-#include <initializer_list>
-
 namespace tt {
 
 /* Where a column lies in a table of `chunks` chunks of V reals. A thread's V reals may be more than
@@ -112,22 +110,6 @@ template <class Op, class Use> TT_DEVICE void with_tidy_parameters(const Work &w
     use(TidyParameters<Op, Storage<Op::form().dtype>>{work});
   } else {
     use(TidyParameters<Op, Wide>{work});
-  }
-}
-
-/* Of tidy ones. A multiprocessor's only block would wait for memory at each of their chunks. */
-template <class Op>
-TT_DEVICE void prefetch_parameters(const Work &work, int64_t first_column, int columns) {
-  constexpr int LINE_BYTES = 128;
-  const int size =
-      work.plan.has_wide_parameters ? sizeof(typename Op::real) : sizeof(typename Op::type);
-#pragma unroll 1
-  for (int at = threadIdx.x * LINE_BYTES; at < columns * size; at += blockDim.x * LINE_BYTES) {
-    for (const int which : {TT_WEIGHT, TT_BIAS}) {
-      if (const char *data = static_cast<char *>(work.job.parameter[which].data)) {
-        prefetch_near(data + first_column * size + at);
-      }
-    }
   }
 }
 

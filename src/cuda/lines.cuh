@@ -60,8 +60,6 @@ public:
     team.assemble();
     if constexpr (PERSISTS) {
       TabledParameters<Op>{work}.load(first_column(), columns, chunks());
-    } else if (plan.prefetches && plan.has_tidy_parameters) {
-      prefetch_parameters<Op>(work, first_column(), columns);
     }
     if (phase == APPLY) {
       follow_previous_launch(); /* the inputs were ready before the gather launch began */

@@ -79,12 +79,6 @@ template <class Op> struct Ring {
 
   TT_DEVICE bool is_even() const { return !HAS_GAPS && __builtin_expect(work.plan.is_even, 1); }
 
-  /* Of the first input. */
-  TT_DEVICE void prefetch_tidy(int64_t offset) const {
-    asm volatile(
-        "prefetch.global.L2 [%0];" ::"l"(static_cast<Chunk *>(work.job.input[0].data) + offset));
-  }
-
   /* Goes on with the next slot, `pitch` elements further, for as long as spot.count lasts. */
   TT_DEVICE void fetch_anywhere(int slot, const Spot &spot, int pitch) const {
 #pragma unroll 1

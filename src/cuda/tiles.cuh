@@ -61,9 +61,6 @@ public:
     for (int64_t outer = place.band; Op::IS_LEAN || outer < job.outer; outer += plan.choice.bands) {
       Own own(work, k,
               {outer, place.first_cell + place.cell, place.part, place.lane, place.own_cells});
-      if (Op::IS_LEAN && Op::PIVOTED && plan.prefetches) {
-        own.walk.prefetch();
-      }
       if (work.phase != APPLY) {
         follow_previous_launch();
       }

@@ -70,14 +70,6 @@ public:
     }
   }
 
-  /* Into L2, which may be asked while an earlier launch still writes. */
-  TT_DEVICE void prefetch() const {
-#pragma unroll 1
-    for (int step = 0; step < steps; step++) {
-      ring.prefetch_tidy(even_offset(step));
-    }
-  }
-
   /* Fills the ring for a walk that starts at the first step, or with nothing kept, at the last. */
   TT_DEVICE void prime(bool from_last) const {
     const int count = min(steps, FLIGHT);

@@ -1,6 +1,6 @@
 #include "plan/gpu_plan.h"
 
-enum { MOST_PREFETCHED_STEPS = 16, LEAST_SEAMED_RUN = 64 };
+enum { LEAST_SEAMED_RUN = 64 };
 
 int tt_present_inputs(const tt_job *job) {
   int count = 0;
@@ -350,7 +350,5 @@ tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job) {
   }
   tt_gpu_plan plan = tt_gpu_lay_out(job, repeat, choice);
   spread_blocks(gpu, &plan);
-  plan.prefetches =
-      !choice.split && plan.blocks <= gpu->multiprocessors && plan.steps <= MOST_PREFETCHED_STEPS;
   return plan;
 }

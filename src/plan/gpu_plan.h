@@ -102,8 +102,7 @@ typedef struct tt_gpu_plan {
   tt_gpu_choice choice;
   int64_t blocks;
   int threads, cluster;
-  int steps;       /* the most chunks, or elements, of a cell that a thread takes; or lines */
-  bool prefetches; /* in a forward norm: so few blocks' rings would leave memory idle */
+  int steps; /* the most chunks, or elements, of a cell that a thread takes; or lines */
   bool applies, has_results;
   bool blends_results;    /* with their old values */
   bool has_plain_results; /* the first TT_PLAIN_RESULTS and no others, to be stored as they are */
