@@ -48,7 +48,7 @@ static inline void look_columns_ahead(const work *w, const piece *p, bool applie
  * write, and the second fetches the next tile. Rows that lie apart fetch the next row. */
 static inline void look_rows_ahead(const work *w, const piece *p, bool applies, block *b) {
   const tt_tiling *tiling = &w->tiling;
-  const int64_t elements = elements_of(w->job);
+  const int64_t elements = tt_elements_of(w->job);
   const bool is_far = elements > CACHED_ELEMENTS;
   const bool skips = tiling->stacks ? is_far && !tiling->cached
                                     : p->slots.count > 1 && tiling->positions.count > 1;

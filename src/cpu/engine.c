@@ -252,7 +252,7 @@ static int64_t moved_bytes(const tt_job *job) {
   for (int i = 0; i < TT_STREAMS; i++) {
     streams += tt_stream_at(job, i)->data != NULL;
   }
-  return streams * elements_of(job) * tt_dtype_bytes(job->form.dtype);
+  return streams * tt_elements_of(job) * tt_dtype_bytes(job->form.dtype);
 }
 
 /* An output that no cache will keep need not be read before it is written. One that is also an
@@ -288,7 +288,7 @@ static bool run_job(const trimtab_context *context, const tt_job *job, void *scr
   }
   work w;
   lay_out_work(&w, job, k, scratch);
-  const int64_t elements = elements_of(job), parts = w.tiling.parts;
+  const int64_t elements = tt_elements_of(job), parts = w.tiling.parts;
   if (w.tiling.fused) {
     run_phase(context, (phase){&w, w.tiling.relay > 0 ? relay_phase : fused_phase, 1, false},
               elements);
@@ -316,7 +316,7 @@ static void run_half(const trimtab_context *context, const tt_job *given, const 
   w.sums = &half->sums;
   const int64_t parts = w.tiling.parts, values = job.cells * w.signature.state;
   if (!half->is_second) {
-    run_phase(context, (phase){&w, gather_phase, parts, false}, elements_of(&job));
+    run_phase(context, (phase){&w, gather_phase, parts, false}, tt_elements_of(&job));
     run_phase(context, (phase){&w, send_phase, 1, false}, values * parts);
     return;
   }
@@ -327,7 +327,7 @@ static void run_half(const trimtab_context *context, const tt_job *given, const 
   }
   run_phase(context, (phase){&w, receive_phase, 1, false}, values * w.sums->parts);
   if (w.tiling.applies) {
-    run_phase(context, (phase){&w, apply_phase, parts, true}, elements_of(&job));
+    run_phase(context, (phase){&w, apply_phase, parts, true}, tt_elements_of(&job));
   }
   collect_totals(context, &w);
 }

@@ -90,10 +90,6 @@ static inline run line_run_of(const work *w, const piece *p, int64_t index) {
                range_within((tt_range){0, p->slots.count}, w->tiling.run_lines, index)};
 }
 
-static inline int64_t elements_of(const tt_job *job) {
-  return job->outer * job->cells * job->segments * job->length;
-}
-
 /* The part of a block that is the same all through a job. */
 static inline block common_block(const work *w, bool streams) {
   const tt_job *job = w->job;

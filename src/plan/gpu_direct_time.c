@@ -40,7 +40,7 @@ static int writes_of(tt_form form) { return tt_signature_of(form).outputs > 0; }
 
 static double megabytes_of(const tt_job *job) {
   return 1e-6 * tt_dtype_bytes(job->form.dtype) * (reads_of(job->form) + writes_of(job->form)) *
-         (double)(job->outer * job->cells * job->segments * job->length);
+         (double)tt_elements_of(job);
 }
 
 double tt_gpu_time_to_beat(const tt_job *job) {

@@ -10,10 +10,6 @@ enum {
   MOST_STRIPS = 256
 };
 
-static int64_t elements_of(const tt_job *job) {
-  return job->outer * job->cells * job->segments * job->length;
-}
-
 static bool is_dense(const tt_job *job, const tt_stream *stream) {
   int64_t reach = job->length + (job->cells - 1) * stream->cell_stride;
   bool ascends = !stream->is_splat && stream->cell_stride >= 0;
@@ -21,7 +17,12 @@ static bool is_dense(const tt_job *job, const tt_stream *stream) {
     reach += (job->extents[axis] - 1) * stream->strides[axis];
     ascends &= stream->strides[axis] >= 0;
   }
-  return ascends && reach == elements_of(job);
+  return ascends && reach == tt_elements_of(job);
+}
+
+static void want(tt_head_start *head, tt_wanted wanted) {
+  head->wanted[head->count++] = wanted;
+  head->blocks = (int)tt_max(head->blocks, tt_divide_up(wanted.bytes, wanted.slice));
 }
 
 /* Shares out the whole chunks among these bytes. */
@@ -31,21 +32,20 @@ static void want_run(tt_head_start *head, int64_t blocks, const void *data, int6
   if (whole > 0) {
     const int slice =
         (int)tt_round_up(tt_divide_up(whole, tt_min(blocks, FIRST_BLOCKS)), LEAST_SLICE);
-    head->wanted[head->count++] = (tt_wanted){(const char *)data + skipped, slice, slice, whole};
+    want(head, (tt_wanted){(const char *)data + skipped, slice, slice, whole});
   }
 }
 
 /* The first blocks of a batch norm, or of a reduction like it, read the start of every segment. */
 static void want_input(tt_head_start *head, const tt_job *job, const tt_gpu_plan *plan,
                        const void *data, int64_t share) {
-  const int64_t bytes = elements_of(job) * tt_dtype_bytes(job->form.dtype);
+  const int64_t bytes = tt_elements_of(job) * tt_dtype_bytes(job->form.dtype);
   const int64_t strips = job->segments, pitch = bytes / strips;
-  const bool has_teams = plan->choice.method == TT_TEAMS || plan->choice.method == TT_DIRECT;
-  if (has_teams && job->outer == 1 && bytes > share && strips >= FEWEST_STRIPS &&
-      strips <= tt_min(plan->blocks, MOST_STRIPS) &&
+  if (tt_gpu_has_teams(plan->choice.method) && job->outer == 1 && bytes > share &&
+      strips >= FEWEST_STRIPS && strips <= tt_min(plan->blocks, MOST_STRIPS) &&
       ((uintptr_t)data | pitch) % TT_CHUNK_BYTES == 0) {
     const int slice = (int)(share / strips / TT_CHUNK_BYTES * TT_CHUNK_BYTES);
-    head->wanted[head->count++] = (tt_wanted){data, pitch, slice, (int)strips * slice};
+    want(head, (tt_wanted){data, pitch, slice, (int)strips * slice});
   } else {
     want_run(head, plan->blocks, data, tt_min(bytes, share));
   }
@@ -76,9 +76,6 @@ tt_head_start tt_gpu_head_start(const tt_job *job, const tt_gpu_plan *plan) {
   }
   for (int i = 0; i < signature.saved; i++) {
     want_vector(&head, job, plan, &job->saved[i], plan->units);
-  }
-  for (const tt_wanted *each = head.wanted; each < head.wanted + head.count; each++) {
-    head.blocks = (int)tt_max(head.blocks, tt_divide_up(each->bytes, each->slice));
   }
   return head;
 }

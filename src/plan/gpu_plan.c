@@ -310,7 +310,7 @@ tt_gpu_plan tt_gpu_lay_out(const tt_job *job, int repeat, tt_gpu_choice choice) 
    : choice.method == TT_FLAT   ? tt_gpu_lay_out_flat
    : is_lines                   ? lay_out_lines
                                 : lay_out_tiles)(job, &plan);
-  const bool has_teams = choice.method == TT_TEAMS || choice.method == TT_DIRECT;
+  const bool has_teams = tt_gpu_has_teams(choice.method);
   plan.cluster = has_teams && !choice.split && job->gathers ? plan.team.value : 1;
   if (has_teams) {
     lay_out_scratch(job, &plan);

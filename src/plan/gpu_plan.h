@@ -235,6 +235,10 @@ TT_CONSTEXPR int tt_gpu_direct_line_blocks(tt_form form, int columns) {
 /* The elements of each input that a direct thread holds at once. */
 TT_CONSTEXPR int tt_gpu_batch(tt_form form) { return tt_signature_of(form).totals > 0 ? 8 : 16; }
 
+TT_CONSTEXPR bool tt_gpu_has_teams(tt_gpu_method method) {
+  return method == TT_TEAMS || method == TT_DIRECT;
+}
+
 TT_CONSTEXPR bool tt_gpu_has_flat_kernel(tt_form form) {
   return tt_signature_of(form).gathered == 0;
 }

@@ -29,8 +29,7 @@ static double memory_time(const tt_job *job, const tt_tile_launch *launch, doubl
   /* The usual ones, whichever are wanted, since that must change no bit of the others. */
   const int outputs = job->form.formula == TT_NORM_FORWARD ? 1 : tt_signature_of(job->form).outputs;
   const int run = job->traversal == TT_ROWS ? choice->lanes * TT_CHUNK_BYTES : choice->tile * bytes;
-  const double tensor =
-      1e-6 * bytes * (double)(job->outer * job->cells * job->segments * job->length);
+  const double tensor = 1e-6 * bytes * (double)tt_elements_of(job);
   const double read = launch->inputs * tensor;
   const double lost = choice->split ? 1 : 1 - (double)choice->slots / launch->steps;
   const double cached = k->cached_megabytes * (choice->split ? 1 : waves);

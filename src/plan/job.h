@@ -113,6 +113,10 @@ typedef struct tt_collect {
   tt_sink sink;
 } tt_collect;
 
+TT_CONSTEXPR int64_t tt_elements_of(const tt_job *job) {
+  return job->outer * job->cells * job->segments * job->length;
+}
+
 TT_CONSTEXPR int tt_dtype_bytes(trimtab_dtype dtype) {
   return dtype == TRIMTAB_FLOAT64 || dtype == TRIMTAB_INT64   ? 8
          : dtype == TRIMTAB_FLOAT32 || dtype == TRIMTAB_INT32 ? 4
