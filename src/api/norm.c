@@ -6,6 +6,7 @@
 #include "api/reduction.h"
 #include "api/tensor.h"
 
+#include <float.h>
 #include <math.h>
 
 /* What a tensor of a norm is, beside how it is used. */
@@ -155,6 +156,11 @@ static trimtab_status finish_empty(norm_call *c, const tt_argument *arguments, i
   return tt_call_finish(&c->call);
 }
 
+/* Below this, ReLU's output is stored as 0, or is subnormal. */
+static double least_positive_output(trimtab_dtype dtype) {
+  return dtype == TRIMTAB_FLOAT16 ? 0x1.000002p-25 : dtype == TRIMTAB_FLOAT64 ? DBL_MIN : FLT_MIN;
+}
+
 void tt_describe_norm(const trimtab_norm *norm, tt_job *job) {
   if (norm->kind <= TRIMTAB_RMS_NORM) {
     job->traversal = TT_LINES;
@@ -164,13 +170,16 @@ void tt_describe_norm(const trimtab_norm *norm, tt_job *job) {
   }
   const bool leaks = norm->activation == TRIMTAB_LEAKY_RELU;
   job->gathers = !norm->use_running_statistics;
-  job->settings = (tt_settings){.centred = norm->kind != TRIMTAB_RMS_NORM,
-                                .fixed = norm->use_running_statistics,
-                                .epsilon = norm->epsilon,
-                                .activation = norm->activation,
-                                .hinge_slope = leaks ? norm->negative_slope : 0,
-                                .hinge_floor = leaks ? -INFINITY : 0,
-                                .count = (double)(job->group * job->segments * job->length)};
+  job->settings =
+      (tt_settings){.centred = norm->kind != TRIMTAB_RMS_NORM,
+                    .fixed = norm->use_running_statistics,
+                    .epsilon = norm->epsilon,
+                    .activation = norm->activation,
+                    .hinge_slope = leaks ? norm->negative_slope : 0,
+                    .hinge_floor = leaks ? -INFINITY : 0,
+                    .masked_below = leaks ? -INFINITY : least_positive_output(job->form.dtype),
+                    .unmasked_slope = leaks ? norm->negative_slope : 1,
+                    .count = (double)(job->group * job->segments * job->length)};
 }
 
 static tt_step *begin_pass(norm_call *c) {

@@ -10,7 +10,7 @@ TT_FORMULA activated hinge(const formula_constants *k, lane t) {
   /* ReLU's floor of 0 keeps -inf from turning into NaN. NaN itself passes through. */
   const activated at = {
       lane_if_greater(zero, t, lane_max(t, lane_of(k->hinge_floor)) * k->hinge_slope, t),
-      lane_if_greater(t, zero, lane_of(1), lane_of(k->hinge_slope)), zero};
+      lane_if_greater(t, zero, lane_of(1), lane_of(k->unmasked_slope)), zero};
   return at;
 }
 
@@ -51,4 +51,12 @@ TT_FORMULA activated activate(int curve, const formula_constants *k, lane t) {
          : curve == TT_HINGE  ? hinge(k, t)
          : curve == TT_SILU   ? silu(t)
                               : any_bend(k->activation, t);
+}
+
+/* `gradient` times the slope at t. What ReLU masks is selected away, since it may be infinite. */
+TT_FORMULA lane through_activation(int curve, const formula_constants *k, lane t, lane slope,
+                                   lane gradient) {
+  return curve == TT_HINGE
+             ? lane_if_greater(lane_of(k->masked_below), t, lane_of(0), gradient * slope)
+             : gradient * slope;
 }

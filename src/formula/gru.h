@@ -84,6 +84,12 @@ TT_FORMULA gru_gate gru_saved(gru_form form, const gru_cell *cell, int gate) {
   return saved;
 }
 
+/* The gradient of a gate's input. What ReLU or the clip masks is selected away, since the gradient
+ * that arrived may be infinite. */
+TT_FORMULA lane gru_unless_masked(gru_form form, gru_gate gate, lane dz) {
+  return form.is_usual ? dz : lane_if_equal(gate.slope, lane_of(0), lane_of(0), dz);
+}
+
 /* k and 1 - k, and the derivative of k by u. */
 typedef struct gru_shares {
   lane state, candidate;
@@ -145,8 +151,10 @@ TT_FORMULA void gru_backward(gru_form form, gru_cell *cell) {
     const lane dh = *dp + cell->in[TT_BACKWARD_DY] + cell->product[0];
     *p = gru_unless_reset(cell, cell->in[TT_BACKWARD_Y]);
     *dp = dh * k.state + source[TT_SOURCE_PREVIOUS];
-    dz[TT_GATE_U] = *dz_u = dh * (k.sign * (*p - c.value) * u.slope) + source[TT_GATE_U];
-    dz[TT_GATE_C] = cell->send[0] = dh * (k.candidate * c.slope) + source[TT_GATE_C];
+    dz[TT_GATE_U] = *dz_u =
+        gru_unless_masked(form, u, dh * (k.sign * (*p - c.value) * u.slope) + source[TT_GATE_U]);
+    dz[TT_GATE_C] = cell->send[0] =
+        gru_unless_masked(form, c, dh * (k.candidate * c.slope) + source[TT_GATE_C]);
     cell->out[TT_BACKWARD_PREVIOUS] = *p;
     cell->out[TT_BACKWARD_DH] = dh;
   }
@@ -161,6 +169,7 @@ TT_FORMULA void gru_backward(gru_form form, gru_cell *cell) {
       dz[TT_GATE_R] = daux * (*p * r.slope) + source[TT_GATE_R];
       *dp += daux * r.value;
     }
+    dz[TT_GATE_R] = gru_unless_masked(form, r, dz[TT_GATE_R]);
     cell->out[TT_BACKWARD_DAUX] = daux;
     *dp = gru_unless_reset(cell, *dp);
     cell->send[TT_GATE_R] = gru_unless_reset(cell, dz[TT_GATE_R]);

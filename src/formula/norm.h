@@ -5,15 +5,21 @@ typedef struct formula_constants {
   bool centred, fixed;
   real epsilon;
   trimtab_activation activation;
-  real hinge_slope, hinge_floor;
+  real hinge_slope, hinge_floor, masked_below, unmasked_slope;
   real inverse_count, output_gain;
 } formula_constants;
 
 static inline formula_constants formula_constants_of(const tt_settings *settings) {
-  const formula_constants constants = {settings->centred,           settings->fixed,
-                                       (real)settings->epsilon,     settings->activation,
-                                       (real)settings->hinge_slope, (real)settings->hinge_floor,
-                                       (real)(1 / settings->count), (real)settings->output_gain};
+  const formula_constants constants = {settings->centred,
+                                       settings->fixed,
+                                       (real)settings->epsilon,
+                                       settings->activation,
+                                       (real)settings->hinge_slope,
+                                       (real)settings->hinge_floor,
+                                       (real)settings->masked_below,
+                                       (real)settings->unmasked_slope,
+                                       (real)(1 / settings->count),
+                                       (real)settings->output_gain};
   return constants;
 }
 
@@ -36,15 +42,23 @@ enum { SUM_W, SUM_WX, SUM_UW = SUM_UDT, SUM_Q, SUM_QX, SUM_K, SUM_KX, SUM_KXX };
 
 /* What both gradient passes recompute for an element. */
 typedef struct norm_point {
-  lane xh, slope, dt, c;
+  lane xh, t, slope, dt, c;
 } norm_point;
 
 TT_FORMULA norm_point norm_point_at(tt_form form, const formula_constants *k, const lane *input,
                                     const lane *parameter, const lane *coefficient) {
   const lane xh = (input[TT_X] - coefficient[TT_MEAN]) * coefficient[TT_RSTD];
-  const activated at = activate(form.rule, k, parameter[TT_WEIGHT] * xh + parameter[TT_BIAS]);
-  const norm_point point = {xh, at.slope, input[TT_DY] * at.slope, input[TT_DY] * at.curvature};
+  const lane t = parameter[TT_WEIGHT] * xh + parameter[TT_BIAS];
+  const activated at = activate(form.rule, k, t);
+  const norm_point point = {xh, t, at.slope,
+                            through_activation(form.rule, k, t, at.slope, input[TT_DY]),
+                            input[TT_DY] * at.curvature};
   return point;
+}
+
+/* What gradients are projected along. With fixed statistics nothing is, even if x is not finite. */
+TT_FORMULA lane norm_direction(const formula_constants *k, norm_point p) {
+  return k->fixed ? lane_of(0) : p.xh;
 }
 
 TT_FORMULA void formula_prepare(tt_form form, lane *input, const lane *parameter) {
@@ -188,10 +202,12 @@ TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const la
   coefficient[SECOND_LINEAR] = qx * mean + s * (e_u_pw - e_ux * e_wx);
 }
 
-TT_FORMULA void norm_apply_second(tt_form form, norm_point p, lane u, const lane *parameter,
-                                  const lane *coefficient, lane *output, lane *total) {
+TT_FORMULA void norm_apply_second(tt_form form, const formula_constants *k, norm_point p, lane u,
+                                  const lane *parameter, const lane *coefficient, lane *output,
+                                  lane *total) {
   const lane s = coefficient[TT_RSTD], weight = parameter[TT_WEIGHT];
-  const lane xd = s * (u - coefficient[SECOND_E_U] - p.xh * coefficient[SECOND_E_UX]);
+  const lane along = norm_direction(k, p);
+  const lane xd = s * (u - coefficient[SECOND_E_U] - along * coefficient[SECOND_E_UX]);
   /* How t = weight * xh + bias moves, when xh moves by xd. */
   const lane td = weight * xd + (parameter[TT_DDWEIGHT] * p.xh + parameter[TT_DDBIAS]);
   const lane gain = parameter[TT_DDWEIGHT] - weight * (s * coefficient[SECOND_E_UX]);
@@ -203,8 +219,8 @@ TT_FORMULA void norm_apply_second(tt_form form, norm_point p, lane u, const lane
     total[TT_DWEIGHT] += e * p.xh;
     total[TT_DBIAS] += e;
   }
-  output[TT_DDY] = p.slope * td;
-  output[TT_DX] = s * (q - p.xh * coefficient[SECOND_LINEAR] - xd * coefficient[SECOND_E_WX]);
+  output[TT_DDY] = through_activation(form.rule, k, p.t, p.slope, td);
+  output[TT_DX] = s * (q - along * coefficient[SECOND_LINEAR] - xd * coefficient[SECOND_E_WX]);
 }
 
 TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const lane *input,
@@ -222,11 +238,12 @@ TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const la
   }
   const norm_point p = norm_point_at(form, k, input, parameter, coefficient);
   if (form.formula == TT_NORM_DOUBLE_BACKWARD) {
-    norm_apply_second(form, p, input[TT_DDX], parameter, coefficient, output, total);
+    norm_apply_second(form, k, p, input[TT_DDX], parameter, coefficient, output, total);
     return;
   }
   const lane w = parameter[TT_WEIGHT] * p.dt;
-  const lane projected = w - coefficient[BACKWARD_E_W] - p.xh * coefficient[BACKWARD_E_WX];
+  const lane projected =
+      w - coefficient[BACKWARD_E_W] - norm_direction(k, p) * coefficient[BACKWARD_E_WX];
   output[TT_DX] = coefficient[TT_RSTD] * projected + input[TT_DSUM];
   total[TT_DWEIGHT] += p.dt * p.xh;
   total[TT_DBIAS] += p.dt;

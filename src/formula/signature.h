@@ -174,6 +174,9 @@ typedef struct tt_settings {
   double epsilon;
   trimtab_activation activation;
   double hinge_slope, hinge_floor;
+  /* A gradient is dropped where the activation's input is below the first. Elsewhere the second is
+   * the slope at an input that is not positive: for ReLU that is NaN, which masks nothing. */
+  double masked_below, unmasked_slope;
   double output_gain; /* int8 */
   /* Binary formulas. Each array is for x, then y. */
   bool is_parameter[2]; /* the operand and its gradients go by cell, and not in streams */
