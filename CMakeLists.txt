@@ -14,6 +14,17 @@ option(TRIMTAB_FUZZER "With the tests, clang and ASan, build the libFuzzer targe
 option(TRIMTAB_PYTHON "Build the Python extension" OFF)
 option(TRIMTAB_WERROR "Treat warnings as errors" OFF)
 
+if(TRIMTAB_PYTHON) # before anything slow
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c
+    "import sysconfig; raise SystemExit(sysconfig.get_config_var('Py_GIL_DISABLED'))"
+    RESULT_VARIABLE is_free_threaded)
+  if(is_free_threaded)
+    message(FATAL_ERROR "trimtab cannot be built for free-threaded Python, which lacks the stable "
+      "ABI that its extension uses. Use a Python with the GIL.")
+  endif()
+endif()
+
 if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 endif()

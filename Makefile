@@ -100,6 +100,7 @@ test-python: $(call environment,test) package
 	$(python) -m pytest $(pytest_selection)
 
 test-install: library
+	tests/install/toolkits.sh
 	tests/install/c.sh $(BUILD)/library
 	tests/install/subproject.sh $(BUILD)/subproject $(CMAKE_ARGS)
 	tests/install/python.sh

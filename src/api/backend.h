@@ -9,8 +9,9 @@ extern "C" {
 #endif
 
 typedef struct tt_backend {
-  /* Fails, and says why, if the device cannot be used. The others are called only after it. */
-  trimtab_status (*code_path)(int device_index, const char **name);
+  /* Starts a call and names its code path, or says why the device cannot be used. The others are
+   * called only after it, and on the same thread. */
+  trimtab_status (*open)(const trimtab_context *context, const char **name);
   /* Depends on which of the job's operands are present, never on their addresses. */
   size_t (*scratch_bytes)(const trimtab_context *context, const tt_job *job);
   trimtab_status (*run)(const trimtab_context *context, const tt_job *job, void *scratch);

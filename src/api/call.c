@@ -5,18 +5,20 @@
 
 const char *trimtab_version(void) { return TRIMTAB_VERSION; }
 
-static trimtab_status find_backend(trimtab_device device, const tt_backend **backend,
+static trimtab_status find_backend(const trimtab_context *context, const tt_backend **backend,
                                    const char **name) {
-  if (device.type != TRIMTAB_CPU && device.type != TRIMTAB_CUDA) {
-    return TT_INVALID("device: %d is not a device type", (int)device.type);
+  const trimtab_device_type type = context->device.type;
+  if (type != TRIMTAB_CPU && type != TRIMTAB_CUDA) {
+    return TT_INVALID("device: %d is not a device type", (int)type);
   }
-  *backend = device.type == TRIMTAB_CUDA ? &tt_cuda_backend : &tt_cpu_backend;
-  return (*backend)->code_path(device.index, name);
+  *backend = type == TRIMTAB_CUDA ? &tt_cuda_backend : &tt_cpu_backend;
+  return (*backend)->open(context, name);
 }
 
 trimtab_status trimtab_code_path(trimtab_device device, const char **name) {
+  const trimtab_context context = {.size = sizeof context, .device = device};
   const tt_backend *backend = NULL;
-  return name ? find_backend(device, &backend, name) : TT_INVALID("name: is NULL");
+  return name ? find_backend(&context, &backend, name) : TT_INVALID("name: is NULL");
 }
 
 trimtab_status tt_call_open(tt_call *call, const trimtab_context *context, size_t *measure) {
@@ -33,7 +35,7 @@ trimtab_status tt_call_open(tt_call *call, const trimtab_context *context, size_
   call->arena = (tt_arena){start + -start % TT_SCRATCH_ALIGNMENT, 0};
   call->copies = call->steps = call->collects = 0;
   const char *path = NULL;
-  return find_backend(context->device, &call->backend, &path);
+  return find_backend(context, &call->backend, &path);
 }
 
 tt_step *tt_call_step(tt_call *call, const tt_frame *frame, tt_form form) {

@@ -1,4 +1,4 @@
-target_sources(trimtab_objects PRIVATE blas.c)
+target_sources(trimtab_objects PRIVATE blas.c cublas_gemm.c)
 if(NOT TRIMTAB_BLAS)
   message(STATUS "trimtab: TRIMTAB_BLAS is off: a GRU layer uses the library's own products")
   return()

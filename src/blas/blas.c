@@ -34,7 +34,7 @@ static tt_blas_matrix flipped(tt_blas_matrix matrix) {
 }
 
 /* A row-major c is found as its transpose, b' a'. */
-static tt_gemm gemm_of(const tt_product *p, int i, int term) {
+tt_gemm tt_gemm_of(const tt_product *p, int i, int term) {
   const tt_blas_matrix a = describe(p->a[i][term], p->m, p->k);
   const tt_blas_matrix b = describe(p->b[i][term], p->k, p->n), c = describe(p->c[i], p->m, p->n);
   const bool flips = c.is_transposed;
@@ -59,7 +59,7 @@ bool tt_blas_takes(const trimtab_context *context, const tt_product *product) {
       (product->c_dtype == sum_dtype || (product->c_dtype == dtype && product->terms == 1)) &&
       tt_max(product->m, tt_max(product->n, product->k)) <= INT_MAX;
   for (int at = 0; takes && at < product->count * product->terms; at++) {
-    const tt_gemm gemm = gemm_of(product, at / product->terms, at % product->terms);
+    const tt_gemm gemm = tt_gemm_of(product, at / product->terms, at % product->terms);
     takes = gemm.a.pitch > 0 && gemm.b.pitch > 0 && gemm.c.pitch > 0;
   }
   return takes;
@@ -72,7 +72,7 @@ size_t tt_blas_bytes(const trimtab_context *context, const tt_product *product) 
 trimtab_status tt_blas_product(const trimtab_context *context, const tt_product *product,
                                void *scratch) {
   for (int at = 0; at < product->count * product->terms; at++) {
-    const tt_gemm gemm = gemm_of(product, at / product->terms, at % product->terms);
+    const tt_gemm gemm = tt_gemm_of(product, at / product->terms, at % product->terms);
     TT_TRY(LIBRARIES[context->device.type]->gemm(context, &gemm, scratch));
   }
   return TRIMTAB_OK;

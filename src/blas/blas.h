@@ -27,6 +27,9 @@ typedef struct tt_gemm {
   tt_blas_matrix a, b, c;
 } tt_gemm;
 
+/* One term of one product. A matrix that BLAS cannot describe has a pitch of 0. */
+tt_gemm tt_gemm_of(const tt_product *p, int i, int term);
+
 typedef struct tt_blas {
   bool has_16_bit;
   size_t (*scratch_bytes)(int64_t results);

@@ -81,9 +81,9 @@ static void choose_path(void) {
   }
 }
 
-static trimtab_status code_path(int device_index, const char **name) {
+static trimtab_status open_call(const trimtab_context *context, const char **name) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  (void)device_index;
+  (void)context;
   (void)pthread_once(&once, choose_path);
   if (!chosen) {
     return TT_FAIL(TRIMTAB_UNSUPPORTED, "%s", refusal);
@@ -142,4 +142,4 @@ static trimtab_status merge(const trimtab_context *context, const tt_merge *give
   return TRIMTAB_OK;
 }
 
-const tt_backend tt_cpu_backend = {code_path, scratch_bytes, run, copy, collect, run_half, merge};
+const tt_backend tt_cpu_backend = {open_call, scratch_bytes, run, copy, collect, run_half, merge};

@@ -3,10 +3,10 @@
 #include "api/error.h"
 #include "api/gru_backend.h"
 
-static trimtab_status code_path(int device_index, const char **name) {
-  (void)device_index, (void)name;
+static trimtab_status open_call(const trimtab_context *context, const char **name) {
+  (void)context, (void)name;
   return TT_FAIL(TRIMTAB_UNSUPPORTED, "device: this build of trimtab is CPU-only");
 }
 
-const tt_backend tt_cuda_backend = {.code_path = code_path};
+const tt_backend tt_cuda_backend = {.open = open_call};
 const tt_gru_backend tt_cuda_gru_backend = {0};

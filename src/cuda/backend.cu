@@ -25,16 +25,16 @@ template <int... PAIR> FormKernels find_kernels(tt_form form, std::integer_seque
   return table[form.formula * TT_DTYPES + form.dtype](form.rule);
 }
 
-trimtab_status code_path(int device, const char **name) {
+trimtab_status open(const trimtab_context *context, const char **name) {
   const Card *card = nullptr;
-  TT_TRY(find_card(device, &card));
+  TT_TRY(find_card(context, &card));
   *name = card->is_hopper ? "hopper" : "ampere";
   return TRIMTAB_OK;
 }
 
-size_t scratch_bytes(const trimtab_context *context, const tt_job *job) {
+size_t scratch_bytes(const trimtab_context *, const tt_job *job) {
   tt_job planned = *job;
-  const tt_gpu_plan plan = tt_gpu_plan_job(&gpu_of(context), &planned);
+  const tt_gpu_plan plan = tt_gpu_plan_job(&gpu_of_call(), &planned);
   return plan.blocks > INT32_MAX ? SIZE_MAX / 2 : plan.scratch_bytes;
 }
 
@@ -111,7 +111,7 @@ public:
         kernels(
             find_kernels(job->form, std::make_integer_sequence<int, TT_FORMULAS * TT_DTYPES>())),
         work{*job, {}, static_cast<char *>(scratch), WHOLE, {}, {}, {}} {
-    work.plan = tt_gpu_plan_job(&gpu_of(context), &work.job);
+    work.plan = tt_gpu_plan_job(&gpu_of_call(), &work.job);
     kernels.find_constants(&job->settings, constants);
   }
 
@@ -170,6 +170,6 @@ trimtab_status collect(const trimtab_context *context, const tt_collect *one) {
 } // namespace
 } // namespace tt
 
-const tt_backend tt_cuda_backend = {tt::code_path,   tt::scratch_bytes, tt::run,
+const tt_backend tt_cuda_backend = {tt::open,        tt::scratch_bytes, tt::run,
                                     tt::launch_copy, tt::collect,       tt::run_half,
                                     tt::launch_merge};

@@ -1,17 +1,9 @@
 # Adds the CUDA back end to the library.
 
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # This machine's cards, or with none, every supported card: later ones compile the 9.0 PTX.
-  execute_process(COMMAND nvidia-smi --list-gpus RESULT_VARIABLE no_card OUTPUT_QUIET ERROR_QUIET)
-  if(no_card EQUAL 0)
-    set(CMAKE_CUDA_ARCHITECTURES native)
-  else()
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
-  endif()
-endif()
+include(${CMAKE_CURRENT_LIST_DIR}/toolkit.cmake)
+trimtab_choose_architectures(${CMAKE_CUDA_COMPILER})
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
-message(STATUS "trimtab: CUDA ${CUDAToolkit_VERSION}, architectures ${CMAKE_CUDA_ARCHITECTURES}")
 
 # A target of their own, which Make starts without waiting for the CPU's code paths.
 add_library(trimtab_cuda OBJECT)

@@ -1,5 +1,8 @@
 #include "cuda/launch.cuh"
 
+#include "cuda/context.h"
+
+#include <iterator>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,32 +10,23 @@
 namespace tt {
 namespace {
 
-constexpr int MAX_DEVICES = 64;
-
 /* The least shared memory of any supported card. The "ampere" path keeps within it when forced. */
 constexpr int SMALLEST_SHARED_BYTES = 100 << 10;
 
-Card cards[MAX_DEVICES];
-std::atomic<bool> is_known[MAX_DEVICES];
+/* The cards of the contexts met so far, and that of this thread's call. */
+Card cards[TT_CACHED_CONTEXTS];
 pthread_mutex_t surveying = PTHREAD_MUTEX_INITIALIZER;
+thread_local Card own_card;
 
 /* Stands in for all the kernels when asking what was compiled and how clusters fit. */
 __global__ void probe_kernel() {}
 
-/* Makes a device current for as long as it lives. */
-class OnDevice {
-  int previous = 0, wanted;
-
-public:
-  cudaError_t error;
-  explicit OnDevice(int device) : wanted(device), error(cudaGetDevice(&previous)) {
-    if (error == cudaSuccess && previous != wanted) {
-      error = cudaSetDevice(wanted);
-    }
-  }
-  ~OnDevice() {
-    if (error == cudaSuccess && previous != wanted) {
-      cudaSetDevice(previous);
+/* Makes the call's context current for as long as it lives. */
+struct InContext {
+  const trimtab_status status = tt_cuda_push_context();
+  ~InContext() {
+    if (status == TRIMTAB_OK) {
+      tt_cuda_pop_context();
     }
   }
 };
@@ -78,23 +72,18 @@ trimtab_status survey_clusters(Card &card) {
 }
 
 trimtab_status survey(int device, Card &card) {
-  int count = 0, major = 0;
-  const cudaError_t error = cudaGetDeviceCount(&count);
-  if (error != cudaSuccess) {
-    return TT_FAIL(TRIMTAB_UNSUPPORTED, "device: CUDA is not usable: %s",
-                   cudaGetErrorString(error));
-  }
-  if (device >= count) {
-    return TT_INVALID("device: there is no cuda:%d among this machine's %d", device, count);
-  }
-  const OnDevice current(device);
+  const InContext current;
+  TT_TRY(current.status);
   tt_gpu &gpu = card.gpu;
-  TT_TRY(check(current.error));
+  int major = 0;
   TT_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device)));
   TT_TRY(
       check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, device)));
   TT_TRY(check(cudaDeviceGetAttribute(&gpu.shared_bytes,
                                       cudaDevAttrMaxSharedMemoryPerMultiprocessor, device)));
+  if (const int share = tt_cuda_context_multiprocessors()) {
+    gpu.multiprocessors = share;
+  }
   cudaFuncAttributes compiled;
   if (major < 8 || cudaFuncGetAttributes(&compiled, probe_kernel) != cudaSuccess) {
     return TT_FAIL(TRIMTAB_UNSUPPORTED,
@@ -124,34 +113,37 @@ trimtab_status check(cudaError_t error) {
              : TT_FAIL(TRIMTAB_DEVICE_ERROR, "device: %s", cudaGetErrorString(error));
 }
 
-trimtab_status find_card(int device, const Card **card) {
-  if (device < 0 || device >= MAX_DEVICES) {
-    return TT_INVALID("device: cuda:%d is outside 0 to %d", device, MAX_DEVICES - 1);
+trimtab_status find_card(const trimtab_context *context, const Card **card) {
+  TT_TRY(tt_cuda_choose_context(context));
+  const uint64_t id = tt_cuda_context_id();
+  *card = &own_card;
+  if (own_card.context_id == id) {
+    return TRIMTAB_OK;
   }
-  *card = &cards[device];
   trimtab_status status = TRIMTAB_OK;
-  if (!is_known[device]) {
-    pthread_mutex_lock(&surveying);
-    if (!is_known[device]) {
-      status = survey(device, cards[device]);
-      is_known[device] = status == TRIMTAB_OK;
-    }
-    pthread_mutex_unlock(&surveying);
+  pthread_mutex_lock(&surveying);
+  Card &known = cards[id % TT_CACHED_CONTEXTS];
+  if (known.context_id != id) {
+    known = {};
+    status = survey(context->device.index, known);
+    known.context_id = status == TRIMTAB_OK ? id : 0;
   }
+  own_card = known;
+  pthread_mutex_unlock(&surveying);
   return status;
 }
 
-const tt_gpu &gpu_of(const trimtab_context *context) { return cards[context->device.index].gpu; }
+const tt_gpu &gpu_of_call() { return own_card.gpu; }
 
 trimtab_status launch(const trimtab_context *context, Kernel &kernel, const LaunchShape &shape,
                       void **arguments) {
-  const int device = context->device.index;
-  const Card &card = cards[device];
-  const OnDevice current(device);
-  TT_TRY(check(current.error));
-  if ((kernel.ready_devices >> device & 1) == 0) {
+  const Card &card = own_card;
+  const InContext current;
+  TT_TRY(current.status);
+  auto &ready = kernel.ready_in[card.context_id % std::size(kernel.ready_in)];
+  if (ready != card.context_id) {
     TT_TRY(raise_limits(kernel.function, card));
-    kernel.ready_devices |= uint64_t{1} << device;
+    ready = card.context_id;
   }
   cudaLaunchAttribute attributes[2] = {{}, cluster_of(shape.cluster)};
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;

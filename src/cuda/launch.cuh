@@ -8,22 +8,24 @@
 
 namespace tt {
 
+/* The part of a card that one context has. */
 struct Card {
+  uint64_t context_id;
   tt_gpu gpu;
   bool is_hopper; /* has clusters and overlapping launches, and may use them */
 };
 
 trimtab_status check(cudaError_t error);
 
-/* Looks a device over on first use, and from then on gives the same card. */
-trimtab_status find_card(int device, const Card **card);
+/* Chooses the context for this thread's call, and surveys it on first use. */
+trimtab_status find_card(const trimtab_context *context, const Card **card);
 
-/* Of a device that has been found. */
-const tt_gpu &gpu_of(const trimtab_context *context);
+/* Of the card that this thread found last. */
+const tt_gpu &gpu_of_call();
 
 struct Kernel {
   const void *function;
-  std::atomic<uint64_t> ready_devices{0}; /* where its limits have been raised */
+  std::atomic<uint64_t> ready_in[16]{}; /* a cache of the contexts where its limits are raised */
 };
 
 template <auto FUNCTION> Kernel kernel = {reinterpret_cast<const void *>(FUNCTION)};
@@ -53,7 +55,7 @@ struct FormKernels {
   void (*find_constants)(const tt_settings *settings, void *constants);
 };
 
-enum { MAX_CONSTANTS_BYTES = 64 };
+enum { MAX_CONSTANTS_BYTES = 80 };
 
 /* Defined in instance.cuh, and compiled once for each formula and dtype. */
 template <tt_formula FORMULA, trimtab_dtype DTYPE> FormKernels kernels_of(int rule);

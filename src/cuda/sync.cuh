@@ -89,16 +89,30 @@ struct Doorbell {
   template <class real> TT_DEVICE void send(int peer, real *own, real value) const {
     of_peer(peer).deliver(address_in_peer(shared_address(own), peer), value);
   }
+  /* The bytes come from other blocks, so the wait acquires at the cluster's scope. From CUDA 12.8
+   * on it can acquire shared memory alone, which spares it from invalidating L1. */
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define TT_WAIT_ORDER "relaxed"
+#define TT_WAIT_FENCE "fence.acquire.sync_restrict::shared::cluster.cluster;"
+#else
+#define TT_WAIT_ORDER "acquire"
+#define TT_WAIT_FENCE ""
+#endif
   TT_DEVICE void wait([[maybe_unused]] int parity) const {
     for (unsigned is_open = 0; !is_open;) {
       is_open = 1;
-      TT_HOPPER_ASM("{ .reg .pred open; mbarrier.try_wait.parity.shared::cta.b64 open, [%1], %2;"
+      TT_HOPPER_ASM("{ .reg .pred open;"
+                    "mbarrier.try_wait.parity." TT_WAIT_ORDER
+                    ".cluster.shared::cta.b64 open, [%1], %2;"
                     "selp.u32 %0, 1, 0, open; }"
                     : "=r"(is_open)
                     : "r"(address), "r"(parity)
                     : "memory");
     }
+    TT_HOPPER_ASM(TT_WAIT_FENCE ::: "memory");
   }
+#undef TT_WAIT_ORDER
+#undef TT_WAIT_FENCE
 };
 
 } // namespace tt

@@ -23,8 +23,8 @@ SweepKernels find_kernels(const tt_sweep &sweep) {
   }
 }
 
-size_t sweep_bytes(const trimtab_context *context, const tt_sweep *sweep) {
-  const tt_gpu *gpu = &gpu_of(context);
+size_t sweep_bytes(const trimtab_context *, const tt_sweep *sweep) {
+  const tt_gpu *gpu = &gpu_of_call();
   const tt_gru_choice choice = tt_gru_choose(gpu, sweep);
   const size_t bytes = tt_gru_lay_out(gpu, sweep, choice).scratch_bytes;
   return !tt_gru_is_cooperative(choice.scope)
@@ -76,7 +76,7 @@ trimtab_status run_choice(const trimtab_context *context, const tt_sweep *sweep,
                           tt_gru_choice choice) {
   SweepWork work = {};
   work.sweep = *sweep;
-  work.plan = tt_gru_lay_out(&gpu_of(context), sweep, choice);
+  work.plan = tt_gru_lay_out(&gpu_of_call(), sweep, choice);
   work.scratch = static_cast<char *>(scratch);
   work.row_stride = static_cast<int>(sweep->sequences.time_stride) * (sweep->descends ? -1 : 1);
   work.present_inputs = connect(work.inputs, sweep->input, sweep->dtype);
@@ -106,7 +106,7 @@ trimtab_status run_choice(const trimtab_context *context, const tt_sweep *sweep,
 
 trimtab_status sweep(const trimtab_context *context, const tt_sweep *given, void *scratch) {
   const trimtab_status status =
-      run_choice(context, given, scratch, tt_gru_choose(&gpu_of(context), given));
+      run_choice(context, given, scratch, tt_gru_choose(&gpu_of_call(), given));
   /* This process has only a part of the GPU. The first launch is the largest, so none has run. */
   if (status != TRIMTAB_OK && cudaGetLastError() == cudaErrorCooperativeLaunchTooLarge) {
     return run_choice(context, given, scratch, tt_gru_choose_stepwise(given));

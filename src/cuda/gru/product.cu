@@ -279,13 +279,13 @@ trimtab_status collect_parts(const trimtab_context *context, const ProductWork &
 
 } // namespace
 
-size_t product_bytes(const trimtab_context *context, const tt_product *product) {
-  return tt_gpu_plan_product(&gpu_of(context), product).scratch_bytes;
+size_t product_bytes(const trimtab_context *, const tt_product *product) {
+  return tt_gpu_plan_product(&gpu_of_call(), product).scratch_bytes;
 }
 
 trimtab_status launch_product(const trimtab_context *context, const tt_product *product,
                               void *scratch) {
-  ProductWork work = {*product, tt_gpu_plan_product(&gpu_of(context), product), scratch};
+  ProductWork work = {*product, tt_gpu_plan_product(&gpu_of_call(), product), scratch};
   const tt_product_tile tile = tt_product_tile_of(work.plan.size);
   void *arguments[] = {&work};
   TT_TRY(launch(context, kernel_of(*product, work.plan.size),
