@@ -419,7 +419,9 @@ typedef struct trimtab_binary {
   trimtab_binary_kind kind;
   /* By NumPy's rule the last axes of x and y line up. With use_axis, Paddle's rule holds: y loses
    * its trailing axes of size 1, and the rest line up with x's from `axis` on. There -1 stands for
-   * the rank of x less that of y, taken before the loss. */
+   * the rank of x less that of y, taken before the loss. If y does not fit and x has the lower
+   * rank, the two change roles. A gradient pass with none of x, dx and ddx puts y inside z where
+   * the shapes allow it. */
   bool use_axis;
   int64_t axis;
 } trimtab_binary;

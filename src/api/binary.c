@@ -84,15 +84,16 @@ static trimtab_status find_views(binary_call *c) {
     TT_TRY(tt_check_shape(c->full, expected.rank, expected.shape));
   }
   TT_TRY(tt_check_shape(&c->arguments[RESULT], full->rank, full->shape));
-  int axis = 0;
-  if (y) {
-    TT_TRY(tt_find_axis(c->binary, x ? x : c->full, y, &axis));
+  tt_alignment alignment = {0};
+  if (x || y) {
+    TT_TRY(x && y ? tt_align(c->binary, x, y, &alignment)
+                  : tt_align_one(c->binary, x, y, c->full, &alignment));
   }
   for (int i = 0; i < COUNT; i++) {
     tt_argument argument = c->arguments[i];
     trimtab_tensor lined;
-    if (argument.tensor && i < UPSTREAM && i % OPERANDS == Y) {
-      lined = tt_line_up(c->binary, argument.tensor, full->rank, axis);
+    if (argument.tensor && i < UPSTREAM) {
+      lined = tt_line_up(alignment, i % OPERANDS, argument.tensor, full->rank);
       argument.tensor = &lined;
     }
     TT_TRY(tt_check_broadcasts(&argument, full->rank, full->shape));

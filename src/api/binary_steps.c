@@ -119,7 +119,7 @@ static bool add_plain_sums(binary_call *c, const bool *is_summed) {
     if (is_summed[operand]) {
       tt_step *step = tt_sum_to_shape(&c->call, full->rank, full->shape, &c->view[UPSTREAM],
                                       &gradient[operand]);
-      step->job.settings.alpha.fraction = c->form.rule == TRIMTAB_SUB && operand == Y ? -1 : 1;
+      step->job.settings.alpha.fraction *= c->form.rule == TRIMTAB_SUB && operand == Y ? -1 : 1;
     }
   }
   return true;

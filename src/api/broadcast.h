@@ -6,13 +6,23 @@
 
 trimtab_status tt_check_binary(const trimtab_binary *binary);
 
-/* Under Paddle's rule, the axis of x with which y's first lines up. */
-trimtab_status tt_find_axis(const trimtab_binary *binary, const tt_argument *x,
-                            const tt_argument *y, int *axis);
+/* Under Paddle's rule, which operand lies inside the other, and from which of the other's axes. */
+typedef struct tt_alignment {
+  bool moves[2]; /* x, then y */
+  int axis;
+} tt_alignment;
 
-/* A tensor of y's shape with axes of size 1 added, so that NumPy's rule does what `binary` asks. */
-trimtab_tensor tt_line_up(const trimtab_binary *binary, const trimtab_tensor *y, int rank,
-                          int axis);
+trimtab_status tt_align(const trimtab_binary *binary, const tt_argument *x, const tt_argument *y,
+                        tt_alignment *alignment);
+
+/* The same for a gradient pass that has z, and only one of x and y. */
+trimtab_status tt_align_one(const trimtab_binary *binary, const tt_argument *x,
+                            const tt_argument *y, const tt_argument *z, tt_alignment *alignment);
+
+/* A tensor of an operand's shape, with axes of size 1 added so that NumPy's rule aligns it in a
+ * result of `rank`. */
+trimtab_tensor tt_line_up(tt_alignment alignment, int operand, const trimtab_tensor *tensor,
+                          int rank);
 
 /* Sets the rank and the shape of z. Of x and y it reads only those. */
 trimtab_status tt_broadcast(const trimtab_binary *binary, const tt_argument *x,

@@ -54,8 +54,22 @@ static trimtab_status find_depth(const trimtab_gru *gru, const tt_argument *argu
   return TRIMTAB_OK;
 }
 
+/* Keras keeps both biases in one [2, 3H], which would pass for a bias in two directions. */
+static trimtab_status check_keras_bias(const trimtab_gru *gru, const tt_argument *arguments) {
+  const bool is_one_way = arguments[RECURRENT_WEIGHT].tensor->rank == 2;
+  for (int i = INPUT_BIAS; gru->layout == TRIMTAB_GRU_KERAS && is_one_way && i < BIASES; i++) {
+    const trimtab_tensor *bias = arguments[i].tensor;
+    if (bias && bias->rank == 2 && bias->shape[0] == 2) {
+      return TT_INVALID("%s: has shape %s, as Keras's two biases have: pass them as biases",
+                        arguments[i].name, tt_show_shape(2, bias->shape).text);
+    }
+  }
+  return TRIMTAB_OK;
+}
+
 trimtab_status tt_gru_find_sizes(const trimtab_gru *gru, const tt_argument *arguments,
                                  tt_gru_sizes *sizes) {
+  TT_TRY(check_keras_bias(gru, arguments));
   TT_TRY(find_depth(gru, &arguments[RECURRENT_WEIGHT], "H", &sizes->hidden));
   TT_TRY(find_depth(gru, &arguments[INPUT_WEIGHT], "I", &sizes->inputs));
   if (!tt_gru_sizes_fit(*sizes)) {

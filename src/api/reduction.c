@@ -146,15 +146,34 @@ static trimtab_status open_reduction(reduction_call *c, const trimtab_context *c
   return TRIMTAB_OK;
 }
 
-static tt_step *begin_step(tt_call *call, const tt_frame *frame, const trimtab_reduction *reduction,
+static int64_t reduced_count(const tt_frame *frame) {
+  return tt_frame_extent(frame, TT_SEGMENT) * tt_frame_extent(frame, TT_POSITION);
+}
+
+/* The factor on a result whose every element stands for so many equal ones. */
+static tt_number alpha_for(const trimtab_reduction *reduction, trimtab_dtype dtype,
+                           int64_t repeats) {
+  const trimtab_reduction_kind kind = reduction->kind;
+  const int64_t terms = kind == TRIMTAB_SUM || kind == TRIMTAB_L1 ? repeats : 1;
+  if (tt_is_whole(dtype)) {
+    return (tt_number){.whole = (int64_t)((uint64_t)(int64_t)reduction->alpha * (uint64_t)terms)};
+  }
+  return (tt_number){reduction->alpha *
+                     (kind == TRIMTAB_L2 ? sqrt((double)repeats) : (double)terms)};
+}
+
+static tt_step *begin_step(tt_call *call, const tt_frame *whole, const trimtab_reduction *reduction,
                            tt_form form, const tt_view *inputs, const tt_view *output) {
-  tt_step *step = tt_call_step(call, frame, form);
+  /* A forward pass reads each value of an expanded input once. */
+  const unsigned folded = tt_signature_of(form).outputs ? 0 : 1U << TT_SEGMENT | 1U << TT_POSITION;
+  const tt_frame frame = tt_frame_without_repeats(whole, inputs, folded);
+  const int64_t count = reduced_count(whole), repeats = count / reduced_count(&frame);
+  tt_step *step = tt_call_step(call, &frame, form);
   tt_settings *settings = &step->job.settings;
-  settings->alpha = tt_is_whole(form.dtype) ? (tt_number){.whole = (int64_t)reduction->alpha}
-                                            : (tt_number){reduction->alpha};
+  settings->alpha = alpha_for(reduction, form.dtype, repeats);
   settings->divisor = reduction->kind == TRIMTAB_MEAN ? settings->count
                       : reduction->kind == TRIMTAB_MOMENTS
-                          ? fmax(settings->count - reduction->correction, 0)
+                          ? fmax((double)count - reduction->correction, 0) / (double)repeats
                           : 1;
   settings->absolute = reduction->kind == TRIMTAB_L1 || reduction->kind >= TRIMTAB_MIN_ABS;
   settings->lowest = reduction->kind == TRIMTAB_MIN || reduction->kind == TRIMTAB_MIN_ABS;

@@ -96,6 +96,20 @@ tt_frame tt_frame_reduction(int rank, const int64_t *shape, const tt_view *views
   return frame_of(rank, shape, views, reduced & ~positions, cells, positions);
 }
 
+tt_frame tt_frame_without_repeats(const tt_frame *frame, const tt_view *view, unsigned roles) {
+  tt_frame part = {.shape = frame->shape};
+  int count = 0;
+  for (tt_role role = TT_OUTER; role < TT_ROLES; role++) {
+    for (int at = frame->begin[role]; at < frame->begin[role + 1]; at++) {
+      if (!(roles >> role & 1) || view->strides[frame->axis[at]] != 0) {
+        part.axis[count++] = frame->axis[at];
+      }
+    }
+    part.begin[role + 1] = count;
+  }
+  return part;
+}
+
 int64_t tt_frame_extent(const tt_frame *frame, tt_role role) {
   int64_t extent = 1;
   for (int at = frame->begin[role]; at < frame->begin[role + 1]; at++) {

@@ -42,6 +42,9 @@ tt_frame tt_frame_cells(int rank, const int64_t *shape, const tt_view *lead, uns
 tt_frame tt_frame_reduction(int rank, const int64_t *shape, const tt_view *views, int count,
                             unsigned reduced);
 
+/* The frame without those of the `roles`' axes along which `view` stays put. `roles` is a mask. */
+tt_frame tt_frame_without_repeats(const tt_frame *frame, const tt_view *view, unsigned roles);
+
 /* Every axis is outer, in the order of `lead`'s memory. */
 tt_frame tt_frame_memory_order(int rank, const int64_t *shape, const tt_view *lead);
 

@@ -102,6 +102,14 @@ static bool is_free(const tt_view *output, trimtab_dtype dtype, const tt_view *i
   return is_apart;
 }
 
+/* A stream may stay put along any axis but its fastest, so a copy need not repeat itself there. */
+static tt_frame frame_to_stage(const tt_step *step, const tt_view *input) {
+  const bool shares_rows = step->job.length > 1 && !tt_is_norm(step->job.form.formula) &&
+                           !tt_frame_varies(&step->frame, input, TT_CELL);
+  return tt_frame_without_repeats(
+      &step->frame, input, 1U << TT_OUTER | 1U << TT_SEGMENT | (shares_rows ? 1U << TT_CELL : 0));
+}
+
 /* Appends a role's axes to the job's extents, merging those that every stream walks as one. */
 static int merge_axes(tt_step *step, tt_role role, int first, const tt_view *views,
                       tt_stream *const *streams, int count) {
@@ -150,10 +158,11 @@ void tt_step_streams(tt_step *step, const tt_view *inputs, const tt_view *output
                !is_free(&views[lender], job->form.dtype, inputs, signature.inputs)) {
           lender++;
         }
-        views[count] = lender < output_count
-                           ? views[lender++]
-                           : tt_dense_view(step->arena, &step->frame, job->form.dtype);
-        step->load[step->loads++] = tt_copy_of(&step->frame, &views[count], &inputs[i]);
+        const bool is_lent = lender < output_count;
+        const tt_frame part = is_lent ? step->frame : frame_to_stage(step, &inputs[i]);
+        views[count] =
+            is_lent ? views[lender++] : tt_dense_view(step->arena, &part, job->form.dtype);
+        step->load[step->loads++] = tt_copy_of(&part, &views[count], &inputs[i]);
       }
       streams[count++] = &job->input[i];
     }

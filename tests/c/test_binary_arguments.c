@@ -63,8 +63,8 @@ static void axes_that_do_not_line_up(void **state) {
   }
   begin(FORWARD); /* -1 is taken before y loses its trailing axes */
   binary.use_axis = true;
-  reshape(Y, SHAPE(3, 4, 1, 1));
-  expect_invalid_showing("axis", "(3, 4, 1, 1)", "(2, 3, 4)");
+  reshape(Y, SHAPE(3, 4, 1, 1)); /* so x lies inside it from axis 1, and (4) meets (2) */
+  expect_invalid_showing("y", "(3, 4, 1, 1)", "(2, 3, 4)");
 }
 
 static void wrong_dtypes(void **state) {

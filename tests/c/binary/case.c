@@ -1,12 +1,21 @@
 /* What follows from a case's fields: its name and its shapes. */
 #include "binary/case.h"
 
+/* In the cases where x lies inside y, y has more axes that are not 1 than x has in all. */
+static int inner_operand(const binary_case *c) {
+  int spread = 0;
+  for (int axis = 0; axis < c->shapes[Y].rank; axis++) {
+    spread += c->shapes[Y].extents[axis] != 1;
+  }
+  return spread > c->shapes[X].rank ? X : Y;
+}
+
 shape binary_case_lined_up(const binary_case *c, int operand) {
   const shape *own = &c->shapes[operand];
-  if (operand == X || !c->use_axis) {
+  if (operand != inner_operand(c) || !c->use_axis) {
     return *own;
   }
-  const int rank = c->shapes[X].rank;
+  const int rank = c->shapes[!operand].rank;
   shape lined = {.rank = c->axis == -1 ? own->rank : rank - c->axis};
   for (int axis = 0; axis < lined.rank; axis++) {
     lined.extents[axis] = axis < own->rank ? own->extents[axis] : 1;
@@ -15,7 +24,7 @@ shape binary_case_lined_up(const binary_case *c, int operand) {
 }
 
 shape binary_case_result(const binary_case *c) {
-  const shape x = c->shapes[X], y = binary_case_lined_up(c, Y);
+  const shape x = binary_case_lined_up(c, X), y = binary_case_lined_up(c, Y);
   const shape *shorter = x.rank < y.rank ? &x : &y;
   shape result = x.rank < y.rank ? y : x;
   for (int axis = 0; axis < shorter->rank; axis++) {

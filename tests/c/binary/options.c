@@ -142,6 +142,10 @@ static void add_chosen_shapes(sampler *s) {
                {SHAPE(2, 3, 4, 5), SHAPE(2), true, 0},
                {SHAPE(2, 3, 4, 5), SHAPE(4, 5, 1, 1, 1), true, 2},
                {SHAPE(2, 1, 4, 5), SHAPE(3, 1, 5), true, 1},
+               {SHAPE(5), SHAPE(2, 3, 4, 5), true, -1},
+               {SHAPE(3, 4), SHAPE(2, 3, 4, 5), true, 1},
+               {SHAPE(3, 4), SHAPE(2, 3, 4, 1), true, 1},
+               {SHAPE(2, 1), SHAPE(2, 3, 4, 5), true, 0},
                {SHAPE(2, 3), {0}, true, -1}};
   for (int i = 0; i < 6 * COUNT_OF(pairs); i++) {
     binary_case c = draw_in_any_form(s, (pattern){{0}, 0});
