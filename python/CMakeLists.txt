@@ -13,6 +13,7 @@ file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS extension/*.c)
 Python_add_library(_native MODULE ${extension_sources})
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(_native SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(_native PRIVATE trimtab_internal Threads::Threads)
 # Keeps the library's symbols, and the CUDA runtime's, from meeting another copy in the process.

@@ -12,8 +12,11 @@ static trimtab_status call_forward(const trimtab_context *context, const void *b
                          : trimtab_binary_forward(context, binary, &args);
 }
 
-const pass binary_forward_pass = {
-    .call = call_forward, .first_written = 2, .names = {"x", "y", "z"}, OPERANDS_FIRST};
+const pass binary_forward_pass = {.name = "trimtab::binary_forward",
+                                  .call = call_forward,
+                                  .first_written = 2,
+                                  .names = {"x", "y", "z"},
+                                  OPERANDS_FIRST};
 
 static trimtab_status call_backward(const trimtab_context *context, const void *binary,
                                     const trimtab_tensor *const *tensors, size_t *workspace_bytes) {
@@ -30,7 +33,8 @@ static trimtab_status call_backward(const trimtab_context *context, const void *
              : trimtab_binary_backward(context, binary, &args);
 }
 
-const pass binary_backward_pass = {.call = call_backward,
+const pass binary_backward_pass = {.name = "trimtab::binary_backward",
+                                   .call = call_backward,
                                    .first_written = 3,
                                    .names = {"x", "y", "dz", "dx", "dy"},
                                    OPERANDS_FIRST};
@@ -55,6 +59,7 @@ static trimtab_status call_double_backward(const trimtab_context *context, const
 }
 
 static const pass double_backward = {
+    .name = "trimtab::binary_double_backward",
     .call = call_double_backward,
     .first_written = 5,
     .names = {"x", "y", "dz", "ddx", "ddy", "dx", "dy", "ddz"},

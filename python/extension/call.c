@@ -1,6 +1,7 @@
 #include "call.h"
 
 #include "host.h"
+#include "stack.h"
 
 #include <string.h>
 
@@ -87,53 +88,79 @@ PyObject *view_number(PyObject *argument, number *memory, trimtab_tensor *view) 
   return PyErr_Occurred() ? NULL : Py_NewRef(argument);
 }
 
-static trimtab_status run_unlocked(const pass *chosen, const trimtab_context *context,
-                                   const void *options, const trimtab_tensor *const *views) {
-  PyThreadState *thread = PyEval_SaveThread();
-  const trimtab_status status = chosen->call(context, options, views, NULL);
-  PyEval_RestoreThread(thread);
-  return status;
+/* One call of the library. */
+typedef struct attempt {
+  const pass *chosen;
+  const void *options;
+  const trimtab_tensor *const *views;
+  trimtab_context context;
+  trimtab_status status;
+} attempt;
+
+static void run_in_workspace(void *state) {
+  attempt *a = state;
+  a->status = a->chosen->call(&a->context, a->options, a->views, NULL);
 }
 
-static bool succeeded(const pass *chosen, trimtab_status status) {
-  if (status) {
-    raise_status(status, chosen->names[0]);
+static void run_in_small_workspace(void *state) {
+  attempt *a = state;
+  char small[32 << 10];
+  trimtab_context context = a->context;
+  context.workspace = small, context.workspace_bytes = sizeof small;
+  a->status = a->chosen->call(&context, a->options, a->views, NULL);
+}
+
+static void measure_workspace(void *state) {
+  attempt *a = state;
+  size_t bytes = 0;
+  a->status = a->chosen->call(&a->context, a->options, a->views, &bytes);
+  a->context.workspace_bytes = bytes;
+}
+
+static void run_unlocked(void (*run)(void *), attempt *a) {
+  PyThreadState *thread = PyEval_SaveThread();
+  with_enough_stack(run, a);
+  PyEval_RestoreThread(thread);
+}
+
+static bool succeeded(const attempt *a) {
+  if (a->status) {
+    raise_status(a->status, a->chosen->names[0]);
   }
-  return !status;
+  return !a->status;
+}
+
+static bool run_with_workspace(attempt *a, PyObject *leader) {
+  /* A call that this serves is planned once and allocates nothing. Any other is refused. */
+  const bool is_cpu = a->context.device.type == TRIMTAB_CPU;
+  if (is_cpu || a->chosen->rarely_needs_workspace) {
+    run_unlocked(is_cpu ? run_in_small_workspace : run_in_workspace, a);
+    if (a->status != TRIMTAB_WORKSPACE_TOO_SMALL) {
+      return succeeded(a);
+    }
+  }
+  with_enough_stack(measure_workspace, a);
+  if (!succeeded(a)) {
+    return false;
+  }
+  PyObject *workspace = a->context.workspace_bytes ? host_workspace(leader, &a->context) : NULL;
+  if (a->context.workspace_bytes && !workspace) {
+    return false;
+  }
+  run_unlocked(run_in_workspace, a);
+  /* A kernel may still be running, but the allocator reuses memory in the stream's order. */
+  Py_XDECREF(workspace);
+  return succeeded(a);
 }
 
 bool run_on_views(const pass *chosen, const void *options, const trimtab_tensor *const *views,
                   PyObject *leader) {
-  trimtab_context context = TRIMTAB_CONTEXT_INIT;
-  context.device = views[chosen->leader]->device;
-  if (!host_schedule(&context)) {
-    return false;
-  }
-  /* A call that this serves is planned once and allocates nothing. Any other is refused. */
-  const bool is_cpu = context.device.type == TRIMTAB_CPU;
-  if (is_cpu || chosen->rarely_needs_workspace) {
-    char small[32 << 10];
-    trimtab_context first = context;
-    first.workspace = is_cpu ? small : NULL;
-    first.workspace_bytes = is_cpu ? sizeof small : 0;
-    const trimtab_status status = run_unlocked(chosen, &first, options, views);
-    if (status != TRIMTAB_WORKSPACE_TOO_SMALL) {
-      return succeeded(chosen, status);
-    }
-  }
-  size_t workspace_bytes = 0;
-  if (!succeeded(chosen, chosen->call(&context, options, views, &workspace_bytes))) {
-    return false;
-  }
-  context.workspace_bytes = workspace_bytes;
-  PyObject *workspace = workspace_bytes ? host_workspace(leader, &context) : NULL;
-  if (workspace_bytes && !workspace) {
-    return false;
-  }
-  const trimtab_status status = run_unlocked(chosen, &context, options, views);
-  /* A kernel may still be running, but the allocator reuses memory in the stream's order. */
-  Py_XDECREF(workspace);
-  return succeeded(chosen, status);
+  attempt a = {chosen, options, views, TRIMTAB_CONTEXT_INIT, TRIMTAB_OK};
+  a.context.device = views[chosen->leader]->device;
+  PyObject *range = host_schedule(&a.context) ? host_open_range(chosen->name) : NULL;
+  const bool has_run = range && run_with_workspace(&a, leader);
+  host_close_range(range);
+  return has_run;
 }
 
 PyObject *run_pass(const pass *chosen, const void *options, PyObject *const *tensors,

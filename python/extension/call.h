@@ -11,6 +11,7 @@ enum { MAX_TENSORS = 28 };
 
 /* One pass of an operator. */
 typedef struct pass {
+  const char *name; /* in a profile */
   /* Sizes the workspace if `workspace_bytes` is given, and otherwise runs, without the GIL.
    * An absent tensor is NULL. */
   trimtab_status (*call)(const trimtab_context *context, const void *options,
@@ -64,6 +65,7 @@ bool add_plain_arithmetic(PyObject *module);
 bool add_reductions(PyObject *module);
 bool add_plain_reductions(PyObject *module);
 bool add_gru(PyObject *module);
+bool add_product(PyObject *module);
 bool add_arrays(PyObject *module);
 
 /* Defines the Python function `name`, which gives its arguments to the family's `run`. */

@@ -52,6 +52,7 @@ static trimtab_status call_forward(const trimtab_context *context, const void *o
 }
 
 static const pass forward = {
+    .name = "trimtab::gru_forward",
     .call = call_forward,
     .first_written = OTHERS,
     .names = {"input", SHARED_NAMES, "y", "h_final", "gates"},
@@ -84,6 +85,7 @@ static trimtab_status call_backward(const trimtab_context *context, const void *
 }
 
 static const pass backward = {
+    .name = "trimtab::gru_backward",
     .call = call_backward,
     .first_written = OTHERS + 4,
     .names = {"y", SHARED_NAMES, "gates", "dy", "dh_final", "input", "dx", "dh0",
@@ -125,6 +127,7 @@ static trimtab_status call_double_backward(const trimtab_context *context, const
 }
 
 static const pass double_backward = {
+    .name = "trimtab::gru_double_backward",
     .call = call_double_backward,
     .first_written = OTHERS + 10,
     .names = {"y", SHARED_NAMES, "gates", "dy", "dh_final", "input", "ddx", "ddh0",

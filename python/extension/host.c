@@ -1,6 +1,7 @@
 #include "host.h"
 
 #include "dtype.h"
+#include "stack.h"
 
 #include <pthread.h>
 
@@ -13,6 +14,7 @@ static struct {
   torch_parallel_for parallel_for;
   PyObject *is_neg, *storage_offset; /* methods of torch.Tensor */
   PyObject *resolve, *allocate;
+  PyObject *profiler, *is_profiling_name, *range_type;
   bool is_forked;
 } host;
 
@@ -89,7 +91,7 @@ static bool describe(const DLTensor *exported, bool takes_any_dtype, trimtab_ten
     is_empty |= view->shape[axis] == 0;
   }
   view->data = is_empty || !exported->data ? NULL : (char *)exported->data + exported->byte_offset;
-  return is_empty || view->data;
+  return is_empty || (view->data && (uintptr_t)view->data % (exported->dtype.bits / 8) == 0);
 }
 
 bool host_view_as_it_is(PyObject *tensor, bool takes_any_dtype, trimtab_tensor *view) {
@@ -139,7 +141,7 @@ static void run_on_torch_threads(void *Py_UNUSED(pool), int64_t count, trimtab_t
   if (host.is_forked) {
     task(0, count, task_state);
   } else {
-    (void)host.parallel_for(0, count, 1, task, task_state);
+    (void)host.parallel_for(0, count, 1, run_with_enough_stack, &(bound_task){task, task_state});
   }
 }
 
@@ -158,4 +160,39 @@ PyObject *host_workspace(PyObject *beside, trimtab_context *context) {
     Py_CLEAR(buffer);
   }
   return buffer;
+}
+
+/* ---- The profiler ---- */
+
+PyObject *host_attach_profiler(PyObject *Py_UNUSED(module), PyObject *args) {
+  if (!PyArg_ParseTuple(args, "OUO", &host.profiler, &host.is_profiling_name, &host.range_type)) {
+    return NULL;
+  }
+  Py_INCREF(args); /* keeps them all alive */
+  Py_RETURN_NONE;
+}
+
+PyObject *host_open_range(const char *name) {
+  PyObject *is_profiling = PyObject_GetAttr(host.profiler, host.is_profiling_name);
+  Py_XDECREF(is_profiling);
+  if (is_profiling != Py_True) {
+    return is_profiling ? Py_NewRef(Py_None) : NULL;
+  }
+  PyObject *range = PyObject_CallFunction(host.range_type, "s", name);
+  PyObject *entered = range ? PyObject_CallMethod(range, "__enter__", NULL) : NULL;
+  if (!entered) {
+    Py_CLEAR(range);
+  }
+  Py_XDECREF(entered);
+  return range;
+}
+
+void host_close_range(PyObject *range) {
+  if (range && range != Py_None) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    Py_XDECREF(PyObject_CallMethod(range, "__exit__", "OOO", Py_None, Py_None, Py_None));
+    PyErr_Restore(type, error, traceback);
+  }
+  Py_XDECREF(range);
 }

@@ -1,4 +1,5 @@
-/* What PyTorch lends to a call: its tensors, its stream or threads, and its allocator.
+/* What PyTorch lends to a call: its tensors, its stream or threads, its allocator and its
+ * profiler.
  * A function that returns false or NULL has set a Python exception. */
 #ifndef TRIMTAB_PYTHON_HOST_H
 #define TRIMTAB_PYTHON_HOST_H
@@ -26,5 +27,13 @@ bool host_schedule(trimtab_context *context);
 /* Sets the context's workspace, of its workspace_bytes, on the device of the tensor `beside`.
  * Returns a new reference, to hold until the call has been made. */
 PyObject *host_workspace(PyObject *beside, trimtab_context *context);
+
+/* attach_profiler(profiler, flag, range_type), described in _native.pyi. */
+PyObject *host_attach_profiler(PyObject *module, PyObject *args);
+
+/* Starts a range in PyTorch's profile, if one is being taken. The second function takes over the
+ * reference that the first returns, or NULL, and keeps any exception. */
+PyObject *host_open_range(const char *name);
+void host_close_range(PyObject *range);
 
 #endif

@@ -17,6 +17,7 @@ static trimtab_status call_norm(const trimtab_context *context, const void *opti
 }
 
 static const pass forward = {
+    .name = "trimtab::group_norm_int8",
     .call = call_norm,
     .first_written = 3,
     .names = {"q", "weight", "bias", "y"},
@@ -61,10 +62,16 @@ static trimtab_status call_dequantize(const trimtab_context *context, const void
   return workspace_bytes ? TRIMTAB_OK : convert(context, scale, tensors[1], tensors[0], false);
 }
 
-static const pass to_blocked = {
-    .call = call_quantize, .first_written = 1, .names = {"x", "q"}, .takes_any_dtype = true};
-static const pass from_blocked = {
-    .call = call_dequantize, .first_written = 1, .names = {"q", "x"}, .takes_any_dtype = true};
+static const pass to_blocked = {.name = "trimtab::quantize_blocked",
+                                .call = call_quantize,
+                                .first_written = 1,
+                                .names = {"x", "q"},
+                                .takes_any_dtype = true};
+static const pass from_blocked = {.name = "trimtab::dequantize_blocked",
+                                  .call = call_dequantize,
+                                  .first_written = 1,
+                                  .names = {"q", "x"},
+                                  .takes_any_dtype = true};
 
 static PyObject *run_conversion(const pass *chosen, PyObject *options, PyObject *const *tensors,
                                 Py_ssize_t count) {

@@ -15,6 +15,7 @@ static PyObject *code_path(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef functions[] = {
     {"attach", host_attach, METH_VARARGS, NULL},
+    {"attach_profiler", host_attach_profiler, METH_VARARGS, NULL},
     {"code_path", code_path, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -33,7 +34,7 @@ PyMODINIT_FUNC PyInit__native(void) {
       add_norms(module) && add_plain_routes(module) && add_plain_norms(module) &&
       add_int8(module) && add_arithmetic(module) && add_plain_arithmetic(module) &&
       add_reductions(module) && add_plain_reductions(module) && add_gru(module) &&
-      add_arrays(module)) {
+      add_product(module) && add_arrays(module)) {
     return module;
   }
   Py_XDECREF(module);

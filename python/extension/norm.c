@@ -45,6 +45,7 @@ static trimtab_status call_forward(const trimtab_context *context, const void *n
 }
 
 const pass norm_forward_pass = {
+    .name = "trimtab::norm_forward",
     .call = call_forward,
     .first_written = 4,
     .rarely_needs_workspace = true,
@@ -77,6 +78,7 @@ static trimtab_status call_backward(const trimtab_context *context, const void *
 }
 
 const pass norm_backward_pass = {
+    .name = "trimtab::norm_backward",
     .call = call_backward,
     .first_written = 6,
     .names = {"input", "weight", "bias", "statistics", "dy", "dsum", "dx", "dweight", "dbias",
@@ -112,6 +114,7 @@ static trimtab_status call_double_backward(const trimtab_context *context, const
 }
 
 static const pass double_backward = {
+    .name = "trimtab::norm_double_backward",
     .call = call_double_backward,
     .first_written = 8,
     .names = {"input", "weight", "bias", "statistics", "dy", "ddx", "ddweight", "ddbias", "dx",

@@ -6,15 +6,14 @@
 #include <string.h>
 
 static struct {
-  PyObject *record, *increment_version;
+  PyObject *record;
   PyObject *options_name, *to_save_name;
 } lent;
 
 static PyObject *attach_plain_norm(PyObject *Py_UNUSED(module), PyObject *args) {
   lent.options_name = PyUnicode_InternFromString("options");
   lent.to_save_name = PyUnicode_InternFromString("to_save");
-  if (!lent.options_name || !lent.to_save_name ||
-      !PyArg_ParseTuple(args, "OO", &lent.record, &lent.increment_version)) {
+  if (!lent.options_name || !lent.to_save_name || !PyArg_ParseTuple(args, "O", &lent.record)) {
     return NULL;
   }
   Py_INCREF(args); /* keeps them all alive */
@@ -92,14 +91,6 @@ static trimtab_tensor statistics_of(const trimtab_norm *norm, const trimtab_tens
   return statistics;
 }
 
-static bool note_update(PyObject *running_mean, PyObject *running_var) {
-  PyObject *both = PyTuple_Pack(2, running_mean, running_var);
-  PyObject *none = both ? PyObject_CallFunctionObjArgs(lent.increment_version, both, NULL) : NULL;
-  Py_XDECREF(both);
-  Py_XDECREF(none);
-  return none != NULL;
-}
-
 /* What plain_norm hands to plain_norm_save, as one tuple. */
 enum { MADE_Y, MADE_STATISTICS, MADE_OPTIONS, MADE_ITEMS };
 
@@ -119,14 +110,12 @@ static PyObject *plain_norm(PyObject *Py_UNUSED(module), PyObject *const *args, 
     return decline();
   }
   const bool is_recorded = needs_graph(given[0], given[1], given[2]);
-  const bool updates = call.views[RUNNING_MEAN] && !call.norm.use_running_statistics;
   const trimtab_tensor statistics = statistics_of(&call.norm, x);
   PyObject *made = PyErr_Occurred() ? NULL : PyTuple_New(MADE_ITEMS), *y = NULL;
   if (made && !PyTuple_SetItem(made, MADE_OPTIONS, Py_NewRef(args[OPTIONS])) &&
       add_output(&call, Y, x, made, MADE_Y) &&
       add_output(&call, STATISTICS, is_recorded ? &statistics : NULL, made, MADE_STATISTICS) &&
-      run_on_views(&norm_forward_pass, &call.norm, call.views, given[0]) &&
-      (!updates || note_update(given[3], given[4]))) {
+      run_on_views(&norm_forward_pass, &call.norm, call.views, given[0])) {
     y = is_recorded
             ? PyObject_CallFunctionObjArgs(lent.record, given[0], given[1], given[2], made, NULL)
             : Py_NewRef(PyTuple_GetItem(made, MADE_Y));

@@ -11,6 +11,7 @@ static trimtab_status call_forward(const trimtab_context *context, const void *r
 }
 
 const pass reduction_forward_pass = {
+    .name = "trimtab::reduction_forward",
     .call = call_forward,
     .first_written = 1,
     .names = {"input", "y", "variance"},
@@ -31,8 +32,10 @@ static trimtab_status call_backward(const trimtab_context *context, const void *
              : trimtab_reduction_backward(context, reduction, &args);
 }
 
-const pass reduction_backward_pass = {
-    .call = call_backward, .first_written = 3, .names = {"input", "dy", "dvariance", "dx"}};
+const pass reduction_backward_pass = {.name = "trimtab::reduction_backward",
+                                      .call = call_backward,
+                                      .first_written = 3,
+                                      .names = {"input", "dy", "dvariance", "dx"}};
 
 static trimtab_status call_double_backward(const trimtab_context *context, const void *reduction,
                                            const trimtab_tensor *const *tensors,
@@ -53,6 +56,7 @@ static trimtab_status call_double_backward(const trimtab_context *context, const
 }
 
 static const pass double_backward = {
+    .name = "trimtab::reduction_double_backward",
     .call = call_double_backward,
     .first_written = 4,
     .names = {"input", "dy", "dvariance", "ddx", "dx", "ddy", "ddvariance"},

@@ -25,8 +25,8 @@ def choice(name: str, value: Choice, known: Mapping[Choice, Meaning]) -> Meaning
 
 
 def dtype_name(dtype: object) -> str:
-    """Of a name, a NumPy dtype or scalar type, or a torch dtype."""
-    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    """Of a name, a NumPy dtype or scalar type, or a dtype that prints as torch's do."""
+    return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
 
 
 def result_dtype(dtype: object, known: tuple[str, ...]) -> str:

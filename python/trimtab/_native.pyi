@@ -24,6 +24,18 @@ def attach(
     be used as it is.
     """
 
+def attach_profiler(profiler: object, flag: str, range_type: Callable[[str], object], /) -> None:
+    """While `profiler` has that attribute set, each pass runs inside `range_type(name)`."""
+
+def attach_cublas(get_math_mode: int, set_math_mode: int, gemm_ex: int, /) -> None:
+    """Takes the addresses of cuBLAS's functions."""
+
+def cublas_product(options: tuple[int, bool, bool], a: Tensor, b: Tensor, out: Tensor, /) -> None:
+    """`out = a @ b`, for dense matrices of one dtype that are not empty.
+
+    The options are a cuBLAS handle, whether to allow TF32, and whether to add to `out`.
+    """
+
 def code_path(device_type: int, index: int, /) -> str: ...
 
 # Norms. `statistics` stacks the mean and rstd along a first axis of 2.
@@ -109,9 +121,7 @@ def attach_plain(
 def attach_autograd(
     is_grad_enabled: Callable[[], bool], any_requires_grad: Callable[..., bool], /
 ) -> None: ...
-def attach_plain_norm(
-    record: Callable[..., Tensor], increment_version: Callable[..., None], /
-) -> None:
+def attach_plain_norm(record: Callable[..., Tensor], /) -> None:
     """`record` applies the autograd function whose forward is `plain_norm_save`."""
 
 def plain_norm(

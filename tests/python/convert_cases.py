@@ -1,5 +1,7 @@
 """What the tests of convert and revert share."""
 
+import io
+
 import pytest
 import torch
 from norm_cases import assert_matches
@@ -58,12 +60,15 @@ class Block(nn.Sequential):
         super().__init__(Scaled(), nn.SiLU())
 
 
-def assert_exports_to_onnx(model, x):
-    """ONNX Runtime, given the reverted model, computes what trimtab did."""
+def assert_exports_to_onnx(model, x, dynamo=True):
+    """ONNX Runtime computes what the model does."""
     pytest.importorskip("onnxscript")
     runtime = pytest.importorskip("onnxruntime")
-    expected = model.eval()(x)
-    program = torch.onnx.export(tt.revert(model), (x,), dynamo=True, verbose=False)
-    session = runtime.InferenceSession(program.model_proto.SerializeToString())
+    expected, file = model.eval()(x), io.BytesIO()
+    if dynamo:
+        file.write(torch.onnx.export(model, (x,), verbose=False).model_proto.SerializeToString())
+    else:
+        torch.onnx.export(model, (x,), file, dynamo=False)
+    session = runtime.InferenceSession(file.getvalue())
     actual, *_ = session.run(None, {session.get_inputs()[0].name: x.numpy()})
     assert_matches(torch.from_numpy(actual), expected)

@@ -118,3 +118,8 @@ def scrambled(model):
             if parameter.dim() == 1:
                 parameter.add_(torch.randn_like(parameter), alpha=0.2)
     return model
+
+
+def library_class(path):
+    module, name = path.rsplit(".", 1)
+    return getattr(pytest.importorskip(module), name)

@@ -104,6 +104,7 @@ def training_step(call, model, x):
     return [y, *grad(y.sin().sum(), list(model.parameters()))]
 
 
+@torch._dynamo.config.patch(allow_rnn=True)  # as stock's GRU needs
 def test_inductor_trains_and_serves_a_converted_model(device):
     stock = Network().to(device, torch.float64)
     ours = tt.convert(copy.deepcopy(stock))
@@ -117,6 +118,7 @@ def test_inductor_trains_and_serves_a_converted_model(device):
     assert_same_state(ours, stock)
 
 
+@torch._dynamo.config.patch(allow_rnn=True)  # as stock's GRU needs
 def test_cuda_graphs_of_the_compiler(gpu):
     stock = Network().to(gpu, torch.float64)
     ours = tt.convert(copy.deepcopy(stock))

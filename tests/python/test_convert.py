@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from convert_cases import Block, Scaled, decisions, left_to_pytorch, pair
+from convert_cases import Block, Operators, Scaled, decisions, left_to_pytorch, pair
 from norm_cases import assert_matches, assert_same_state, penalty_step
 from torch import nn
 from torch.nn.utils import parametrize
@@ -51,7 +51,7 @@ def test_keeps_objects_and_keys_and_is_idempotent():
 def test_the_model_may_be_a_norm():
     model = nn.GroupNorm(2, 4)
     assert left_to_pytorch(model) == []
-    assert type(model) is tt.GroupNorm
+    assert type(model) is nn.GroupNorm
 
 
 def test_refuses_what_is_not_a_module():
@@ -156,19 +156,17 @@ def test_a_subclass_of_ours_with_its_own_forward_is_not_fused():
     assert left_to_pytorch(model) == ["relu"]
 
 
-def test_an_attribute_of_the_same_name_is_not_overwritten():
+def test_an_attribute_named_as_a_keyword_has_no_effect():
     model = nn.LayerNorm(4)
     model.activation = "mine"
-    assert left_to_pytorch(model) == ["norm"]
+    assert left_to_pytorch(model) == []
     assert model.activation == "mine"
 
 
 def test_subclasses_keep_their_class_and_can_be_copied():
     model = tt.convert(Block())
     for each in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        assert isinstance(each, Block)
-        assert isinstance(each[0], Scaled)
-        assert isinstance(each[0], tt.LayerNorm)
+        assert (type(each), type(each[0])) == (Block, Scaled)
         assert left_to_pytorch(each) == []
 
 
@@ -177,8 +175,11 @@ def test_parametrised_norms():
     parametrize.register_parametrization(model, "weight", nn.Softplus())
     twin = copy.deepcopy(model)
     assert left_to_pytorch(model) == []
-    assert not isinstance(twin, tt.LayerNorm)
-    assert type(parametrize.remove_parametrizations(model, "weight")) is tt.LayerNorm
+    assert left_to_pytorch(copy.deepcopy(model)) == []
+    with Operators() as operators:
+        twin(torch.randn(5, 4))
+    assert operators.seen == ["norm"]
+    assert type(parametrize.remove_parametrizations(model, "weight")) is nn.LayerNorm
 
 
 def test_lazy_norms_convert_once_they_have_run():

@@ -11,7 +11,7 @@ import library_models as models
 import pytest
 import torch
 from convert_cases import assert_exports_to_onnx, classes, decisions, left_to_pytorch
-from library_models import scrambled
+from library_models import library_class, scrambled
 from norm_cases import TOLERANCE, assert_matches, assert_same_state, penalty_step
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -58,7 +58,7 @@ def test_a_model_trains_the_same(device, build, actions, silus):
 
 
 @pytest.mark.parametrize("build", MAIN_MODELS)
-def test_a_reverted_model_exports_to_onnx(build):
+def test_a_converted_model_exports_to_onnx(build):
     model, x = build()
     assert_exports_to_onnx(tt.convert(scrambled(model)), x)
 
@@ -132,11 +132,6 @@ def test_gradient_checkpointing():
     ours.net.enable_gradient_checkpointing()
     gradients = [torch.autograd.grad(m(x.double()).sum(), [*m.parameters()]) for m in (ours, stock)]
     assert_matches(*gradients)
-
-
-def library_class(path):
-    module, name = path.rsplit(".", 1)
-    return getattr(pytest.importorskip(module), name)
 
 
 TIMM_NAMES = "LayerNorm", "RmsNorm", "GroupNorm", "GroupNorm1"

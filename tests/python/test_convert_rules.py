@@ -99,7 +99,7 @@ def test_a_norm_of_another_form_is_left_alone():
 
     parent, patched, nameless = PlainNorm(), PlainNorm(), PlainNorm()
     parent.child = nn.Identity()
-    patched.forward = patched.forward
+    patched.forward = lambda rows: rows
     del nameless.epsilon
     model = nn.ModuleList([Gated(), parent, patched, nameless])
     rules = [tt.NormRule(f"{__name__}.*", "rms", eps_attribute="epsilon")]

@@ -20,6 +20,7 @@ from gru_cases import (
 )
 from norm_cases import assert_matches, assert_same_state
 from random_tensors import assert_equal
+from stock_cases import watching_kernels
 from torch import nn
 from torch.func import functional_call
 from torch.nn.utils import parametrizations, prune
@@ -202,13 +203,14 @@ def test_sees_an_optimisers_update(device, is_converted, wrap):
     module = (nn if is_converted else tt).GRU(FEATURES, HIDDEN, dtype=torch.float64)
     wrap(module, "weight_hh_l0")
     tt.convert(module).to(device).flatten_parameters()
-    assert isinstance(module, tt.GRU)
     x, _ = inputs_for(module)
     optimizer = torch.optim.SGD(module.parameters(), lr=0.05)
     losses = []
     for _ in range(3):
         optimizer.zero_grad()
-        outputs = module(x)
+        with watching_kernels() as kernels:
+            outputs = module(x)
+        assert "gru_forward" in kernels
         assert_matches(outputs, reference_for(module)(x))
         losses.append(outputs[0].square().sum())
         losses[-1].backward()
@@ -256,7 +258,7 @@ def test_convert_keeps_parameters_hooks_and_keys(device):
     parameters, calls = list(ours.parameters()), []
     ours.rnn.register_forward_hook(lambda *_: calls.append("rnn"))
     tt.convert(tt.convert(ours))
-    assert (type(ours.rnn), type(ours.cell)) == (tt.GRU, tt.GRUCell)
+    assert (type(ours.rnn), type(ours.cell)) == (nn.GRU, nn.GRUCell)
     assert all(old is new for old, new in zip(parameters, ours.parameters(), strict=True))
     assert repr(ours) == repr(stock)
     assert_same_state(ours, stock)
@@ -275,17 +277,15 @@ class SquareCell(nn.GRUCell):
         super().__init__(size, size)
 
 
-@pytest.mark.parametrize(("subclass", "ours"), [(Square, tt.GRU), (SquareCell, tt.GRUCell)])
-def test_convert_takes_a_subclass_that_inherits_forward(subclass, ours):
+@pytest.mark.parametrize("subclass", [Square, SquareCell])
+def test_convert_takes_a_subclass_that_inherits_forward(subclass):
     module, x = subclass(2), torch.randn(3, 2)
     expected = module(x)
-    tt.convert(module)
-    assert isinstance(module, subclass)
-    assert type(module).forward is ours.forward
-    rebuilt = type(module)(2)
-    rebuilt.load_state_dict(module.state_dict())
-    for each in module, rebuilt, pickle.loads(pickle.dumps(module)):
-        assert_matches(each(x), expected)
+    assert type(tt.convert(module)) is subclass
+    for each in module, pickle.loads(pickle.dumps(module)):
+        with watching_kernels() as kernels:
+            assert_matches(each(x), expected)
+        assert kernels == ["gru_forward"]
 
 
 def test_convert_leaves_alone_what_it_would_change():
@@ -297,8 +297,15 @@ def test_convert_leaves_alone_what_it_would_change():
         def check_forward_args(self, *arguments):
             pass
 
-    clipped = nn.GRUCell(2, 2)
-    clipped.clip = 5.0  # say, for its gradients
-    model = nn.ModuleList([OnlyStates(2, 2), Lenient(2, 2), clipped, nn.LSTM(2, 2), nn.RNN(2, 2)])
-    classes = [type(each) for each in model]
-    assert [type(each) for each in tt.convert(model)] == classes
+    model = nn.ModuleList([OnlyStates(2, 2), Lenient(2, 2), nn.LSTM(2, 2), nn.RNN(2, 2)])
+    with watching_kernels() as kernels:
+        for each in tt.convert(model):
+            each(torch.randn(3, 2))
+    assert kernels == []
+
+
+def test_an_attribute_named_as_a_keyword_has_no_effect():
+    cell, x = nn.GRUCell(2, 2), torch.randn(3, 2)
+    cell.clip = 0.01  # say, for its gradients
+    expected = cell(x)
+    assert_matches(tt.convert(cell)(x), expected)

@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
@@ -15,7 +16,6 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import trimtab.torch as tt
-from trimtab.torch._gru.products import set_cublas_precision
 
 
 def three_passes(module, x, hx, **keywords):
@@ -187,57 +187,61 @@ def test_the_cell_follows_matmuls_setting(gpu, set_flag):
     assert_matches(exact, cell.double()(x.double(), x.double()))
 
 
+@pytest.mark.parametrize("allows_tf32", [False, True])
+def test_without_cudnn_it_follows_matmuls_setting(gpu, set_flag, allows_tf32):
+    set_flag(backends.cudnn, "enabled", False)
+    set_flag(backends.cudnn, "allow_tf32", not allows_tf32)
+    set_flag(backends.cuda.matmul, "allow_tf32", allows_tf32)
+    module, x = tt.GRU(128, 128, device=gpu), torch.randn(3, 32, 128, device=gpu)
+    error = (module(x)[0] - module.double()(x.double())[0]).abs().max()
+    assert (error > 1e-5) == allows_tf32
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("is_allowed", [False, True])
-def test_short_sums_are_forbidden_for_one_product(set_flag, dtype, is_allowed):
-    names = {
-        torch.float16: ["allow_fp16_reduced_precision_reduction", "allow_fp16_accumulation"],
-        torch.bfloat16: ["allow_bf16_reduced_precision_reduction"],
-    }[dtype]
-    for name in names:
-        set_flag(backends.cuda.matmul, name, is_allowed)
-    restore = set_cublas_precision(dtype, True)
-    assert not any(getattr(backends.cuda.matmul, name) for name in names)
-    restore()
-    assert all(getattr(backends.cuda.matmul, name) == is_allowed for name in names)
+def test_no_setting_allows_short_sums(gpu, set_flag, dtype):
+    names = [f"allow_{name}_reduced_precision_reduction" for name in ("fp16", "bf16")]
+    module, results = tt.GRU(8192, 8, device=gpu, dtype=dtype), []
+    x, hx = inputs_for(module, 4, 4)
+    for is_allowed in False, True:
+        for name in (*names, "allow_fp16_accumulation"):
+            set_flag(backends.cuda.matmul, name, is_allowed)
+        results.append(three_passes(module, x, hx))
+    assert_equal(*results)
+
+
+def test_another_threads_products_keep_their_precision(gpu):
+    module, a = tt.GRU(256, 256, device=gpu), torch.randn(256, 256, device=gpu)
+    exact, is_done = a @ a, threading.Event()
+
+    def loop():
+        while not is_done.is_set():
+            module(a[None])[0].sum().backward()
+
+    thread = threading.Thread(target=loop)
+    thread.start()
+    try:
+        for _ in range(3000):
+            assert torch.get_float32_matmul_precision() == "highest"
+            assert torch.equal(a @ a, exact)
+    finally:
+        is_done.set()
+        thread.join()
+    module(a[None])
+    assert torch.equal(a @ a, exact)  # nor does the handle keep a trace
 
 
 # In a process of its own, because PyTorch has no way back to its first settings.
 SETTINGS_SCRIPT = """
-import itertools, torch
 from torch import backends
-from trimtab.torch._gru.products import allows_tf32, set_cublas_precision
+from trimtab.torch._gru.products import allows_tf32
 
-matmul = backends.cuda.matmul
 for allowed in False, True:
-    backends.cudnn.allow_tf32, matmul.allow_tf32 = allowed, not allowed
-    assert allows_tf32("rnn") == allowed
-    set_cublas_precision(torch.float32, allowed)()
-    assert matmul.allow_tf32 != allowed
+    backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = allowed, not allowed
+    assert (allows_tf32(is_cell=False), allows_tf32(is_cell=True)) == (allowed, not allowed)
 backends.cudnn.rnn.fp32_precision = "ieee"
-assert not allows_tf32("rnn")
-
-levels = backends, backends.cudnn, matmul
-def shown():
-    return [level.fp32_precision for level in levels]
-def shown_as_parents_change(values, allowed):
-    for level, value in zip(levels, values):
-        level.fp32_precision = value
-    if allowed is not None:
-        restore = set_cublas_precision(torch.float32, allowed)
-        assert (matmul.fp32_precision == "tf32") == allowed
-        restore()
-    seen = [shown()]
-    for level, value in itertools.product(levels[:2], ["ieee", "tf32"]):
-        level.fp32_precision = value
-        seen.append(shown())
-    return seen
-
-for values in itertools.product(["none", "ieee", "tf32"], repeat=3):
-    untouched, off, on = (shown_as_parents_change(values, each) for each in (None, False, True))
-    assert untouched == off == on, values
+assert not allows_tf32(is_cell=False)
 """
 
 
-def test_tf32_settings_of_both_kinds_are_read_and_put_back():
+def test_tf32_settings_of_both_kinds_are_read():
     subprocess.run([sys.executable, "-c", SETTINGS_SCRIPT], check=True)

@@ -87,8 +87,7 @@ def test_convert_and_revert_keep_the_group():
     model = nn.Sequential(nn.SyncBatchNorm(4, process_group=group), nn.ReLU(), Subclass(4))
     stock, x = copy.deepcopy(model), torch.randn(5, 4)
     tt.convert(model)
-    assert type(model[0]) is tt.SyncBatchNorm
-    assert isinstance(model[2], tt.SyncBatchNorm)
+    assert [type(each) for each in model] == [nn.SyncBatchNorm, nn.ReLU, Subclass]
     assert "fused: 0+1" in repr(model)
     assert_matches(model(x), stock(x))
     tt.revert(model)

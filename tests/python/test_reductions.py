@@ -327,7 +327,6 @@ X = torch.ones(2, 3)
         ("var_mean", X, {"correction": "one"}, TypeError, "correction"),
         ("var_mean", X, {"correction": math.nan}, RuntimeError, "correction"),
         ("vector_norm", X.long(), {}, RuntimeError, "x"),
-        ("vector_norm", X, {"ord": 3}, NotImplementedError, "ord"),
         ("vector_norm", X, {"ord": "fro"}, TypeError, "ord"),
         ("vector_norm", X, {"dtype": torch.float16}, RuntimeError, "dtype"),
     ],

@@ -8,6 +8,7 @@ import torch
 from convert_cases import Block, Operators, assert_exports_to_onnx, classes, pair
 from library_models import scrambled
 from norm_cases import assert_matches, assert_same_state, penalty_step
+from stock_cases import watching_kernels
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
@@ -82,7 +83,7 @@ def test_a_norm_built_from_trimtabs_class(device, name, activation):
         assert_matches(reverted(x, residual=residual), ours(x, residual=residual))
     assert_same_state(reverted, ours)
 
-    assert type(tt.convert(reverted)) is type(ours)
+    assert type(tt.convert(reverted)) is (getattr(nn, name) if activation is None else type(ours))
     with Operators() as operators:
         assert_matches(reverted(x), ours(x))
     assert operators.seen == []
@@ -96,9 +97,23 @@ def test_a_norm_built_from_trimtabs_class(device, name, activation):
 def test_a_gru_built_from_trimtabs_class(name, options, update_selects, bias):
     gru = getattr(tt, name)(4, 3, bias=bias, update_selects=update_selects, **options)
     model, x = States(gru).double(), torch.randn(5, 4, dtype=torch.float64)
-    expected = penalty_step(model, x)[:2]
-    assert type(tt.revert(model).gru) is getattr(nn, name)
-    assert_matches(penalty_step(model, x)[:2], expected)
+    expected, checkpoint = penalty_step(model, x), copy.deepcopy(model.state_dict())
+    model = pickle.loads(pickle.dumps(tt.revert(model)))
+    assert isinstance(model.gru, getattr(nn, name))
+    assert (type(model.gru) is getattr(nn, name)) == (update_selects == "state")
+    for change in tt.revert, tt.convert:
+        change(model).load_state_dict(checkpoint)
+        model.zero_grad()
+        with watching_kernels() as kernels:
+            assert_matches(penalty_step(model, x), expected)
+        assert bool(kernels) == (change is tt.convert)
+
+
+def test_a_computed_weight_keeps_its_meaning():
+    gru = tt.GRU(4, 4, update_selects="candidate")
+    model, x = States(parametrizations.weight_norm(gru, "weight_hh_l0")), torch.randn(5, 4)
+    expected = model(x)
+    assert_matches(tt.revert(model)(x), expected)
 
 
 class Derived(tt.LayerNorm):
@@ -107,18 +122,8 @@ class Derived(tt.LayerNorm):
 
 def with_replaced_forward():
     norm = tt.LayerNorm(4)
-    norm.forward = norm.forward
+    norm.forward = lambda x, own=norm.forward: 2 * own(x)
     return norm
-
-
-def with_shared_weight():
-    grus = nn.ModuleList([tt.GRUCell(4, 4, update_selects="candidate"), tt.GRUCell(4, 4)])
-    grus[1].weight_hh = grus[0].weight_hh
-    return grus
-
-
-def with_computed_weight():
-    return parametrizations.weight_norm(tt.GRU(4, 4, update_selects="candidate"), "weight_hh_l0")
 
 
 @pytest.mark.parametrize(
@@ -128,8 +133,6 @@ def with_computed_weight():
         (lambda: tt.GRU(4, 4, gate_activation="tanh"), "gate_activation='tanh'"),
         (lambda: tt.GRUCell(4, 4, candidate_activation="relu"), "candidate_activation='relu'"),
         (lambda: tt.GRUCell(4, 4, clip=3.0), "clip=3.0"),
-        (with_shared_weight, "weight_hh changed"),
-        (with_computed_weight, "weight_hh_l0 changed"),
         (lambda: Derived(4), "derives from one of trimtab's"),
         (with_replaced_forward, "forward has been replaced"),
     ],
@@ -152,4 +155,4 @@ def test_refuses_what_is_not_a_module():
 def test_exports_to_onnx():
     gru = States(tt.GRU(4, 4, update_selects="candidate"))
     model = nn.Sequential(pair(), tt.GroupNorm(2, 4, activation="silu"), Block(), gru)
-    assert_exports_to_onnx(tt.convert(scrambled(model)), torch.randn(5, 4, 4))
+    assert_exports_to_onnx(tt.revert(scrambled(model)), torch.randn(5, 4, 4))

@@ -62,11 +62,12 @@ def test_it_sees_a_saved_tensor_change(device):
         y.sum().backward()
 
 
-def test_it_marks_the_running_statistics_as_changed(device):
+def test_it_moves_the_running_statistics_with_no_new_version(device):
     running = torch.zeros(4, device=device), torch.ones(4, device=device)
     x = torch.randn(3, 4, device=device, requires_grad=True)
     assert took_the_short_route(tt.batch_norm(x, *running, training=True))
-    assert [each._version for each in running] == [1, 1]
+    assert running[0].all()
+    assert [each._version for each in running] == [0, 0]
 
 
 def test_a_subclass_keeps_its_class(device):

@@ -6,9 +6,14 @@ from unittest import mock
 
 import pytest
 import torch
+from library_models import library_class, scrambled
 from norm_cases import EPS, SLOPE, Norm, assert_matches, assert_same_state
+from stock_cases import watching_kernels
 from torch import distributed, func, nn
 from torch.autograd import grad
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
+from torch.distributed.tensor.parallel import SequenceParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
 import trimtab.torch as tt
@@ -201,3 +206,55 @@ def test_a_group_keeps_to_its_own_ranks(device):
     )
     with pytest.raises(TypeError, match=r"^process_group"):
         tt.SyncBatchNorm(4, process_group=groups[1 - rank], device=device)(x)
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+@each_split
+def test_a_subclass_shares_its_batch_through_pytorchs_operators(device, sizes):
+    stock, ours = nn.BatchNorm1d(4).to(device).double(), tt.SyncBatchNorm(4).to(device).double()
+    x = torch.randn(6, 4, 3).to(device, torch.float64).requires_grad_()
+    local = own(x, sizes).detach().requires_grad_()
+    y, expected = ours(local.as_subclass(Marked)), stock(x)
+    assert type(y) is Marked
+    assert_matches(y, own(expected, sizes))
+    assert_matches(grad(y.sin().sum(), local)[0], own(grad(expected.sin().sum(), x)[0], sizes))
+    assert_same_state(ours, stock)
+
+
+def test_a_converted_sync_batch_norm_shares_its_batch(device):
+    stock = nn.Sequential(nn.BatchNorm1d(4), nn.ReLU()).to(device).double()
+    ours = tt.convert(nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(stock)))
+    x = torch.randn(6, 4, 3).to(device, torch.float64)
+    assert_matches(ours(own(x, (1, 5))), own(stock(x), (1, 5)))
+    assert_same_state(ours, stock)
+
+
+def llama_norm(width):
+    return library_class("transformers.models.llama.modeling_llama.LlamaRMSNorm")(width)
+
+
+@pytest.mark.parametrize("build", [nn.LayerNorm, nn.RMSNorm, llama_norm, tt.LayerNorm])
+@pytest.mark.parametrize(("axis", "reaches_kernels"), [(1, True), (0, True), (2, False)])
+@pytest.mark.parametrize("is_converted_first", [False, True])
+def test_sequence_parallel_cpu_norms(build, axis, reaches_kernels, is_converted_first):
+    if build is nn.RMSNorm and not reaches_kernels:
+        pytest.skip("PyTorch's own cannot have its rows split")
+    stock, x = scrambled(build(4)), torch.randn(2, 5, 4, requires_grad=True)
+    mesh, ours = init_device_mesh("cpu", (2,)), copy.deepcopy(stock)
+    steps = (
+        tt.convert,
+        lambda norm: parallelize_module(norm, mesh, SequenceParallel(sequence_dim=axis)),
+    )
+    for step in steps if is_converted_first else steps[::-1]:
+        step(ours)
+    sharded = distribute_tensor(x.detach(), mesh, [Shard(axis)]).requires_grad_()
+    with watching_kernels() as kernels:
+        y = ours(sharded).full_tensor()
+        actual = grad(y.sin().sum(), [sharded, *ours.parameters()])
+    assert kernels == ["norm_forward", "norm_backward"] * reaches_kernels
+    assert_matches(y, stock(x))
+    expected = grad(stock(x).sin().sum(), [x, *stock.parameters()])
+    assert_matches([each.full_tensor() for each in actual], expected)

@@ -2,11 +2,12 @@
  * never waits for a worker that is asleep, missing or busy with another caller's job. */
 #include "pool.h"
 
+#include "../stack.h"
+
 #include <pthread.h>
 
 typedef struct job {
-  trimtab_task task;
-  void *task_state;
+  bound_task task;
   int64_t count, parts, taken, finished;
 } job;
 
@@ -38,7 +39,7 @@ static void do_next_part(job *j) {
     pool.offer = NULL;
   }
   pthread_mutex_unlock(&pool.lock);
-  j->task(first_item(j, part), first_item(j, part + 1), j->task_state);
+  run_with_enough_stack(first_item(j, part), first_item(j, part + 1), &j->task);
   pthread_mutex_lock(&pool.lock);
   if (++j->finished == j->parts) {
     pthread_cond_broadcast(&pool.was_finished);
@@ -66,7 +67,7 @@ static void start_workers(int64_t wanted) {
 
 void pool_parallel_for(void *threads, int64_t count, trimtab_task task, void *task_state) {
   const int64_t most = *(const int64_t *)threads;
-  job mine = {task, task_state, count, .parts = count < most ? count : most};
+  job mine = {{task, task_state}, count, .parts = count < most ? count : most};
   if (mine.parts <= 1) {
     task(0, count, task_state);
     return;

@@ -1,4 +1,5 @@
 /* Runs a pass on DLPack capsules, for the array API. _native.pyi has the signatures. */
+#include "../stack.h"
 #include "capsule.h"
 #include "pool.h"
 #include "request.h"
@@ -18,10 +19,28 @@ static PyObject *raise_failure(trimtab_status status) {
   return NULL;
 }
 
+typedef struct array_call {
+  array_pass *chosen;
+  const trimtab_context *context;
+  const request *r;
+  size_t *workspace_bytes;
+  trimtab_status status;
+} array_call;
+
+static void make_call(void *state) {
+  array_call *call = state;
+  call->status = call->chosen(call->context, call->r, call->workspace_bytes);
+}
+
+static trimtab_status status_of(array_call call) {
+  with_enough_stack(make_call, &call);
+  return call.status;
+}
+
 static PyObject *run_request(array_pass *chosen, const request *r, trimtab_context *context,
                              PyObject *allocate) {
   size_t bytes = 0;
-  trimtab_status status = chosen(context, r, &bytes);
+  trimtab_status status = status_of((array_call){chosen, context, r, &bytes, TRIMTAB_OK});
   if (status) {
     return raise_failure(status);
   }
@@ -37,7 +56,7 @@ static PyObject *run_request(array_pass *chosen, const request *r, trimtab_conte
     context->workspace_bytes = bytes;
   }
   PyThreadState *thread = PyEval_SaveThread();
-  status = chosen(context, r, NULL);
+  status = status_of((array_call){chosen, context, r, NULL, TRIMTAB_OK});
   PyEval_RestoreThread(thread);
   /* A kernel may still be running, but the allocator reuses memory in the stream's order. */
   Py_XDECREF(workspace);

@@ -6,7 +6,7 @@ from typing import Literal
 
 from trimtab import _native
 from trimtab._arrays.call import Call, Form, Out, like
-from trimtab._arrays.hosts import Array
+from trimtab._arrays.hosts import Array, libraries_of
 from trimtab._arrays.passes import Operator, Plan, Results, operator_of_kind
 from trimtab._checks import FLOATS, choice
 
@@ -123,10 +123,12 @@ def _read_operands(x: Array, y: Array, *, wants_float: bool) -> tuple[Call, str]
     call = Call.led_by(*next(iter(arrays.items())))
     first, *_ = (call.read(operand, array) for operand, array in arrays.items())
     dtype = first.dtype if name else call.promote("x", "y")
+    if name and libraries_of(number) & {"numpy"}:  # its scalars have a dtype, as its arrays do
+        dtype = call.result_type(first.array, number)
     if dtype not in FLOATS and (wants_float or not isinstance(number, Integral)):
-        dtype = call.host.promote(first.array, 1.0)
-        for operand in arrays:
-            call.convert(operand, dtype)
+        dtype = call.result_type(call.convert(next(iter(arrays)), dtype).array, 1.0)
+    for operand in arrays:
+        call.convert(operand, dtype)
     if name:
         call.numbers[name] = float(number) if dtype in FLOATS else _whole(name, int(number), dtype)
     return call, dtype

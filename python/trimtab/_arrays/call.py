@@ -1,11 +1,13 @@
 """One pass of the C library: borrows its inputs, provides its outputs and runs it."""
 
-from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Mapping
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias
 
 from trimtab import _native
 from trimtab._arrays.hosts import Array, Host, host_of
 from trimtab._arrays.views import View, as_array, note_written, view
+from trimtab._checks import dtype_name
 from trimtab._threads import get_num_threads
 
 Out: TypeAlias = Array | Mapping[str, Array | bool] | None
@@ -29,7 +31,7 @@ class Setting(NamedTuple):
     """What all the passes of one operation share."""
 
     host: Host
-    hand_over: Callable[[Array], Array] | None  # from the host to the first array's library
+    namespace: Any  # the first array's library, if that is not the host
     options: dict[str, object]
 
 
@@ -49,9 +51,7 @@ class Call:
         array = as_array(array)
         host = host_of(name, array)
         is_foreign = not host.owns(array) and hasattr(array, "__array_namespace__")
-        return cls(
-            Setting(host, array.__array_namespace__().from_dlpack if is_foreign else None, {})
-        )
+        return cls(Setting(host, array.__array_namespace__() if is_foreign else None, {}))
 
     def set(self, struct: str, **fields: object) -> None:
         self.setting.options.update({f"{struct}.{name}": fields[name] for name in fields})
@@ -86,10 +86,19 @@ class Call:
     def promote(self, first: str, second: str) -> str:
         """Converts two inputs to the dtype of their sum, and returns it."""
         x, y = self.inputs[first], self.inputs[second]
-        dtype = x.dtype if x.dtype == y.dtype else self.host.promote(x.array, y.array)
+        dtype = x.dtype if x.dtype == y.dtype else self.result_type(x.array, y.array)
         self.convert(first, dtype)
         self.convert(second, dtype)
         return dtype
+
+    def result_type(self, x: Array, y: Array | float) -> str:
+        """The dtype of `x + y`, by the rule of the first array's library."""
+        namespace = self.setting.namespace
+        if not hasattr(namespace, "result_type"):
+            return self.host.promote(x, y)
+        is_own = isinstance(y, Real) or type(y) is type(x)
+        x = namespace.from_dlpack(x) if self.host.owns(x) else x
+        return dtype_name(namespace.result_type(x, y if is_own else namespace.from_dlpack(y)))
 
     def run(
         self, function: str, forms: Mapping[str, Form], usual: Collection[str], out: Out
@@ -106,8 +115,8 @@ class Call:
         for name, written in self.outputs.items():
             if wanted.get(name) is not True:
                 note_written(written)
-        hand_over = self.setting.hand_over
-        if hand_over:
+        if self.setting.namespace is not None:
+            hand_over = self.setting.namespace.from_dlpack
             with self.host.on_device():
                 results |= {n: hand_over(results[n]) for n in wanted if wanted[n] is True}
         return results

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
+from numbers import Real
 from typing import Any, ClassVar, TypeAlias
 
 from trimtab import _native
@@ -64,7 +65,7 @@ class Host:
 
     def promote(self, x: Array | float, y: Array | float) -> str:
         """The dtype of `x + y`, by the library's own rule."""
-        operands = (v if isinstance(v, int | float) else self.adopt(v) for v in (x, y))
+        operands = (v if isinstance(v, Real) else self.adopt(v) for v in (x, y))
         return dtype_name(self.module.result_type(*operands))
 
     def empty(self, shape: Sequence[int], dtype: str, order: Sequence[int]) -> Array:

@@ -54,6 +54,8 @@ def view(host: Host, name: str, array: Array, *, is_written: bool = False) -> Vi
             f"{name}: is on {device_name(device)}, and the call on {device_name(host.device)}"
         )
     libraries = libraries_of(array)
+    if _means_more_than_its_memory(array, libraries):
+        raise TypeError(f"{name}: is a {type(array).__name__}, whose own rules would be ignored")
     if "torch" in libraries:
         array = _with_values_in_memory(name, array, is_written)
     capsule = _export(host, name, array)
@@ -69,6 +71,18 @@ def note_written(written: View) -> None:
     """Autograd tells by a tensor's version whether what it saved has changed since."""
     if "torch" in libraries_of(written.array):
         sys.modules["torch"].autograd.graph.increment_version(written.array)
+
+
+def _means_more_than_its_memory(array: Array, libraries: frozenset[str]) -> bool:
+    """A masked array, or a subclass that takes over its library's arithmetic, as units do."""
+    kind = type(array)
+    if "torch" in libraries and hasattr(kind, "__torch_dispatch__"):
+        return kind.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__
+    if "numpy" not in libraries:
+        return False
+    plain = sys.modules["numpy"].ndarray
+    is_masked = any(base.__name__ == "MaskedArray" for base in kind.__mro__)
+    return is_masked or getattr(kind, "__array_ufunc__", None) is not plain.__array_ufunc__
 
 
 def _with_values_in_memory(name: str, tensor: Array, is_written: bool) -> Array:

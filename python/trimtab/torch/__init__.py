@@ -1,6 +1,7 @@
 """trimtab for PyTorch: functions and modules named as PyTorch's own, `convert` and `revert`."""
 
 from trimtab.torch._arithmetic.functional import add, div, equal, less, maximum, minimum, mul, sub
+from trimtab.torch._convert import stored as _stored  # noqa: F401
 from trimtab.torch._convert.convert import convert
 from trimtab.torch._convert.report import Decision
 from trimtab.torch._convert.revert import revert

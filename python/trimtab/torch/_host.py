@@ -11,6 +11,7 @@ from trimtab import _native
 _DEVICE_TYPES = {"cpu": _native.CPU, "cuda": _native.CUDA}
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 FLOATS_AND_INTEGERS = (*FLOATS, torch.int64, torch.int32)
+_PLAIN = (Tensor, torch.nn.Parameter)
 _ALL_DTYPES = (*FLOATS_AND_INTEGERS, torch.int8, torch.bool)
 
 
@@ -80,23 +81,38 @@ def _resolve(argument: Tensor, name: str, is_written: bool, takes_any_dtype: boo
         return argument.new_zeros(()).expand(argument.shape)
     if not is_written and argument.is_neg():
         return argument.resolve_neg()
+    if type(argument) in _PLAIN and _is_unaligned(argument):
+        if is_written:
+            raise NotImplementedError(f"{name}: is written, and is not aligned to its dtype")
+        return argument.detach().clone()
     raise OpaqueTensorError(
         f"{name}: this {type(argument).__name__} does not keep its values in memory of its own"
     )
+
+
+def _is_unaligned(tensor: Tensor) -> bool:
+    return torch._C._has_storage(tensor) and tensor.data_ptr() % tensor.element_size() != 0
 
 
 def _allocate(beside: Tensor, size: int) -> Tensor:
     return torch.empty(size, dtype=torch.uint8, device=beside.device)
 
 
-# A look-up in torch._C also searches the libraries that it links to.
-_parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
-_native.attach(Tensor, ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0, _resolve, _allocate)
+def address_of(function: str) -> int:
+    """A look-up in torch._C also searches the libraries that it links to."""
+    found = getattr(ctypes.CDLL(torch._C.__file__), function)
+    return ctypes.cast(found, ctypes.c_void_p).value or 0
+
+
+_native.attach(Tensor, address_of("torch_parallel_for"), _resolve, _allocate)
+_native.attach_profiler(
+    torch.autograd.profiler, "_is_profiler_enabled", torch._C._profiler._RecordFunctionFast
+)
 
 # The allocators that Inductor's code calls. The second uses the current GPU.
 _guards: Any = torch._C._dynamo.guards
 _native.attach_plain(
-    (Tensor, torch.nn.Parameter),
+    _PLAIN,
     (*FLOATS, torch.bool),
     _guards._empty_strided_cpu,
     _guards._empty_strided_cuda,

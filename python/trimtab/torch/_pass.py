@@ -7,7 +7,7 @@ PyTorch's dispatcher, which `_register.py` makes from the same description.
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from torch import Tensor, empty_like, is_grad_enabled
+from torch import Tensor, empty_like, is_grad_enabled, uint8
 from torch._C import _any_requires_grad
 
 from trimtab.torch._batch import Batch
@@ -15,6 +15,10 @@ from trimtab.torch._host import OpaqueTensorError
 from trimtab.torch._modes import is_traced
 
 Tensors = Sequence[Tensor | None]
+
+# An operator's absent output is an empty tensor of this dtype. AOTInductor takes no None for a
+# `Tensor`, and torch.jit.trace no `Tensor?`.
+ABSENT = uint8
 
 
 class Pass:
@@ -65,8 +69,14 @@ class Pass:
 
     @classmethod
     def dispatch(cls, *arguments: Any) -> Any:
-        outputs = cls.operator(*cls.flatten(*arguments))
-        return (outputs,) if isinstance(outputs, Tensor) else outputs
+        return cls.operate(*cls.flatten(*arguments))
+
+    @classmethod
+    def operate(cls, *flat: Any) -> Any:
+        outputs = cls.operator(*flat)
+        if isinstance(outputs, Tensor):
+            return (outputs,)
+        return tuple([None if each.dtype is ABSENT else each for each in outputs])
 
     @classmethod
     def flatten(cls, *arguments: Any) -> tuple[Any, ...]:

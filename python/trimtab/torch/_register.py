@@ -14,10 +14,11 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch._library.effects import EffectType
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 
+from trimtab._checks import dtype_name
 from trimtab.torch._batch import Batch
 from trimtab.torch._function import BareFunction
 from trimtab.torch._modes import is_forward_mode
-from trimtab.torch._pass import Pass, Tensors
+from trimtab.torch._pass import ABSENT, Pass, Tensors
 
 PassType = TypeVar("PassType", bound=type[Pass])
 
@@ -28,11 +29,17 @@ def register(schema: str, *, has_sync_twin: bool = False) -> Callable[[PassType]
     """An operator named sync_* has a collective. A twin takes the calls with a `process_group`."""
 
     def decorate(chosen: PassType) -> PassType:
-        chosen.operator = operator = _define(chosen, schema)
-        if has_sync_twin:
-            twin = _define(chosen, f"sync_{schema}")
-            at = [field.name for field in twin._schema.arguments].index("process_group")
-            chosen.operator = lambda *flat: (twin if flat[at] else operator)(*flat)
+        if "ScalarType" in schema:
+            # AOTInductor 2.11 hands an operator the wrong dtype, so its name goes along.
+            named = _define(chosen, schema.replace(") ->", ', str dtype_name="") ->'))
+            at = _position(named, "dtype")
+            chosen.operator = lambda *flat: named(*flat, dtype_name(flat[at]))
+        elif has_sync_twin:
+            alone, twin = _define(chosen, schema), _define(chosen, f"sync_{schema}")
+            at = _position(twin, "process_group")
+            chosen.operator = lambda *flat: (twin if flat[at] else alone)(*flat)
+        else:
+            chosen.operator = _define(chosen, schema)
         if chosen.is_differentiable:
             chosen.apply = _eager_function(chosen).apply
         return chosen
@@ -40,18 +47,39 @@ def register(schema: str, *, has_sync_twin: bool = False) -> Callable[[PassType]
     return decorate
 
 
+def _position(operator: Any, argument: str) -> int:
+    return [field.name for field in operator._schema.arguments].index(argument)
+
+
+def _with_named_dtype(operator: Any, flat: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The dispatcher leaves out a name that is the default."""
+    if not isinstance(flat[-1], str):
+        return flat
+    at = _position(operator, "dtype")
+    return *flat[:at], getattr(torch, flat[-1], flat[at]), *flat[at + 1 : -1]
+
+
 def _define(chosen: type[Pass], schema: str) -> Any:
     name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     operator = getattr(torch.ops.trimtab, name).default
     names = [field.name for field in operator._schema.arguments if "Tensor" in str(field.type)]
-    chosen.tensor_count = len(names)
+    chosen.tensor_count, has_dtype = len(names), "ScalarType" in schema
 
     def adapt(kernel: Callable[..., Tensors]) -> Callable[..., Any]:
-        return lambda *flat: _as_returned(kernel(*_arguments(chosen, flat)))
+        def run(*flat: Any) -> Any:
+            given = _with_named_dtype(operator, flat) if has_dtype else flat
+            return _as_returned(kernel(*_arguments(chosen, given)), flat)
+
+        return run
+
+    def run_batched(info: Any, axes: tuple[Any, ...], *flat: Any) -> Any:
+        return _batched(
+            chosen, info, axes, *(_with_named_dtype(operator, flat) if has_dtype else flat)
+        )
 
     _library.impl(name, adapt(chosen.run_as_operator), "CompositeExplicitAutograd")
     torch.library.register_fake(operator, adapt(partial(_fake, chosen, names)), lib=_library)
-    torch.library.register_vmap(operator, partial(_batched, chosen), lib=_library)
+    torch.library.register_vmap(operator, run_batched, lib=_library)
     if chosen.is_differentiable:
         kernel = partial(_differentiated, chosen, _operator_function(chosen))
     else:
@@ -67,8 +95,11 @@ def _arguments(chosen: type[Pass], flat: tuple[Any, ...]) -> tuple[Any, ...]:
     return chosen.unflatten(*[tuple(each) if isinstance(each, list) else each for each in flat])
 
 
-def _as_returned(outputs: Tensors) -> Any:
-    return tuple(outputs) if len(outputs) > 1 else outputs[0]
+def _as_returned(outputs: Tensors, flat: tuple[Any, ...]) -> Any:
+    if len(outputs) == 1:
+        return outputs[0]
+    beside = next(each for each in (*outputs, *flat) if isinstance(each, Tensor))
+    return tuple(beside.new_empty((0,), dtype=ABSENT) if each is None else each for each in outputs)
 
 
 def _fake(chosen: type[Pass], names: list[str], *arguments: Any) -> Any:
@@ -83,7 +114,7 @@ def _fake(chosen: type[Pass], names: list[str], *arguments: Any) -> Any:
     return chosen.allocate(*arguments)
 
 
-def _batched(chosen: type[Pass], info: Any, axes: tuple[Any, ...], *flat: Any) -> tuple[Any, int]:
+def _batched(chosen: type[Pass], info: Any, axes: tuple[Any, ...], *flat: Any) -> tuple[Any, Any]:
     count = chosen.tensor_count
     batch = Batch(info.batch_size, [axis is not None for axis in axes[:count]])
     moved = [
@@ -93,18 +124,15 @@ def _batched(chosen: type[Pass], info: Any, axes: tuple[Any, ...], *flat: Any) -
     outputs = chosen.fold(batch, *_arguments(chosen, (*moved, *flat[count:])))
     if outputs is None:
         samples = [
-            _as_tuple(chosen.operator(*batch.sample(moved, index), *flat[count:]))
+            chosen.operate(*batch.sample(moved, index), *flat[count:])
             for index in range(max(batch.size, 1))
         ]
         outputs = [
             None if each[0] is None else torch.stack(each)[: batch.size]
             for each in zip(*samples, strict=True)
         ]
-    return _as_returned(outputs), 0
-
-
-def _as_tuple(returned: Any) -> Any:
-    return (returned,) if isinstance(returned, Tensor) else returned
+    axes = tuple(None if each is None else 0 for each in outputs)
+    return _as_returned(outputs, flat), axes if len(axes) > 1 else 0
 
 
 # ---- Autograd ----
@@ -190,7 +218,7 @@ def _differentiated(chosen: type[Pass], function: Any, *arguments: Any) -> Any:
 
 def _below_autograd(chosen: type[Pass], *arguments: Any) -> Any:
     with _AutoDispatchBelowAutograd():
-        return _as_tuple(chosen.operator(*chosen.flatten(*arguments)))
+        return chosen.operate(*chosen.flatten(*arguments))
 
 
 def _is_float(argument: object) -> bool:

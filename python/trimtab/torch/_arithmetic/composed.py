@@ -1,6 +1,7 @@
-"""The operators in plain PyTorch, for third and higher derivatives only."""
+"""The operators in plain PyTorch, for third and higher derivatives, and the stock route."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from trimtab.torch._arithmetic.options import Options
 from trimtab.torch._composition import Composition
 from trimtab.torch._norm.options import compute_dtype
 
-_OPERATORS: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
+_OPERATORS: dict[int, Callable[..., Any]] = {
     _native.ADD: torch.add,
     _native.SUB: torch.sub,
     _native.MUL: torch.mul,
@@ -20,7 +21,19 @@ _OPERATORS: dict[int, Callable[[Tensor, Tensor], Tensor]] = {
     _native.MINIMUM: torch.minimum,
     _native.DIV_TRUNCATE: lambda x, y: torch.div(x, y, rounding_mode="trunc"),
     _native.DIV_FLOOR: lambda x, y: torch.div(x, y, rounding_mode="floor"),
+    _native.LESS: lambda x, y: torch.gt(y, x) if isinstance(x, Real) else torch.lt(x, y),
+    _native.EQUAL: lambda x, y: torch.eq(y, x) if isinstance(x, Real) else torch.eq(x, y),
 }
+
+
+def operate_as_stock(kind: int, x: Any, y: Any, alpha: float) -> Tensor:
+    if kind in (_native.MAXIMUM, _native.MINIMUM):  # these take no numbers
+        dtype = torch.result_type(x, y)
+        x = torch.full_like(y, x, dtype=dtype) if isinstance(x, Real) else x
+        y = torch.full_like(x, y, dtype=dtype) if isinstance(y, Real) else y
+    scaled = {"alpha": alpha} if kind in (_native.ADD, _native.SUB) else {}
+    z: Tensor = _OPERATORS[kind](x, y, **scaled)
+    return z
 
 
 def compose(options: Options, *given: Any) -> Composition:
@@ -38,5 +51,5 @@ def compose(options: Options, *given: Any) -> Composition:
             else torch.as_tensor(value, dtype=storage, device=like.device)
             for value, (shape, _) in zip(values, (options.x, options.y, options.z), strict=True)
         ]
-    operator = _OPERATORS[options.kind]
-    return Composition(lambda x, y: [operator(x, y)], [*tensors, *directions], 2, dtype)
+    operate = _OPERATORS[options.kind]
+    return Composition(lambda x, y: [operate(x, y)], [*tensors, *directions], 2, dtype)

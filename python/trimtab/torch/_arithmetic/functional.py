@@ -5,10 +5,12 @@ from typing import Literal
 from torch import Tensor
 
 from trimtab import _native
-from trimtab.torch._arithmetic.operands import Operand, prepare
+from trimtab.torch._arithmetic.composed import operate_as_stock
+from trimtab.torch._arithmetic.operands import Operand, lined_up, prepare
 from trimtab.torch._arithmetic.passes import Binary
 from trimtab.torch._arithmetic.plain import plain_binary
 from trimtab.torch._modes import is_traced
+from trimtab.torch._stock import kernels_take
 
 RoundingMode = Literal["trunc", "floor"] | None
 
@@ -19,30 +21,32 @@ _DIVISIONS: dict[RoundingMode, int] = {
 }
 
 
-def add(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
-    """`x + y`, with PyTorch's type promotion. Either may be a Python number.
+def add(x: Operand, y: Operand, *, alpha: float = 1, axis: int | None = None) -> Tensor:
+    """`x + alpha * y`, with PyTorch's type promotion. Either may be a Python number.
 
     Args:
+        alpha: Any but 1 runs `torch.add`.
         axis: None broadcasts by NumPy's rule. Otherwise y loses its trailing axes of size 1, and
             the rest line up with those of x from `axis` on; -1 stands for `x.dim() - y.dim()`.
+            If y does not fit and x has the lower rank, the two change roles.
     """
-    return _operate(_native.ADD, x, y, axis)
+    return _operate(_native.ADD, x, y, axis, alpha)
 
 
-def sub(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
-    """`x - y`, with the arguments of `add`."""
-    return _operate(_native.SUB, x, y, axis)
+def sub(x: Operand, y: Operand, *, alpha: float = 1, axis: int | None = None) -> Tensor:
+    """`x - alpha * y`, with the arguments of `add`."""
+    return _operate(_native.SUB, x, y, axis, alpha)
 
 
 def mul(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
-    """`x * y`, with the arguments of `add`."""
+    """`x * y`, with the `axis` of `add`."""
     return _operate(_native.MUL, x, y, axis)
 
 
 def div(
     x: Operand, y: Operand, *, axis: int | None = None, rounding_mode: RoundingMode = None
 ) -> Tensor:
-    """`torch.div`, with the arguments of `add`. A rounded quotient of integers by 0 is 0."""
+    """`torch.div`, with the `axis` of `add`. A rounded quotient of integers by 0 is 0."""
     try:
         kind = _DIVISIONS[rounding_mode]
     except (KeyError, TypeError):
@@ -53,17 +57,17 @@ def div(
 
 
 def maximum(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
-    """`torch.maximum`, with the arguments of `add`. On a tie each gets half of the gradient."""
+    """`torch.maximum`, with the `axis` of `add`. On a tie each gets half of the gradient."""
     return _operate(_native.MAXIMUM, x, y, axis)
 
 
 def minimum(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
-    """`torch.minimum`, with the arguments of `add`. On a tie each gets half of the gradient."""
+    """`torch.minimum`, with the `axis` of `add`. On a tie each gets half of the gradient."""
     return _operate(_native.MINIMUM, x, y, axis)
 
 
 def less(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
-    """`x < y`, with the arguments of `add`."""
+    """`x < y`, with the `axis` of `add`."""
     return _operate(_native.LESS, x, y, axis)
 
 
@@ -72,7 +76,9 @@ def equal(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
     return _operate(_native.EQUAL, x, y, axis)
 
 
-def _operate(kind: int, x: Operand, y: Operand, axis: int | None) -> Tensor:
+def _operate(kind: int, x: Operand, y: Operand, axis: int | None, alpha: float = 1) -> Tensor:
+    if not (kernels_take(x, y) and type(alpha) is int and alpha == 1):
+        return operate_as_stock(kind, *lined_up(x, y, axis), alpha)
     if axis is None and not is_traced() and (plain := plain_binary(kind, x, y)) is not None:
         return plain
     z: Tensor = Binary.call(*prepare(kind, x, y, axis), kind)[0]

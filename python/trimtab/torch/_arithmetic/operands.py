@@ -1,12 +1,14 @@
 """PyTorch's type promotion, and the form in which the library takes each operand."""
 
+import math
 from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from trimtab import _native
-from trimtab.torch._arithmetic.options import Layout, lined_up
+from trimtab.torch._arithmetic.options import Layout, lined_up_shapes
 from trimtab.torch._host import FLOATS_AND_INTEGERS, check_strided, result_type
 from trimtab.torch._modes import is_transformed
 
@@ -19,9 +21,7 @@ def prepare(kind: int, x: Operand, y: Operand, axis: int | None) -> tuple[Operan
     """Gives operands that broadcast by NumPy's rule: of one dtype, unless one is a number."""
     x, y = _checked("x", x), _checked("y", y)
     dtype = _common_dtype(kind, x, y)
-    if axis is not None:
-        shape = lined_up(layout_of(x)[0], layout_of(y)[0], axis)
-        y = y.reshape(shape) if isinstance(y, Tensor) else y
+    x, y = lined_up(x, y, axis)
     # Of two scalars on the CPU, the library learns which is the number from the result's dtype.
     if not isinstance(x, Tensor) and (
         not isinstance(y, Tensor) or (kind in COMPARISONS and is_host_scalar(y))
@@ -29,6 +29,18 @@ def prepare(kind: int, x: Operand, y: Operand, axis: int | None) -> tuple[Operan
         wide = torch.float64 if dtype.is_floating_point else torch.int64
         x = torch.tensor(x, dtype=wide, device="cpu")
     return _converted(x, y, dtype), _converted(y, x, dtype)
+
+
+def lined_up(x: Any, y: Any, axis: int | None) -> tuple[Any, Any]:
+    """Gives operands that broadcast by NumPy's rule as these do from `axis`."""
+    if axis is None:
+        return x, y
+    own = layout_of(x)[0], layout_of(y)[0]
+    x, y = (
+        each.reshape(shape) if isinstance(each, Tensor) and len(shape) != len(before) else each
+        for each, before, shape in zip((x, y), own, lined_up_shapes(*own, axis), strict=True)
+    )
+    return x, y
 
 
 def layout_of(operand: Operand) -> Layout:
@@ -78,6 +90,8 @@ def _common_dtype(kind: int, x: Operand, y: Operand) -> torch.dtype:
 def _converted(operand: Operand, other: Operand, dtype: torch.dtype) -> Operand:
     """A number keeps its own type, except beside int32, to which PyTorch wraps it."""
     if not isinstance(operand, Tensor):
+        if is_exporting() and _is_not_finite(operand) and not is_host_scalar(other):
+            return torch.tensor(operand, dtype=torch.float64, device="cpu")  # for AOTInductor
         return (operand + 2**31) % 2**32 - 2**31 if dtype is torch.int32 else operand
     if is_host_scalar(operand) and isinstance(other, Tensor) and not is_host_scalar(other):
         if operand.requires_grad or is_transformed():  # a number has no gradient, and no batch
@@ -85,3 +99,7 @@ def _converted(operand: Operand, other: Operand, dtype: torch.dtype) -> Operand:
         if operand.dtype in FLOATS_AND_INTEGERS and dtype is not torch.int32:
             return operand
     return operand if operand.dtype is dtype else operand.to(dtype)
+
+
+def _is_not_finite(number: float) -> bool:
+    return isinstance(number, float) and not math.isfinite(number)

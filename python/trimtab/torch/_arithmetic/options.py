@@ -49,14 +49,22 @@ def _same(first: Sizes, second: Sizes) -> bool:
     return len(first) == len(second) and all(map(operator.eq, first, second))
 
 
-def lined_up(x_shape: Sizes, y_shape: Sizes, axis: int) -> Sizes:
-    """The shape under which y broadcasts by NumPy's rule as it does from `axis` by Paddle's."""
-    if not is_traced():
-        _native.binary_shape(x_shape, y_shape, axis)
-    rank = len(y_shape) if axis == -1 else len(x_shape) - int(axis)
-    if not 0 <= rank <= len(x_shape):  # under a tracer, later steps find any other fault
-        raise RuntimeError(f"axis: {axis} is out of range for x of rank {len(x_shape)}")
-    return (*y_shape, *[1] * rank)[:rank] if y_shape else ()
+def lined_up_shapes(x: Sizes, y: Sizes, axis: int) -> tuple[Sizes, Sizes]:
+    """The shapes that broadcast by NumPy's rule as these do from `axis` by Paddle's."""
+    if not is_traced():  # under a tracer, later steps find any other fault
+        _native.binary_shape(x, y, axis)
+    if (inner := _inside(y, len(x), axis)) is not None:
+        return x, inner
+    if len(x) < len(y) and (inner := _inside(x, len(y), axis)) is not None:
+        return inner, y
+    raise RuntimeError(f"axis: {axis} is out of range for x of rank {len(x)} and y of {len(y)}")
+
+
+def _inside(shape: Sizes, outer_rank: int, axis: int) -> Sizes | None:
+    rank = len(shape) if axis == -1 else outer_rank - int(axis)
+    if not 0 <= rank <= outer_rank or any(size != 1 for size in shape[rank:]):
+        return None
+    return (*shape, *[1] * rank)[:rank] if shape else ()
 
 
 def row_major(shape: Sizes) -> Layout:

@@ -192,7 +192,7 @@ class BinaryBackward(_GradientPass):
 
     @classmethod
     def dispatch(cls, *arguments: Any) -> Tensors:
-        return _passing_dz_on(lambda *rest: cls.operator(*cls.flatten(*rest)), *arguments)
+        return _passing_dz_on(lambda *rest: cls.operate(*cls.flatten(*rest)), *arguments)
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:

@@ -1,105 +1,95 @@
-"""Another library's norm, with trimtab's forward pass and its own attributes."""
+"""Runs trimtab's norms for another library's modules, by a rule that the probe has tested."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from trimtab._activations import Activation
-from trimtab.torch._convert.classes import Parts, derive, name_input_as
-from trimtab.torch._convert.fusion import can_skip, is_activation, run_fused
+from trimtab._activations import Activation, activation_code
+from trimtab.torch._checkpoint import as_in_first_run
+from trimtab.torch._convert import habits
+from trimtab.torch._convert.fusion import activation_of, is_fusable
+from trimtab.torch._convert.norms import ROW_KINDS, NormRunner
+from trimtab.torch._convert.originals import runs_as_stock
 from trimtab.torch._convert.rules import NormRule
-from trimtab.torch._norm import functional
-from trimtab.torch._norm import modules as norms
-from trimtab.torch._norm.options import compute_dtype
+from trimtab.torch._convert.site import ALONE, Site
+from trimtab.torch._layouts import unviewed
+from trimtab.torch._norm.options import Options, compute_dtype
 
-# Of the input, and of the weight if there is one.
-Dtypes = tuple[torch.dtype, torch.dtype | None]
+# The dtypes of the input, and of the weight if there is one; and whether CUDA's autocast is on.
+Case = tuple[torch.dtype, torch.dtype | None, bool]
 
 
-class Recipe(NamedTuple):
+class Findings(NamedTuple):
     """A rule, and the habits that the probe found in the class."""
 
     rule: NormRule
-    result_dtypes: tuple[tuple[Dtypes, torch.dtype], ...]  # where they are not the input's
-    makes_rows_contiguous: bool
+    layout: Literal["as torch.nn's", "contiguous", "kept"]
+    result_dtypes: dict[Case, torch.dtype]  # where they are not the input's
+    saves_input: frozenset[Case]
 
 
-class AdaptedNorm(nn.Module):
-    _recipe: ClassVar[Recipe]
-    _result_dtypes: ClassVar[dict[Dtypes, torch.dtype]]
+class AdaptedNorm(NormRunner):
+    def __init__(self, cls: type[nn.Module], findings: Findings) -> None:
+        super().__init__(findings.rule.kind, cls, cls.forward, findings)
+        self.rule, self.layout, self.result_dtypes, self.saves_input = findings
+        self.is_norm_alone = not self.rule.followed_by
+
+    def steps_after(self, module: nn.Module) -> list[str]:
+        """The submodules that follow the norm, without the identities that nothing watches."""
+        named = [(name, getattr(module, name)) for name in self.rule.followed_by]
+        return [n for n, step in named if not (type(step) is nn.Identity and runs_as_stock(step))]
+
+    def run_tested(self, module: nn.Module, x: Tensor) -> Tensor:
+        """For the probe, which must see a refusal, and not the class's own result in its place."""
+        y = self._normalise(module, x, None, 0.0, ALONE)
+        for name in self.rule.followed_by:
+            y = getattr(module, name)(y)
+        return y
+
+    def _run_alone(self, module: Any, x: Any) -> Any:
+        steps = [getattr(module, name) for name in self.rule.followed_by]
+        first = 0
+        while first < len(steps) and type(steps[first]) is nn.Identity:
+            first += 1
+        is_fused = first < len(steps) and is_fusable(steps[first])
+        if is_fused and as_in_first_run(all(runs_as_stock(each) for each in steps[: first + 1])):
+            y = self.normalise(module, x, *activation_of(steps[first]), ALONE)
+            steps = steps[first + 1 :]
+        else:
+            y = self.normalise(module, x, None, 0.0, ALONE)
+        for step in steps if y is not None else ():
+            y = step(y)
+        return y
 
     def _normalise(
-        self: Any, input: Tensor, residual: None, activation: Activation, slope: float
+        self, module: Any, x: Tensor, activation: Activation, slope: float, site: Site
     ) -> Tensor:
-        weight = getattr(self, "weight", None)
-        given = input.dtype, None if weight is None else weight.dtype
-        dtype = self._result_dtypes.get(given)
-        if dtype is not None:
-            input = input.to(torch.promote_types(input.dtype, dtype))
-        kind = self._recipe.rule.kind
-        if kind == "group":
-            y = norms.GroupNorm._normalise(self, input, None, activation, slope)
-        elif kind == "batch":
-            y = norms.run_batch_norm(self, input, None, activation, slope)
-        else:
-            y = _normalise_rows(self, input, weight, activation, slope)
-        return y if dtype is None else y.to(dtype)
-
-
-def adapted_class(original: type, recipe: Recipe) -> type:
-    return derive(_adapted, original, recipe)
-
-
-def _adapted(original: type[nn.Module], recipe: Recipe) -> Parts:
-    def forward(self: AdaptedNorm, input: Tensor) -> Tensor:
-        return _run(self, input)
-
-    name_input_as(original, forward)
-    members = {"forward": forward, "_recipe": recipe, "_result_dtypes": dict(recipe.result_dtypes)}
-    if not recipe.rule.followed_by:
-        members["_plain_forward"] = forward
-    return (AdaptedNorm, original), members
-
-
-def _run(norm: AdaptedNorm, input: Tensor) -> Tensor:
-    steps = [getattr(norm, name) for name in steps_after(norm)]
-    if steps and is_activation(steps[0]) and can_skip(steps[0]):
-        y: Tensor = run_fused(norm, steps.pop(0), input)
-    else:
-        y = norm._normalise(input, None, None, 0.0)
-    for step in steps:
-        y = step(y)
-    return y
-
-
-def steps_after(norm: AdaptedNorm) -> list[str]:
-    """The submodules that follow the norm, without the identities that nothing watches."""
-    named = [(name, getattr(norm, name)) for name in norm._recipe.rule.followed_by]
-    return [name for name, step in named if not (type(step) is nn.Identity and can_skip(step))]
+        rule, weight = self.rule, getattr(module, "weight", None)
+        case = x.dtype, None if weight is None else weight.dtype, habits.is_under_cuda_autocast(x)
+        if rule.channels_first:
+            x, site = x.movedim(1, -1), site._replace(after=())
+        own = self.layout
+        layout = habits.norm_layout(rule.kind, module, x) if own == "as torch.nn's" else own
+        is_safe = (x.requires_grad and case in self.saves_input) or not habits.is_recorded(
+            x, weight
+        )
+        dtype = self.result_dtypes.get(case, x.dtype)
+        x, dtype, layout = self._prepared(x, dtype, layout, is_safe, site)
+        if rule.kind not in ROW_KINDS:
+            y = self._channels(module, x, layout, activation, slope)
+            return y.to(dtype)
+        shape = row_shape(module, weight) or x.shape[-1:]
+        if weight is not None and rule.weight_offset:  # 16 bits would round a small weight away
+            weight = weight.to(compute_dtype(weight.dtype)) + rule.weight_offset
+        bias = getattr(module, "bias", None) if rule.kind == "layer" else None
+        eps = getattr(module, rule.eps_attribute)
+        options = Options(ROW_KINDS[rule.kind], activation_code(activation), slope, eps)
+        y = self._rows(options, x, shape, weight, bias, layout).to(dtype)
+        return unviewed(y.movedim(-1, 1)) if rule.channels_first else y
 
 
 def row_shape(norm: nn.Module, weight: Tensor | None) -> tuple[int, ...] | None:
     """None for a norm that takes rows of any length."""
     shape = getattr(norm, "normalized_shape", None) if weight is None else weight.shape
     return None if shape is None else tuple(shape)
-
-
-def _normalise_rows(
-    norm: AdaptedNorm, x: Tensor, weight: Tensor | None, activation: Activation, slope: float
-) -> Tensor:
-    rule = norm._recipe.rule
-    if rule.channels_first:
-        x = x.movedim(1, -1)
-    if norm._recipe.makes_rows_contiguous:
-        x = x.contiguous()
-    shape = row_shape(norm, weight) or x.shape[-1:]
-    if weight is not None and rule.weight_offset:  # 16 bits would round a small weight away
-        weight = weight.to(compute_dtype(weight.dtype)) + rule.weight_offset
-    eps = getattr(norm, rule.eps_attribute)
-    fused: dict[str, Any] = {"activation": activation, "negative_slope": slope}
-    if rule.kind == "rms":
-        y: Tensor = functional.rms_norm(x, shape, weight, eps, **fused)
-    else:
-        y = functional.layer_norm(x, shape, weight, getattr(norm, "bias", None), eps, **fused)
-    return y.movedim(-1, 1) if rule.channels_first else y

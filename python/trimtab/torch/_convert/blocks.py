@@ -4,7 +4,7 @@ Only that method knows which of a shared activation's uses follows a norm, and w
 reads the norm's result. So it is compiled again with one change, which cannot alter what it does:
 
     x = self.norm(y)
-    x = self.act(x)      ->      x = self._run_pair(self.norm, self.act, y)
+    x = self.act(x)      ->      x = self._trimtab.run_pair(self, "norm", "act", y)
 """
 
 import ast
@@ -16,42 +16,41 @@ from typing import Any
 
 from torch import nn
 
-from trimtab.torch._convert.classes import Parts, change_class, class_of, derive, original_class
-from trimtab.torch._convert.fusion import can_fuse, run_fused
+from trimtab.torch._convert.binding import RUNNER, Runner
+from trimtab.torch._convert.fusion import is_fusable, only_normalises, run_pair
 from trimtab.torch._convert.recompile import recompile
 from trimtab.torch._convert.report import Unfit
+from trimtab.torch._convert.site import ALONE, Site
 
 Names = frozenset[str]
 
 
-def fuse_block(block: nn.Module, norms: Names, activations: Names) -> list[tuple[str, str]]:
-    """Gives the pairs of submodules that now run through `_run_pair`."""
-    if "forward" in vars(block):
-        raise Unfit("it has its own forward")
-    original = original_class(block)
-    _, definition = _rewrite(original.forward, norms, activations)
-    pairs = list(dict.fromkeys(_pairs_in(definition, block)))
-    if pairs:
-        change_class(block, derive(_fusing, original, norms, activations))
-    return pairs
+class FusingBlock(Runner):
+    def __init__(
+        self, cls: type[nn.Module], norms: Names, activations: Names, readers: Any
+    ) -> None:
+        super().__init__(cls.forward, cls, norms, activations, readers)
+        self.readers = dict(readers)
+        try:
+            vars(self)["run"], _ = _rewrite(cls.forward, norms, activations)
+        except Unfit:  # a pickle is loaded where the source is missing, and the pairs run apart
+            vars(self)["run"] = cls.forward
+
+    def run_pair(self, block: nn.Module, norm_name: str, activation_name: str, x: Any) -> Any:
+        norm, activation = getattr(block, norm_name), getattr(block, activation_name)
+        if not (only_normalises(norm) and is_fusable(activation)):
+            return activation(norm(x))
+        site = ALONE
+        if norm_name in self.readers:
+            after = [getattr(block, name, None) for name in self.readers[norm_name]]
+            site = Site([each for each in after if each is not None], keeps_input=True)
+        return run_pair(norm, activation, x, site)
 
 
-def is_fusing_block(module: nn.Module) -> bool:
-    return vars(class_of(module)).get("_run_pair") is _run_pair
-
-
-def _fusing(original: type[nn.Module], norms: Names, activations: Names) -> Parts:
-    try:
-        forward, _ = _rewrite(original.forward, norms, activations)
-    except Unfit:  # a pickle is loaded where the source is missing, and the pairs run apart
-        return (original,), {}
-    return (original,), {"forward": forward, "_run_pair": _run_pair}
-
-
-def _run_pair(self: nn.Module, norm: Any, activation: Any, input: Any) -> Any:
-    if can_fuse(norm, activation):
-        return run_fused(norm, activation, input)
-    return activation(norm(input))
+def pairs_in(block: nn.Module, norms: Names, activations: Names) -> list[tuple[str, str]]:
+    """The names of the submodules that would go through `run_pair`."""
+    _, definition = _rewrite(type(block).forward, norms, activations)
+    return list(dict.fromkeys(_pairs_in(definition, block)))
 
 
 @cache
@@ -107,8 +106,10 @@ class _Pairing(ast.NodeTransformer):
         inner = _argument(call, self.activations)
         input = _argument(inner, self.norms)
         if input is not None:
-            call.args = [inner.func, call.func, input]
-            call.func = ast.Attribute(ast.Name("self", ast.Load()), "_run_pair", ast.Load())
+            block = ast.Name("self", ast.Load())
+            call.args = [block, ast.Constant(inner.func.attr), ast.Constant(call.func.attr), input]
+            runner = ast.Attribute(block, RUNNER, ast.Load())
+            call.func = ast.Attribute(runner, "run_pair", ast.Load())
         return call
 
     def visit(self, node: ast.AST) -> Any:
@@ -143,8 +144,10 @@ def _pairs_in(node: ast.AST, block: nn.Module) -> Iterator[tuple[Any, Any]]:
     """Passes over the branches that a setting of the block rules out."""
     children = list(ast.iter_child_nodes(node))
     match node:
-        case ast.Call(callee, [norm, activation, _]) if _own_attribute(callee) == "_run_pair":
-            yield _own_attribute(norm), _own_attribute(activation)
+        case ast.Call(ast.Attribute(ast.Attribute(_, name)), [_, norm, activation, _]) if (
+            name == RUNNER
+        ):
+            yield ast.literal_eval(norm), ast.literal_eval(activation)
         case ast.If(ast.Compare(left, [ast.Eq()], [ast.Constant(str(mode))]), body, orelse):
             setting = getattr(block, _own_attribute(left) or "", None)
             if isinstance(setting, str):

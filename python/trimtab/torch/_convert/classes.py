@@ -1,4 +1,4 @@
-"""A module is converted, and reverted, by changing its class.
+"""Changes a module's class, to one of trimtab's and back.
 
 It stays the same object, so its parameters, hooks and hook handles, and every other reference to
 it, need no care.
@@ -12,6 +12,9 @@ from typing import Any
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
+from trimtab.torch._convert import binding
+from trimtab.torch._norm.activated import WithActivation
+
 # The bases and the members of a new class.
 Parts = tuple[tuple[type, ...], dict[str, Any]]
 
@@ -20,18 +23,19 @@ def class_of(module: nn.Module) -> Any:
     return type_before_parametrizations(module)
 
 
-def original_class(module: nn.Module) -> Any:
-    """The class that the module's own was derived from, or else its own."""
-    current = class_of(module)
-    return vars(current).get("_derived_from", current)
-
-
-def change_class(module: nn.Module, new: type) -> None:
+def change_class(module: Any, new: type) -> None:
+    old_forward = type(module).forward
     if is_parametrized(module):
         # PyTorch keeps the properties in a class of their own, right above the module's real one.
         wrapper = type(module)
         new = type(wrapper.__name__, (new,), dict(vars(wrapper)))
     module.__class__ = new
+    binding.follow_class(module, old_forward)
+    if isinstance(module, nn.RNNBase):
+        module._init_flat_weights()
+    vars(module).pop("_eps", None)
+    if isinstance(module, WithActivation):
+        module.eps = vars(module)["eps"]
 
 
 @cache
@@ -49,7 +53,6 @@ def derive(parts: Callable[..., Parts], original: type, *details: Hashable) -> t
         "__module__": original.__module__,
         "__doc__": original.__doc__,
         "__reduce_ex__": reduce,  # pickle cannot find this class by name, so it makes it again
-        "_derived_from": original,
     }
     return type(original.__name__, bases, shared | members)
 

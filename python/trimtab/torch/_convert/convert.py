@@ -7,19 +7,33 @@ from typing import Any, TypeVar
 
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils.parametrize import ParametrizationList
 
-from trimtab.torch._convert import counterparts, fusion
-from trimtab.torch._convert.activated import ActivatedNorm
-from trimtab.torch._convert.adapted import AdaptedNorm, Recipe, adapted_class, steps_after
-from trimtab.torch._convert.blocks import fuse_block, is_fusing_block
-from trimtab.torch._convert.classes import change_class, class_of, original_class
+from trimtab.torch._convert import binding, fusion
+from trimtab.torch._convert.adapted import AdaptedNorm, Findings
+from trimtab.torch._convert.blocks import FusingBlock, pairs_in
+from trimtab.torch._convert.classes import change_class, class_of
+from trimtab.torch._convert.counterparts import COUNTERPARTS, OURS, stock_base
+from trimtab.torch._convert.norms import KINDS, NormRunner, StockNorm
+from trimtab.torch._convert.originals import FORWARDS, can_skip, runs_as_stock
 from trimtab.torch._convert.probe import Probe
+from trimtab.torch._convert.recurrent import StockGRU
 from trimtab.torch._convert.report import Action, Decision, Unfit
-from trimtab.torch._convert.rules import BUILT_IN_RULES, BlockRule, NormRule
+from trimtab.torch._convert.reverted import Reverted
+from trimtab.torch._convert.rules import BUILT_IN_RULES, BlockRule, NormRule, VouchingRule
+from trimtab.torch._convert.site import PASSIVE, PRODUCTS
 
 Model = TypeVar("Model", bound=nn.Module)
 
-OURS = (*counterparts.COUNTERPARTS.values(), AdaptedNorm)
+# PyTorch's forward passes are made of these, and trimtab's would skip an override.
+_FORWARD_PARTS = (
+    "_apply_instance_norm",
+    "_handle_no_batch_input",
+    "check_forward_args",
+    "check_hidden_size",
+    "check_input",
+    "get_expected_hidden_size",
+)
 
 
 def convert(
@@ -30,9 +44,9 @@ def convert(
 ) -> Model:
     """Makes `model` use trimtab's norms and GRUs, in place, and returns it.
 
-    Modules, parameters, buffers, hooks and `state_dict` keys stay the same. It knows the classes of
-    torch.nn, and the usual ones of transformers, timm and diffusers. A norm is fused with a ReLU,
-    LeakyReLU, SiLU or tanh-form GELU after it, unless a hook could see that.
+    Modules, their classes, parameters, buffers, hooks and `state_dict` stay the same. It knows the
+    classes of torch.nn, and the usual ones of transformers, timm and diffusers. A norm is fused
+    with a ReLU, LeakyReLU, SiLU or tanh-form GELU after it, unless a hook could see that.
 
     Args:
         rules: Further classes to convert. They come before the built-in ones.
@@ -42,15 +56,23 @@ def convert(
     check_model(model)
     if not (report is None or callable(report)):
         raise TypeError(f"report: expected a function such as print, got {report!r}")
-    conversion = _Conversion((*_checked(rules), *BUILT_IN_RULES))
+    conversion = _Conversion(_checked(rules), is_reported=report is not None)
+    computing = [each for each in model.modules() if isinstance(each, ParametrizationList)]
     for step in conversion.swap, conversion.fuse:
-        for name, module in model.named_modules():
+        for name, module in model.named_modules(memo=set(computing)):
             step(name, module)
     if report is not None:
         order = {module: index for index, module in enumerate(model.modules())}
         for _, decision in sorted(conversion.decisions, key=lambda each: order[each[0]]):
             report(decision)
     return model
+
+
+def convert_one(module: nn.Module, rules: Iterable[NormRule | BlockRule]) -> None:
+    """Leaves the submodules as they are."""
+    conversion = _Conversion(rules, is_reported=False)
+    conversion.swap("", module)
+    conversion.fuse("", module)
 
 
 def check_model(model: object) -> None:
@@ -67,11 +89,13 @@ def _checked(rules: object) -> list[NormRule | BlockRule]:
 
 
 class _Conversion:
-    def __init__(self, rules: tuple[NormRule | BlockRule, ...]) -> None:
+    def __init__(self, rules: Iterable[NormRule | BlockRule], is_reported: bool) -> None:
+        rules = (*rules, *BUILT_IN_RULES)
         self.norm_rules = [rule for rule in rules if isinstance(rule, NormRule)]
         self.block_rules = [rule for rule in rules if isinstance(rule, BlockRule)]
+        self.is_reported = is_reported
         self.decisions: list[tuple[nn.Module, Decision]] = []
-        self.probed: dict[Hashable, Recipe | Unfit] = {}
+        self.probed: dict[Hashable, Findings | Unfit] = {}
 
     def swap(self, name: str, module: nn.Module) -> None:
         try:
@@ -81,36 +105,44 @@ class _Conversion:
             self._note(name, module, "left alone", str(unfit))
 
     def fuse(self, name: str, owner: nn.Module) -> None:
-        if isinstance(owner, AdaptedNorm):
-            for first in steps_after(owner)[:1]:
-                if fusion.is_activation(step := getattr(owner, first)):
-                    self._note_pair(name, owner, first, fusion.can_skip(step))
+        runner = binding.runner_of(owner)
+        if isinstance(runner, AdaptedNorm):
+            for step in runner.steps_after(owner)[:1]:
+                if _is_activation(getattr(owner, step)):
+                    self._note_pair(name, owner, step, getattr(owner, step), True)
             return
+        children: dict[str, Any] = owner._modules
+        norms = frozenset(n for n, child in children.items() if fusion.only_normalises(child))
+        if not norms or type(owner).forward is nn.Module.forward:
+            return
+        activations = frozenset(n for n, child in children.items() if _is_activation(child))
+        fuse = self._fuse_sequence if _runs_in_sequence(owner) else self._fuse_block
         try:
-            pairs = self._fuse(name, owner)
+            pairs = fuse(name, owner, norms, activations)
         except Unfit as unfit:
             self._note(name, owner, "not fused", str(unfit))
             return
-        children: dict[str, Any] = owner._modules
         for norm, activation in pairs:
-            is_fused = fusion.can_fuse(children[norm], children[activation])
-            self._note_pair(_join(name, norm), children[norm], activation, is_fused)
+            pair = children[norm], activation, children[activation]
+            self._note_pair(_join(name, norm), *pair, can_skip(children[norm]))
 
     def _swap(self, module: nn.Module) -> str | None:
         """Gives the reason for a swap, or None for a module that is no norm and no GRU."""
-        if isinstance(module, OURS):
+        runner, cls = binding.runner_of(module), class_of(module)
+        if isinstance(runner, NormRunner | StockGRU):
+            binding.attach(module, runner)  # a wrapper may have put the class's forward back
+        if isinstance(runner, NormRunner | StockGRU) or isinstance(module, OURS):
             return "it was trimtab's already"
-        original = original_class(module)
-        stock = counterparts.stock_base(original)
-        if stock is not None and isinstance(module, ActivatedNorm):
-            ours = counterparts.COUNTERPARTS[stock]
-            change_class(module, counterparts.converted_class(original, stock, ours))
+        stock = stock_base(cls)
+        if stock is not None and isinstance(module, Reverted):
+            change_class(module, COUNTERPARTS[stock])
             return "it was trimtab's before revert"
-        rules = [rule for rule in self.norm_rules if rule._applies_to(original)]
-        if rules and (stock is None or original.forward is not stock.forward):
+        rules = [rule for rule in self.norm_rules if rule._applies_to(cls)]
+        if rules and (stock is None or cls.forward is not stock.forward):
             return self._adapt(module, rules)
         if stock is not None:
-            counterparts.swap(module, stock)
+            _check_runs_as(module, stock)
+            _attach(module, StockNorm(stock) if stock in KINDS else StockGRU(stock))
             return f"it is a torch.nn.{stock.__name__}"
         if not _sounds_convertible(module):
             return None
@@ -119,70 +151,108 @@ class _Conversion:
         raise Unfit("no rule names its class")
 
     def _adapt(self, module: nn.Module, rules: list[NormRule]) -> str:
-        counterparts.check_lacks(module, "_normalise", "_recipe")
         refusals = []
         # The rule that comes closest gives the reason.
         for rule in sorted(rules, key=lambda rule: not hasattr(module, rule.eps_attribute)):
             try:
-                recipe = self._recipe(Probe(module, rule))
+                findings = self._findings(Probe(module, rule))
             except Unfit as unfit:
                 refusals.append(unfit)
             else:
-                change_class(module, adapted_class(class_of(module), recipe))
+                _attach(module, AdaptedNorm(class_of(module), findings))
                 return f"it gives the results of trimtab's {rule.kind} norm"
         raise refusals[0]
 
-    def _recipe(self, probe: Probe) -> Recipe:
+    def _findings(self, probe: Probe) -> Findings:
         key = probe.key()
         if key not in self.probed:
             try:
-                self.probed[key] = probe.recipe()
+                self.probed[key] = probe.findings()
             except Unfit as unfit:
                 self.probed[key] = unfit
         if isinstance(found := self.probed[key], Unfit):
             raise found
         return found
 
-    def _fuse(self, name: str, owner: nn.Module) -> list[tuple[str, str]]:
-        children = owner._modules.items()
-        norms = frozenset(n for n, child in children if fusion.only_normalises(child))
-        activations = frozenset(n for n, child in children if fusion.is_activation(child))
-        original = original_class(owner)
-        if not (norms and activations) or original.forward is nn.Module.forward:
+    def _fuse_sequence(
+        self, name: str, owner: nn.Module, norms: frozenset[str], activations: frozenset[str]
+    ) -> list[tuple[str, str]]:
+        following = [(a, b) for a, b in pairwise(owner._modules) if a in norms]
+        layers = [owner._modules[b] for _, b in following]
+        if any(fusion.is_fusable(each) or type(each) in (*PRODUCTS, *PASSIVE) for each in layers):
+            _attach(owner, fusion.FusingSequential())
+        return [(a, b) for a, b in following if b in activations]
+
+    def _fuse_block(
+        self, name: str, owner: nn.Module, norms: frozenset[str], activations: frozenset[str]
+    ) -> list[tuple[str, str]]:
+        rules = [rule for rule in self.block_rules if rule._applies_to(class_of(owner))]
+        has_rule = bool(rules) or isinstance(binding.runner_of(owner), FusingBlock)
+        if not (activations and (has_rule or self.is_reported)):
             return []
-        has_rule = any(rule._applies_to(original) for rule in self.block_rules)
-        is_sequential = original.forward in (nn.Sequential.forward, fusion.Sequential.forward)
-        if (has_rule and not is_sequential) or is_fusing_block(owner):
-            pairs = fuse_block(owner, norms, activations)
-            for norm in norms - dict(pairs).keys():
-                reason = "forward does not pass its result straight and only to an activation"
-                self._note(_join(name, norm), owner.get_submodule(norm), "not fused", reason)
-            return pairs
-        if not isinstance(owner, nn.Sequential):
-            raise Unfit("it has a norm and an activation, but no BlockRule names its class")
-        pairs = [(a, b) for a, b in pairwise(owner._modules) if a in norms and b in activations]
-        if pairs and not isinstance(owner, fusion.Sequential):
-            counterparts.check_runs_as(owner, nn.Sequential)
-            ours = counterparts.converted_class(original, nn.Sequential, fusion.Sequential)
-            change_class(owner, ours)
+        try:
+            pairs = pairs_in(owner, norms, activations)
+        except Unfit:
+            if has_rule:
+                raise
+            return []
+        if any(fusion.is_fusable(owner._modules[activation]) for _, activation in pairs):
+            if not has_rule:
+                raise Unfit("it has a norm and an activation, but no BlockRule names its class")
+            readers = next((r.readers for r in rules if isinstance(r, VouchingRule)), ())
+            _attach(owner, FusingBlock(class_of(owner), norms, activations, readers))
+        for norm in sorted(norms - dict(pairs).keys()) if has_rule else ():
+            reason = "forward does not pass its result straight and only to an activation"
+            self._note(_join(name, norm), owner.get_submodule(norm), "not fused", reason)
         return pairs
 
-    def _note_pair(self, name: str, norm: nn.Module, activation: str, is_fused: bool) -> None:
-        if is_fused:
-            self._note(name, norm, "fused", f"the activation {activation!r} follows it")
+    def _note_pair(
+        self, name: str, norm: nn.Module, following: str, activation: nn.Module, is_free: bool
+    ) -> None:
+        if not fusion.is_fusable(activation):
+            reason = f"no kernel has the activation {following!r}, {activation!r}"
+            self._note(name, norm, "not fused", reason)
+        elif is_free and runs_as_stock(activation):
+            self._note(name, norm, "fused", f"the activation {following!r} follows it")
         else:
-            reason = f"it or the activation {activation!r} has a hook or a replaced forward"
+            reason = f"it or the activation {following!r} has a hook or a replaced forward"
             self._note(name, norm, "not fused", reason)
 
     def _note(self, name: str, module: nn.Module, action: Action, reason: str) -> None:
         self.decisions.append((module, Decision(name, class_of(module).__name__, action, reason)))
 
 
+def _attach(module: nn.Module, runner: binding.Runner) -> None:
+    if not binding.can_redirect(module):
+        raise Unfit("it has its own forward")
+    binding.attach(module, runner)
+
+
+def _check_runs_as(module: nn.Module, stock: type[nn.Module]) -> None:
+    if type(module).forward is not FORWARDS[stock]:
+        raise Unfit("it has its own forward")
+    for name in _FORWARD_PARTS:
+        if hasattr(stock, name) and (
+            name in vars(module) or getattr(type(module), name) is not getattr(stock, name)
+        ):
+            raise Unfit(f"it has its own {name}")
+
+
+def _runs_in_sequence(module: nn.Module) -> bool:
+    return type(module).forward is FORWARDS[nn.Sequential]
+
+
+def _is_activation(module: object) -> bool:
+    """Fusable or not. Libraries keep theirs in a file of this name, as PyTorch does."""
+    homes = (base.__module__ for base in type(module).__mro__)
+    is_at_home = any(re.search(r"\.activations?(_me)?$", home) for home in homes)
+    return is_at_home and not isinstance(module, nn.MultiheadAttention)
+
+
 def _sounds_convertible(module: nn.Module) -> bool:
     """Only for the report: it is named as a norm or a GRU, and is no wrapper of one."""
-    own, *inner = (
-        re.search("Norm(?![a-z])|GRU", type(each).__name__) is not None for each in module.modules()
-    )
+    pattern = "(Norm|(?<![a-z])norm)(ali[sz]ation)?(?![a-z])|GRU"
+    own, *inner = (re.search(pattern, type(each).__name__) is not None for each in module.modules())
     return own and not any(inner)
 
 

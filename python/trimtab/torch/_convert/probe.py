@@ -5,19 +5,23 @@ module is untouched and may be on any device, and a weight of ones cannot hide a
 """
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from copy import copy
 from functools import partial
-from inspect import Parameter, signature
+from inspect import Parameter, ismethod, signature
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
-from trimtab.torch._convert.adapted import Dtypes, Recipe, adapted_class, row_shape
+from trimtab.torch._convert.adapted import AdaptedNorm, Case, Findings, row_shape
 from trimtab.torch._convert.classes import class_of
+from trimtab.torch._convert.habits import is_cast_by_cuda_autocast
 from trimtab.torch._convert.report import Unfit
 from trimtab.torch._convert.rules import NormRule
 
@@ -42,7 +46,11 @@ class Probe:
     def __init__(self, module: nn.Module, rule: NormRule) -> None:
         self.rule, self.original = rule, class_of(module)
         _check_form(module, rule)
-        inherited = vars(nn.Module())
+        inherited = {
+            *vars(nn.Module()),
+            *(n for n, v in vars(module).items() if ismethod(v)),
+            "forward",
+        }
         computed = getattr(module, "parametrizations", ())
         attributes = {name: value for name, value in vars(module).items() if name not in inherited}
         attributes |= module._parameters | module._buffers
@@ -51,17 +59,22 @@ class Probe:
         self.settings = {n: value for n, value in attributes.items() if n not in self.tensors}
         self.containers = [n for n, v in self.settings.items() if isinstance(v, list | dict | set)]
         self.buffers = set(module._buffers)
-        channels = getattr(module, "num_channels", getattr(module, "num_features", 8))
-        self.features = row_shape(module, self.tensors.get("weight")) or (channels,)
+        channels = getattr(module, "num_channels", getattr(module, "num_features", None))
+        channels = channels or prod(row_shape(module, None) or (8,))
+        # ZeRO-3 empties parameters between passes.
+        self.shapes = {
+            name: getattr(each, "ds_shape", each.shape if each.numel() else (channels,))
+            for name, each in self.tensors.items()
+        }
+        self.features = tuple(self.shapes.get("weight") or row_shape(module, None) or (channels,))
 
     def key(self) -> Hashable:
         """Equal for modules that would give the same result, as a model's many norms do."""
         plain = bool, int, float, str, tuple, type(None)
         settings = {n: v if isinstance(v, plain) else id(v) for n, v in self.settings.items()}
-        shapes = {name: tensor.shape for name, tensor in self.tensors.items()}
-        return self.original, self.rule, repr((settings, shapes))
+        return self.original, self.rule, repr((settings, self.shapes))
 
-    def recipe(self) -> Recipe:
+    def findings(self) -> Findings:
         """Raises Unfit unless trimtab's forward pass gives what the class's own does."""
         if prod(self.features) < 2:
             raise Unfit("its weight is too small to test it with")
@@ -75,13 +88,15 @@ class Probe:
         ):
             warnings.simplefilter("ignore")
             shapes = self._accepted_shapes()
-            dtypes = self._result_dtypes(shapes[0])
+            dtypes = self._result_dtypes(shapes[0], False)
             with torch.autocast("cpu"):
-                if self._result_dtypes(shapes[0]) != dtypes:
+                if self._result_dtypes(shapes[0], False) != dtypes:
                     raise Unfit("it chooses its own dtype under autocast")
-            recipe = Recipe(self.rule, dtypes, self._makes_rows_contiguous(shapes[0]))
-            self._compare(adapted_class(self.original, recipe), shapes)
-        return recipe
+            with torch.inference_mode(), _LikeCudaAutocast():
+                dtypes |= self._result_dtypes(shapes[0], True)
+            found = Findings(self.rule, "kept", dtypes, self._saving_input(shapes[0]))
+            self._compare(AdaptedNorm(self.original, found).run_tested, shapes)
+            return self._with_layout(found, shapes)
 
     def _accepted_shapes(self) -> list[Shape]:
         shapes = [(*before, *self.features, *after) for before, after in _AROUND_FEATURES]
@@ -92,37 +107,58 @@ class Probe:
             raise Unfit("its forward takes no test input on the CPU, or changes its shape")
         return accepted
 
-    def _result_dtypes(self, shape: Shape) -> tuple[tuple[Dtypes, torch.dtype], ...]:
+    def _dtype_pairs(self) -> list[tuple[torch.dtype, Any]]:
+        return list(product(_FLOATS, _FLOATS if "weight" in self.tensors else [None]))
+
+    def _result_dtypes(self, shape: Shape, is_cast: bool) -> dict[Case, torch.dtype]:
         found = {}
-        for given, weight in product(_FLOATS, _FLOATS if "weight" in self.tensors else [None]):
+        for given, weight in self._dtype_pairs():
             y = self._try(_random(shape).to(given), weight or torch.float32)
             if y is not None and y.dtype != given:
-                found[given, weight] = y.dtype
-        return tuple(found.items())
+                found[given, weight, is_cast] = y.dtype
+        return found
 
-    def _makes_rows_contiguous(self, shape: Shape) -> bool:
-        """Callers may rely on that for `.view`, or else on the input's layout."""
-        axes = reversed(range(len(shape)))
-        y = self._try(_random(shape[::-1]).permute(*axes))
-        if y is None:
-            return True
-        return (y.movedim(1, -1) if self.rule.channels_first else y).is_contiguous()
+    def _saving_input(self, shape: Shape) -> frozenset[Case]:
+        found = set()
+        for given, weight in self._dtype_pairs():
+            x, saved = _random(shape).to(given).requires_grad_(), list[Tensor]()
+            with saved_tensors_hooks(saved.append, lambda _: None):
+                self._try(x, weight or torch.float32)
+            if any(each.data_ptr() == x.data_ptr() for each in saved):
+                found |= {(given, weight, False), (given, weight, True)}
+        return frozenset(found)
+
+    def _with_layout(self, found: Findings, shapes: list[Shape]) -> Findings:
+        """Callers may rely on the result's strides, as `.view` does."""
+        inputs = [
+            torch.empty_permuted(shape, order).copy_(_random(shape))
+            for shape in shapes
+            for axes in [[*range(len(shape))]]
+            for order in (axes, axes[::-1], [0, *axes[2:], 1])
+        ]
+        results = [(x, y) for x in inputs if (y := self._try(x)) is not None]
+        for layout in get_args(Findings.__annotations__["layout"]):
+            runner = AdaptedNorm(self.original, found._replace(layout=layout))
+            module = self._stand_in(torch.float32)
+            if all(runner.run_tested(module, x).stride() == y.stride() for x, y in results):
+                return found._replace(layout=layout)
+        raise Unfit("its results have a layout of their own")
 
     def _try(self, x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor | None:
         try:
-            y = self._stand_in(self.original, dtype).forward(x)
+            y = self._stand_in(dtype).forward(x)
         except Exception:  # a class refuses a shape or a dtype in any way it likes
             return None
         return y if isinstance(y, Tensor) and y.shape == x.shape else None
 
-    def _compare(self, adapted: type, shapes: list[Shape]) -> None:
+    def _compare(self, ours: Callable[..., Tensor], shapes: list[Shape]) -> None:
         claim = f"trimtab's {self.rule.kind} norm"
         try:
             # Where eps counts, where it does not, and where a clamp would show.
             scales = (self.settings.get(self.rule.eps_attribute) or 1e-6) ** 0.5, 1.0, 1e3
             for case in product(shapes, scales, (True, False)):
-                values, gradients = self._run(adapted, *case)
-                own_values, own_gradients = self._run(self.original, *case)
+                values, gradients = self._run(ours, *case)
+                own_values, own_gradients = self._run(self.original.forward, *case)
                 if not _agree(values, own_values, _VALUE_TOLERANCE):
                     raise Unfit(f"its results differ from those of {claim}")
                 if not _agree(gradients, own_gradients, _GRADIENT_TOLERANCE):
@@ -133,12 +169,12 @@ class Probe:
             raise Unfit(f"a comparison with {claim} raised {error!r}") from error
 
     def _run(
-        self, cls: type, shape: Shape, scale: float, training: bool
+        self, forward: Callable[..., Tensor], shape: Shape, scale: float, training: bool
     ) -> tuple[list[Tensor], list[Tensor]]:
-        module = self._stand_in(cls, torch.float32).train(training)
+        module = self._stand_in(torch.float32).train(training)
         before = dict(vars(module))
         x = (_random(shape) + 0.5).requires_grad_()
-        y = module.forward(x * scale)
+        y = forward(module, x * scale)
         is_set = any(n not in before or before[n] is not v for n, v in vars(module).items())
         if is_set or any(len(before[n]) != len(self.settings[n]) for n in self.containers):
             raise Unfit("its forward changes an attribute")
@@ -147,29 +183,47 @@ class Probe:
         gradients = torch.autograd.grad(y, leaves, _random(y.shape, 1), materialize_grads=True)
         return [y, *tensors], list(gradients)
 
-    def _stand_in(self, cls: type, dtype: torch.dtype) -> Any:
-        module: nn.Module = object.__new__(cls)
+    def _stand_in(self, dtype: torch.dtype) -> Any:
+        module: nn.Module = object.__new__(self.original)
         nn.Module.__init__(module)
         attributes = vars(module)
         attributes.update(self.settings)
         attributes.update({name: copy(self.settings[name]) for name in self.containers})
         for seed, (name, tensor) in enumerate(self.tensors.items(), 2):
             if not tensor.is_floating_point():  # a count of batches
-                attributes[name] = torch.full(tensor.shape, 2, dtype=tensor.dtype)
+                attributes[name] = torch.full(self.shapes[name], 2, dtype=tensor.dtype)
             elif name in self.buffers:  # a variance, perhaps
-                attributes[name] = _random(tensor.shape, seed).exp().to(dtype)
+                attributes[name] = _random(self.shapes[name], seed).exp().to(dtype)
             else:
-                attributes[name] = _random(tensor.shape, seed).to(dtype).requires_grad_()
+                attributes[name] = _random(self.shapes[name], seed).to(dtype).requires_grad_()
         for index, name in enumerate(self.rule.followed_by, 1):
             attributes[name] = partial(_marked_step, index)
         return module
 
 
+class _LikeCudaAutocast(TorchDispatchMode):
+    """Of the operators in a norm, those that CUDA's autocast casts run in float32.
+
+    In inference mode, a mode sees composite operators whole, as autocast does.
+    """
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace != "aten":
+            return func(*args, **(kwargs or {}))
+        if is_cast_by_cuda_autocast(func.name()):
+            args, kwargs = tree_map_only(Tensor, _at_least_float32, (args, kwargs))
+        with self:
+            result = func.decompose(*args, **(kwargs or {}))
+        return func(*args, **(kwargs or {})) if result is NotImplemented else result
+
+
+def _at_least_float32(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+
 def _check_form(module: nn.Module, rule: NormRule) -> None:
-    if "forward" in vars(module):
-        raise Unfit("it has its own forward")
-    kinds = [each.kind for each in signature(module.forward).parameters.values()]
-    if kinds != [Parameter.POSITIONAL_OR_KEYWORD]:
+    kinds = [each.kind for each in signature(type(module).forward).parameters.values()]
+    if kinds[1:] != [Parameter.POSITIONAL_OR_KEYWORD]:
         raise Unfit("its forward takes more than an input")
     for name in rule.eps_attribute, *rule.followed_by:
         if not hasattr(module, name):

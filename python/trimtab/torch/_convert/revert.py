@@ -1,102 +1,64 @@
-"""Takes trimtab's modules out of a model."""
+"""Takes trimtab out of a model."""
 
-from collections import Counter
 from typing import Any
 
-import torch
-from torch import nn
-
-from trimtab.torch._convert import fusion
-from trimtab.torch._convert.activated import ActivatedNorm, activated_class
-from trimtab.torch._convert.classes import change_class, class_of, original_class
-from trimtab.torch._convert.convert import OURS, Model, check_model
-from trimtab.torch._convert.counterparts import COUNTERPARTS
+from trimtab.torch._convert import binding
+from trimtab.torch._convert.classes import change_class, class_of
+from trimtab.torch._convert.convert import Model, check_model
+from trimtab.torch._convert.counterparts import COUNTERPARTS, OURS
 from trimtab.torch._convert.report import Unfit
-from trimtab.torch._gru.modules import GRU, STOCK_FORMULA, GRUCell
+from trimtab.torch._convert.reverted import reverted_class
+from trimtab.torch._gru.modules import STOCK_FORMULA
 from trimtab.torch._norm.modules import NO_ACTIVATION, NormModule
 
-_STOCK = {ours: stock for stock, ours in COUNTERPARTS.items()} | {fusion.Sequential: nn.Sequential}
+_STOCK = {ours: stock for stock, ours in COUNTERPARTS.items()}
 
 
 def revert(model: Model) -> Model:
     """Makes `model` use only PyTorch's operators, in place, and returns it.
 
-    What `convert` changed gets its old class back, and a module that was built from one of
-    trimtab's classes gets torch.nn's. Modules, parameters, buffers, hooks and `state_dict` keys
-    stay the same. A norm keeps its `activation`. A GRU with `update_selects="candidate"` has the
-    weights and biases of its update gate negated, which gives the same function.
+    What `convert` changed runs its class's forward pass again, and a module that was built from one
+    of trimtab's classes gets torch.nn's. Modules, parameters, buffers, hooks and `state_dict` stay
+    the same. A norm keeps its `activation`, and a GRU its `update_selects`.
 
     Raises:
         ValueError: A module has no equivalent in PyTorch. Nothing is changed.
     """
     check_model(model)
-    uses = Counter(id(each) for module in model.modules() for each in module._parameters.values())
-    plan, refusals = {}, []
+    refusals = []
     for name, module in model.named_modules():
         try:
-            if (stock := _stock_class(module, uses)) is not None:
-                plan[module] = stock
+            _check_has_equivalent(module)
         except Unfit as unfit:
             refusals.append(f"\n  {name or '(model)'} ({class_of(module).__name__}): {unfit}")
     if refusals:
         raise ValueError(f"model: cannot be reverted, and is unchanged{''.join(refusals)}")
-    for module, stock in plan.items():
-        _restore(module, stock)
+    for module in model.modules():
+        if isinstance(module, OURS):
+            _give_stock_class(module)
+        else:
+            binding.detach(module)
     return model
 
 
-def _stock_class(module: Any, uses: Counter[int]) -> type | None:
-    """None for a module that has nothing of trimtab's."""
-    original = original_class(module)
-    stock: type = _STOCK.get(original, original)
-    if issubclass(stock, OURS):
+def _check_has_equivalent(module: Any) -> None:
+    if not isinstance(module, OURS):
+        return
+    if class_of(module) not in _STOCK:
         raise Unfit("its class derives from one of trimtab's")
-    if stock is class_of(module) or isinstance(module, ActivatedNorm):
-        return None
-    if "forward" in vars(module):
+    if not binding.can_redirect(module):
         raise Unfit("its forward has been replaced, and may call trimtab's")
-    if isinstance(module, GRU | GRUCell):
-        _check_formula(module, uses)
-    if isinstance(module, NormModule) and module.activation is not None:
-        return activated_class(stock)
-    return stock
+    for name, stock in STOCK_FORMULA.items() if not isinstance(module, NormModule) else ():
+        if name != "update_selects" and getattr(module, name) != stock:
+            raise Unfit(f"torch.nn has nothing like {name}={getattr(module, name)!r}")
 
 
-def _check_formula(gru: GRU | GRUCell, uses: Counter[int]) -> None:
-    for name, stock in STOCK_FORMULA.items():
-        if name != "update_selects" and getattr(gru, name) != stock:
-            raise Unfit(f"torch.nn has nothing like {name}={getattr(gru, name)!r}")
-    if gru.update_selects == "candidate":
-        for name in _weight_names(gru):
-            if name not in gru._parameters or uses[id(gru._parameters[name])] > 1:
-                raise Unfit(
-                    f"update_selects='candidate' needs {name} changed, which is shared or computed"
-                )
-
-
-def _weight_names(gru: GRU | GRUCell) -> list[str]:
-    if isinstance(gru, GRU):
-        return gru._flat_weights_names
-    return ["weight_ih", "weight_hh", *(("bias_ih", "bias_hh") if gru.bias else ())]
-
-
-def _restore(module: Any, stock: type) -> None:
-    added: Any = ()
-    if isinstance(module, GRU | GRUCell):
-        added = STOCK_FORMULA
-        if module.update_selects == "candidate":
-            _negate_update_gate(module)
-    elif isinstance(module, NormModule) and module.activation is None:
-        added = NO_ACTIVATION
-    for name in added:
+def _give_stock_class(module: Any) -> None:
+    stock = _STOCK[class_of(module)]
+    added = NO_ACTIVATION if isinstance(module, NormModule) else STOCK_FORMULA
+    is_plain = (
+        vars(module).get("activation") is None and vars(module).get("update_selects") != "candidate"
+    )
+    for name in added if is_plain else ():
         delattr(module, name)
-    change_class(module, stock)
-    if isinstance(module, nn.GRU):
-        module._init_flat_weights()
-
-
-def _negate_update_gate(gru: GRU | GRUCell) -> None:
-    """1 - sigmoid(a) is sigmoid(-a)."""
-    with torch.no_grad():
-        for name in _weight_names(gru):
-            getattr(gru, name)[gru.hidden_size : 2 * gru.hidden_size].neg_()
+    change_class(module, stock if is_plain else reverted_class(stock))

@@ -79,7 +79,21 @@ class BlockRule(Rule):
     """
 
 
+@dataclass(frozen=True)
+class VouchingRule(BlockRule):
+    """Also says that nobody changes a fused norm's input afterwards, and who reads its result.
+
+    Args:
+        readers: For a norm, the submodules that alone take its activation's result, in turn. Those
+            that are None are passed over.
+    """
+
+    readers: tuple[tuple[str, tuple[str, ...]], ...]
+
+
 _DROP_ACT = ("drop", "act")
+_LAST_CONVOLUTION = (("conv_norm_out", ("conv_out",)),)
+_RESNET_READERS = (("norm1", ("upsample", "downsample", "conv1")), ("norm2", ("dropout", "conv2")))
 
 BUILT_IN_RULES = (
     # Llama's, its many copies, and Gemma's. The names do not tell them apart.
@@ -102,8 +116,8 @@ BUILT_IN_RULES = (
     NormRule("timm.*.BatchNormAct2d", "batch", followed_by=_DROP_ACT),
     NormRule("diffusers.*.RMSNorm", "rms"),
     NormRule("diffusers.*.FP32LayerNorm", "layer"),
-    BlockRule("diffusers.*.ResnetBlock2D"),
-    BlockRule("diffusers.*.vae.Encoder"),
-    BlockRule("diffusers.*.vae.Decoder"),
-    BlockRule("diffusers.*.UNet*Model"),
+    VouchingRule("diffusers.*.ResnetBlock2D", _RESNET_READERS),
+    VouchingRule("diffusers.*.vae.Encoder", _LAST_CONVOLUTION),
+    VouchingRule("diffusers.*.vae.Decoder", _LAST_CONVOLUTION),
+    VouchingRule("diffusers.*.UNet*Model", _LAST_CONVOLUTION),
 )

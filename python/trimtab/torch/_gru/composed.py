@@ -1,4 +1,4 @@
-"""A GRU layer in plain PyTorch operators, for third and higher derivatives only."""
+"""A GRU layer in plain PyTorch operators, for third and higher derivatives, and the stock route."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,8 +30,17 @@ def compose(options: Options, *tensors: Any) -> Composition:
     """The double backward pass on its inputs, dy, dh_final, directions and sequences."""
     *inputs, lengths, offsets, resets = tensors
     dtype = torch.promote_types(inputs[0].dtype, torch.float32)
-    forward = partial(_layer, options, lengths, offsets, resets)
+    times = partial(_times, precision=_Precision(options.allow_tf32))
+    forward = partial(_layer, options, partial(_step, options, times), lengths, offsets, resets)
     return Composition(forward, inputs, len(INPUTS), dtype)
+
+
+def layer_as_stock(options: Options, *tensors: Any) -> tuple[Tensor, Tensor]:
+    """Takes the sequences, and then the inputs."""
+    *sequences, x = tensors[:4]
+    others = [None if each is None else each.to(x.dtype) for each in tensors[4:]]
+    y, h_final = _layer(options, partial(_step, options, torch.matmul), *sequences, x, *others)
+    return y.to(x.dtype).contiguous(), h_final.to(x.dtype)
 
 
 class _Precision(NamedTuple):
@@ -81,25 +90,26 @@ def _times(a: Tensor | None, b: Tensor | None, precision: _Precision) -> Any:
 
 def _layer(
     options: Options,
+    step: Callable[..., Tensor],
     lengths: Tensor | None,
     offsets: Tensor | None,
     resets: Tensor | None,
     x: Tensor,
     h0: Tensor | None,
     *weights: Any,
-) -> Tensors:
+) -> tuple[Tensor, Tensor]:
     """Brings every form of input to [T, B, n], and y back."""
     if offsets is not None:
         lengths = offsets.diff()
         steps = torch.arange(options.longest, device=x.device)[:, None]
         rows = (offsets[:-1] + steps).where(steps < lengths, 0)
-        y, h_final = _padded(options, lengths, _at(resets, rows), x[rows], h0, weights)
+        y, h_final = _padded(step, lengths, _at(resets, rows), x[rows], h0, weights)
         total = y.new_zeros((x.shape[0], y.shape[2]))
         return total.index_add(0, rows.flatten(), y.flatten(0, 1)), h_final
     if not options.batch_first:
-        return _padded(options, lengths, resets, x, h0, weights)
+        return _padded(step, lengths, resets, x, h0, weights)
     resets = None if resets is None else resets.t()
-    y, h_final = _padded(options, lengths, resets, x.transpose(0, 1), h0, weights)
+    y, h_final = _padded(step, lengths, resets, x.transpose(0, 1), h0, weights)
     return y.transpose(0, 1), h_final
 
 
@@ -108,7 +118,7 @@ def _at(tensor: Tensor | None, index: Tensor) -> Tensor | None:
 
 
 def _padded(
-    options: Options,
+    step: Callable[..., Tensor],
     lengths: Tensor | None,
     resets: Tensor | None,
     x: Tensor,
@@ -125,7 +135,7 @@ def _padded(
         outputs = [h] * steps
         for t in reversed(range(steps)) if way else range(steps):
             previous = h if resets is None else h.masked_fill(resets[t, :, None], 0)
-            new = _step(options, x[t], previous, *own)
+            new = step(x[t], previous, *own)
             h = new if live is None else new.where(live[t], h)
             outputs[t] = new if live is None else new.where(live[t], 0)
         sides.append(torch.stack(outputs) if steps else x.new_empty((0, batch, hidden)))
@@ -135,6 +145,7 @@ def _padded(
 
 def _step(
     options: Options,
+    times: Callable[[Tensor, Tensor], Tensor],
     x: Tensor,
     previous: Tensor,
     weight_ih: Tensor,
@@ -143,7 +154,7 @@ def _step(
     bias_hh: Tensor | None,
 ) -> Tensor:
     def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, ...]:
-        product: Tensor = _times(rows, weight.t(), _Precision(options.allow_tf32))
+        product = times(rows, weight.t())
         return (product if bias is None else product + bias).chunk(3, 1)
 
     def activate(activation: int, z: Tensor) -> Tensor:

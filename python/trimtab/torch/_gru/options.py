@@ -10,6 +10,7 @@ from trimtab._checks import choice
 
 Activation = Literal["sigmoid", "tanh", "relu", "identity"]
 Selection = Literal["state", "candidate"]
+Formula = tuple[int, int, bool, bool, float]  # the first fields of Options
 
 _ACTIVATIONS = {
     "sigmoid": _native.SIGMOID,
@@ -55,8 +56,8 @@ def formula_fields(
     reset_after: bool,
     update_selects: Selection,
     clip: float | None,
-) -> tuple[int, int, bool, bool, float]:
-    """Checks a constructor's keywords, and gives the first fields of Options."""
+) -> Formula:
+    """Checks a constructor's keywords."""
     if not isinstance(reset_after, bool):
         raise TypeError(f"reset_after: expected a bool, got {reset_after!r}")
     return (

@@ -9,6 +9,8 @@ and weight_ih have one dtype. States and gates have a first axis for the directi
 directions side by side. The *sequences* are the lengths, offsets and resets.
 """
 
+import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,11 +41,29 @@ def _returns(count: int) -> str:
     return f"({', '.join(['Tensor'] * count)})"
 
 
-@register(f"gru({_INPUTS}, {_SEQUENCES}, {SCHEMA}, bool return_gates) -> {_returns(3)}")
-class Layer(Pass):
-    """Gives y, h_final and, if asked, the gates."""
+class _LayerPass(Pass):
+    """An operator has the largest float for no clip, since AOTInductor cannot store infinity."""
 
     options_type = Options
+
+    @classmethod
+    def flatten(cls, *arguments: Any) -> tuple[Any, ...]:
+        *tensors, options, wanted = arguments
+        return *tensors, *options._replace(clip=min(options.clip, sys.float_info.max)), wanted
+
+    @classmethod
+    def unflatten(cls, *flat: Any) -> tuple[Any, ...]:
+        count = cls.tensor_count
+        options = Options(*flat[count:-1])
+        if options.clip == sys.float_info.max:
+            options = options._replace(clip=math.inf)
+        return *flat[:count], options, flat[-1]
+
+
+@register(f"gru({_INPUTS}, {_SEQUENCES}, {SCHEMA}, bool return_gates) -> {_returns(3)}")
+class Layer(_LayerPass):
+    """Gives y, h_final and, if asked, the gates."""
+
     optional_outputs = 1
 
     @staticmethod
@@ -115,10 +135,8 @@ class Layer(Pass):
     f"gru_backward({_INPUTS}, {_UPSTREAM}, {_SEQUENCES}, Tensor y, Tensor gates, {SCHEMA}, "
     f"bool[] wanted) -> {_returns(_COUNT + 1)}"
 )
-class LayerBackward(Pass):
+class LayerBackward(_LayerPass):
     """Gives the gradients for the inputs, and then that for PyTorch's projection."""
-
-    options_type = Options
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
@@ -201,10 +219,8 @@ class LayerBackward(Pass):
     f"gru_double_backward({_INPUTS}, {_UPSTREAM}, {_DIRECTIONS}, {_SEQUENCES}, Tensor y, "
     f"Tensor gates, Tensor? dprojected, {SCHEMA}, bool[] wanted) -> {_returns(_COUNT + 2)}"
 )
-class LayerDoubleBackward(Pass):
+class LayerDoubleBackward(_LayerPass):
     """Gives the gradients for the inputs, dy and dh_final. Its own derivative is composed."""
-
-    options_type = Options
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:

@@ -1,4 +1,4 @@
-"""The products with weight_ih, where they are left to PyTorch."""
+"""The products with weight_ih, where they are left to cuBLAS or to PyTorch."""
 
 import torch
 from torch import Tensor
@@ -12,8 +12,8 @@ _LIBRARY_DTYPES = (torch.float32, torch.float64)
 
 
 def is_in_library(x: Tensor) -> bool:
-    """PyTorch's products have cuBLAS, and a CPU's 16-bit matrix units. In the other cases the
-    library's are faster on AMD's CPUs, and give the same bits on any number of threads."""
+    """A GPU has cuBLAS, and PyTorch uses a CPU's 16-bit matrix units. In the other cases the
+    library's products are faster on AMD's CPUs, and give the same bits on any number of threads."""
     return x.is_cpu and x.dtype in _LIBRARY_DTYPES
 
 

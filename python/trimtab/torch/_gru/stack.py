@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trimtab.torch._gru.composed import layer_as_stock
 from trimtab.torch._gru.options import WEIGHTS_EACH_WAY, Options
 from trimtab.torch._gru.passes import Layer
 from trimtab.torch._gru.sequences import live_steps
+from trimtab.torch._stock import kernels_take
 
 
 def run_stack(
@@ -21,9 +23,10 @@ def run_stack(
     offsets: Tensor | None = None,
     resets: Tensor | None = None,
     dropout: float = 0.0,
+    dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Gives the top layer's output and all the final states. `layers` holds each one's weights."""
-    dtype = _working_dtype(x, hx)
+    dtype = dtype or _working_dtype(x, hx)
     x = _cast(x, dtype)
     if lengths is not None and torch.is_grad_enabled():
         # The scan ignores dead rows, but weight_ih's gradient multiplies them by 0: NaN would stay.
@@ -43,7 +46,10 @@ def run_stack(
             weights[first] = _cast(weights[first], dtype)
         weights += [None] * (2 * WEIGHTS_EACH_WAY - len(weights))
         sequences = lengths, offsets, resets
-        x, final, _ = Layer.call(x.contiguous(), h0, *weights, *sequences, options, False)
+        if kernels_take(x, h0, *weights, *sequences):
+            x, final, _ = Layer.call(x.contiguous(), h0, *weights, *sequences, options, False)
+        else:
+            x, final = layer_as_stock(options, *sequences, x, h0, *weights)
         finals.append(final)
     return x, torch.cat(finals) if len(finals) > 1 else finals[0]
 
@@ -53,7 +59,7 @@ def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _working_dtype(x: Tensor, hx: Tensor | None) -> torch.dtype:
-    """Under autocast, torch.nn's GRUs give 16 bits on CUDA, and promote on the CPU."""
+    """Under autocast, a GRU gives autocast's dtype on CUDA, and promotes on the CPU."""
     if x.is_cuda:
         is_cast = torch.is_autocast_enabled("cuda") and x.dtype is not torch.float64
         return torch.get_autocast_dtype("cuda") if is_cast else x.dtype

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from trimtab import _native
 from trimtab.torch._batch import Batch
+from trimtab.torch._modes import is_traced
 from trimtab.torch._pass import Pass
 from trimtab.torch._register import register
+from trimtab.torch._stock import kernels_take
 
 BLOCK = 32
 
@@ -36,6 +38,16 @@ class NormOptions(NamedTuple):
 class _Int8Pass(Pass):
     is_differentiable = False
     kernel: Any
+
+    @classmethod
+    def call(cls, *arguments: Any) -> Any:
+        """PyTorch has nothing like these, so an override is shown the operator itself."""
+        is_plain = kernels_take(*arguments[: cls.tensor_count])
+        return (
+            cls.call_eagerly(*arguments)
+            if is_plain and not is_traced()
+            else cls.dispatch(*arguments)
+        )
 
     @classmethod
     def run(cls, *arguments: Any) -> Any:

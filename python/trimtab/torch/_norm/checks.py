@@ -8,6 +8,16 @@ from torch import Tensor
 
 from trimtab.torch._host import not_a_tensor
 
+# What a call raises, before it has written anything, if it does not take its arguments.
+REFUSALS = (NotImplementedError, RuntimeError, TypeError, ValueError)
+
+
+def row_shape(normalized_shape: Sequence[int]) -> tuple[int, ...]:
+    try:
+        return tuple(normalized_shape)
+    except TypeError:
+        raise TypeError(f"normalized_shape: expected a sequence, got {normalized_shape}") from None
+
 
 def first_axis(
     input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None, bias: Tensor | None
@@ -15,10 +25,7 @@ def first_axis(
     """Checks the shapes of a layer or RMS norm, and says where its rows begin."""
     if not isinstance(input, Tensor):
         raise not_a_tensor("input", input)
-    try:
-        trailing = tuple(normalized_shape)
-    except TypeError:
-        raise TypeError(f"normalized_shape: expected a sequence, got {normalized_shape}") from None
+    trailing = row_shape(normalized_shape)
     axis = -len(trailing)
     if axis == 0 or input.shape[axis:] != trailing:
         raise RuntimeError(

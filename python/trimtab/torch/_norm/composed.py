@@ -1,8 +1,10 @@
-"""The norms in plain PyTorch operators, for third and higher derivatives only."""
+"""The norms in plain PyTorch operators, for third and higher derivatives, and the stock route."""
 
+import math
 from collections.abc import Callable
 from typing import Any, cast
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,24 +20,24 @@ def compose(options: Options, *tensors: Any) -> Composition:
     x, weight, bias, statistics, *upstream = tensors
 
     def forward(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensors:
-        return [_forward(options, statistics, x, weight, bias)]
+        y = scale_and_shift(options, _standardise(options, statistics, x), weight, bias)
+        return [activate(options.activation, options.negative_slope, y)]
 
     return Composition(forward, (x, weight, bias, *upstream), 3, statistics.dtype)
 
 
-def _forward(
-    options: Options, statistics: Tensor, x: Tensor, weight: Tensor | None, bias: Tensor | None
+def scale_and_shift(
+    options: Options, y: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    y = _standardise(options, statistics, x)
     if options.kind in (_native.LAYER_NORM, _native.RMS_NORM):
-        parameter_shape = list(x.shape[options.axis :])
+        parameter_shape = list(y.shape[options.axis :])
     else:
-        parameter_shape = [x.shape[1]] + [1] * (x.dim() - 2)
+        parameter_shape = [y.shape[1]] + [1] * (y.dim() - 2)
     if weight is not None:
         y = y * weight.reshape(parameter_shape)
     if bias is not None:
         y = y + bias.reshape(parameter_shape)
-    return activate(options.activation, options.negative_slope, y)
+    return y
 
 
 def activate(activation: int, negative_slope: float, y: Tensor) -> Tensor:
@@ -50,28 +52,35 @@ def activate(activation: int, negative_slope: float, y: Tensor) -> Tensor:
 
 
 def _standardise(options: Options, statistics: Tensor, x: Tensor) -> Tensor:
-    if options.process_group:
-        return _standardise_with_others(options, x)
-    if x.numel() == 0:
+    if x.numel() == 0 and not options.process_group:
         return x
-    # As [outer, statistic, inner], where only batch norm has an outer axis above 1.
-    count = statistics[0].numel()
-    outer = x.shape[0] if options.kind == _native.BATCH_NORM else 1
-    grouped = x.reshape(outer, count, -1)
     if options.use_running_statistics:
-        mean, rstd = statistics.reshape(2, count, 1).unbind()
-        return ((grouped - mean) * rstd).reshape(x.shape)
-    if options.kind != _native.RMS_NORM:
-        grouped = grouped - grouped.mean((0, 2), keepdim=True)
-    variance = grouped.square().mean((0, 2), keepdim=True)
-    return (grouped * (variance + options.eps).rsqrt()).reshape(x.shape)
+        mean, rstd = statistics.reshape(2, -1, 1).unbind()
+    else:
+        mean, variance, _ = moments(options, x)
+        mean, rstd = mean.reshape(-1, 1), (variance.reshape(-1, 1) + options.eps).rsqrt()
+    return ((_grouped(options, x) - mean) * rstd).reshape(x.shape)
 
 
-def _standardise_with_others(options: Options, x: Tensor) -> Tensor:
+def moments(options: Options, x: Tensor) -> tuple[Tensor, Tensor, Any]:
+    """The mean, the variance and the count. A batch norm's broadcast against x."""
+    is_batch = options.kind == _native.BATCH_NORM
+    values, axes = (x, (0, *range(2, x.dim()))) if is_batch else (_grouped(options, x), (0, 2))
+
     def total(terms: Tensor) -> Tensor:
-        own = terms.sum((0, *range(2, x.dim())), keepdim=True)
-        return cast(Tensor, SumOverProcesses.call(own, Ranks(options.process_group))[0])
+        own, ranks = terms.sum(axes, keepdim=True), Ranks(options.process_group)
+        return cast(Tensor, SumOverProcesses.call(own, ranks)[0]) if ranks.process_group else own
 
-    count = total(x.new_ones(()).expand_as(x[:, :1])).clamp(min=1)
-    centred = x - total(x) / count
-    return centred * (total(centred.square()) / count + options.eps).rsqrt()
+    count = total(values.new_ones(()).expand_as(values[:, :1]))
+    mean = total(values) / count.clamp(min=1)
+    if options.kind == _native.RMS_NORM:
+        mean = torch.zeros_like(mean)
+    return mean, total((values - mean).square()) / count.clamp(min=1), count
+
+
+def _grouped(options: Options, x: Tensor) -> Tensor:
+    """As [outer, statistic, inner], where only batch norm has an outer axis above 1."""
+    if options.kind == _native.BATCH_NORM:
+        return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+    count = math.prod(options.statistics_shape(x.shape))
+    return x.reshape(1, count, x.numel() // max(count, 1))

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from trimtab._activations import Activation, activation_code
 from trimtab._native import BATCH_NORM, GROUP_NORM, IDENTITY, INSTANCE_NORM, LAYER_NORM, RMS_NORM
+from trimtab.torch._checkpoint import is_recomputing
 from trimtab.torch._host import not_a_tensor, result_type
 from trimtab.torch._modes import is_traced
 from trimtab.torch._norm.checks import (
@@ -18,12 +21,17 @@ from trimtab.torch._norm.checks import (
     check_running,
     first_axis,
     one_value_error,
+    row_shape,
     shape_with_channels,
 )
 from trimtab.torch._norm.options import Options, compute_dtype
 from trimtab.torch._norm.passes import Norm
 from trimtab.torch._norm.plain import plain_norm
 from trimtab.torch._norm.processes import name_of
+from trimtab.torch._norm.running import moves, stacked, store
+from trimtab.torch._norm.sharded import are_replicated_beside, has_local_rows, on_local_rows
+from trimtab.torch._norm.stock import batch_norm_across_processes, compose_around
+from trimtab.torch._stock import kernels_take
 
 if TYPE_CHECKING:  # some builds of PyTorch have no torch.distributed
     from torch.distributed import ProcessGroup
@@ -57,13 +65,10 @@ def layer_norm(
         y, in the layout of `input`, or a tuple of what was asked for: `(y, sum, mean, rstd)`.
     """
     code = IDENTITY if activation is None else activation_code(activation)
-    if residual is None and not (return_sum or return_stats or is_traced()):
-        fields = LAYER_NORM, code, negative_slope, eps, -1, 1, False, 0.0, False
-        if (y := plain_norm(fields, normalized_shape, input, weight, bias, None, None)) is not None:
-            return y
-    axis = first_axis(input, normalized_shape, weight, bias)
-    options = Options(LAYER_NORM, code, negative_slope, eps, axis)
-    return normalise(options, input, residual, weight, bias, None, None, return_sum, return_stats)
+    options = Options(LAYER_NORM, code, negative_slope, eps)
+    return normalise_rows(
+        options, input, normalized_shape, weight, bias, residual, return_sum, return_stats
+    )
 
 
 def rms_norm(
@@ -79,14 +84,10 @@ def rms_norm(
     return_stats: bool = False,
 ) -> Result:
     """`torch.nn.functional.rms_norm`, with the keywords of `layer_norm`. Its mean is zero."""
-    code, eps = activation_code(activation), rms_eps(eps, input, residual)
-    if residual is None and not (return_sum or return_stats or is_traced()):
-        fields = RMS_NORM, code, negative_slope, eps, -1, 1, False, 0.0, False
-        if (y := plain_norm(fields, normalized_shape, input, weight, None, None, None)) is not None:
-            return y
-    axis = first_axis(input, normalized_shape, weight, None)
-    options = Options(RMS_NORM, code, negative_slope, eps, axis)
-    return normalise(options, input, residual, weight, None, None, None, return_sum, return_stats)
+    options = Options(RMS_NORM, activation_code(activation), negative_slope, eps)
+    return normalise_rows(
+        options, input, normalized_shape, weight, None, residual, return_sum, return_stats
+    )
 
 
 def group_norm(
@@ -103,13 +104,15 @@ def group_norm(
     return_stats: bool = False,
 ) -> Result:
     """`torch.nn.functional.group_norm`, with the keywords of `layer_norm`."""
+    options = Options(GROUP_NORM, activation_code(activation), negative_slope, eps, -1, num_groups)
+    if not kernels_take(input, residual, weight, bias) or _has_empty_samples(input):
+        stock = partial(F.group_norm, num_groups=num_groups, weight=weight, bias=bias, eps=eps)
+        return compose_around(stock, options, input, residual, return_sum, return_stats)
     shape = shape_with_channels(input)
     check_groups(num_groups, shape[1])
     check_parameters((shape[1],), weight, bias)
     if shape[0] == 1 and input.numel() == num_groups:
         raise one_value_error("value per channel", shape)
-    code = activation_code(activation)
-    options = Options(GROUP_NORM, code, negative_slope, eps, -1, num_groups)
     return normalise(options, input, residual, weight, bias, None, None, return_sum, return_stats)
 
 
@@ -130,17 +133,27 @@ def instance_norm(
     return_stats: bool = False,
 ) -> Result:
     """`torch.nn.functional.instance_norm`, with the keywords of `layer_norm`."""
-    shape = shape_with_channels(input)
-    if use_input_stats and math.prod(shape[2:]) == 1:
-        raise one_value_error("spatial element", shape)
-    check_running(running_mean, running_var, not use_input_stats)
     code = activation_code(activation)
     options = Options(
         INSTANCE_NORM, code, negative_slope, eps, -1, 1, not use_input_stats, momentum
     )
-    return normalise(
-        options, input, residual, weight, bias, running_mean, running_var, return_sum, return_stats
-    )
+    running, wanted = (running_mean, running_var), (return_sum, return_stats)
+    if not kernels_take(input, residual, weight, bias, *running):
+        others = *running, weight, bias, use_input_stats, momentum, eps
+        return compose_around(
+            lambda x: F.instance_norm(x, *others), options, input, residual, *wanted, *running
+        )
+    shape = shape_with_channels(input)
+    if use_input_stats and math.prod(shape[2:]) == 1:
+        raise one_value_error("spatial element", shape)
+    check_running(*running, not use_input_stats)
+    if not (moves(running_mean, options) and code == IDENTITY and is_recomputing()):
+        return normalise(options, input, residual, weight, bias, *running, *wanted)
+    # PyTorch's stores them last, which a recomputation that ends here does not reach.
+    updated = stacked(*running)
+    result = normalise(options, input, residual, weight, bias, updated[0], updated[1], *wanted)
+    store(*running, updated)
+    return result
 
 
 def batch_norm(
@@ -165,19 +178,67 @@ def batch_norm(
     Args:
         process_group: In training, the batch is that of all its ranks, each of which must call.
     """
-    shape = shape_with_channels(input)
     group = name_of(process_group) if training and process_group is not None else ""
-    if training and not group and input.numel() == shape[1] != 0:
-        raise one_value_error("value per channel", shape)
-    check_batch_eps(eps, training)
-    check_running(running_mean, running_var, not training)
     code = activation_code(activation)
     options = Options(
         BATCH_NORM, code, negative_slope, eps, -1, 1, not training, momentum, False, group
     )
-    return normalise(
-        options, input, residual, weight, bias, running_mean, running_var, return_sum, return_stats
-    )
+    running, wanted = (running_mean, running_var), (return_sum, return_stats)
+    if not kernels_take(input, residual, weight, bias, *running) or _is_empty_vector(input):
+        others = *running, weight, bias, training, momentum, eps
+        across = partial(batch_norm_across_processes, options, weight, bias, *running)
+        stock = across if group else lambda x: F.batch_norm(x, *others)
+        return compose_around(stock, options, input, residual, *wanted, *running)
+    shape = shape_with_channels(input)
+    if training and not group and input.numel() == shape[1] != 0:
+        raise one_value_error("value per channel", shape)
+    check_batch_eps(eps, training)
+    check_running(*running, not training)
+    return normalise(options, input, residual, weight, bias, *running, *wanted)
+
+
+def _is_empty_vector(x: object) -> bool:
+    """PyTorch's batch norm takes one, although it has no channels."""
+    return isinstance(x, Tensor) and x.dim() == 1 and x.shape[0] == 0
+
+
+def _has_empty_samples(x: object) -> bool:
+    """Some versions of PyTorch's group norm refuse them."""
+    return isinstance(x, Tensor) and 0 in x.shape[1:]
+
+
+def normalise_rows(
+    options: Options,
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None = None,
+    return_sum: bool = False,
+    return_stats: bool = False,
+) -> Result:
+    """A layer or RMS norm. The options have no axis yet, and an RMS norm's may have no eps."""
+    is_y_alone = residual is None and not (return_sum or return_stats)
+    if not kernels_take(x, residual, weight, bias):
+        rank = len(row_shape(shape))
+        if is_y_alone and has_local_rows(x, rank) and are_replicated_beside(x, weight, bias):
+            return on_local_rows(
+                lambda rows, *own: normalise_rows(options, rows, shape, *own), x, weight, bias
+            )
+        if options.kind == RMS_NORM:
+            stock = partial(F.rms_norm, normalized_shape=shape, weight=weight, eps=options.eps)
+        else:
+            parameters = {"weight": weight, "bias": bias, "eps": options.eps}
+            stock = partial(F.layer_norm, normalized_shape=shape, **parameters)
+        if return_stats:
+            options = _with_eps(options, x, residual)._replace(axis=-rank)
+        return compose_around(stock, options, x, residual, return_sum, return_stats)
+    options = _with_eps(options, x, residual)
+    is_plain = is_y_alone and not (options.contiguous_output or is_traced())
+    if is_plain and (y := plain_norm(options, shape, x, weight, bias, None, None)) is not None:
+        return y
+    options = options._replace(axis=first_axis(x, shape, weight, bias))
+    return normalise(options, x, residual, weight, bias, None, None, return_sum, return_stats)
 
 
 def normalise(
@@ -209,13 +270,13 @@ def normalise(
     return (*results, *statistics.unbind()) if return_stats else results
 
 
-def rms_eps(eps: float | None, input: Tensor, residual: Tensor | None) -> float:
-    if eps is not None:
-        return eps
+def _with_eps(options: Options, input: Tensor, residual: Tensor | None) -> Options:
+    if options.eps is not None or options.kind != RMS_NORM:
+        return options
     if not isinstance(input, Tensor):
         raise not_a_tensor("input", input)
     dtype = input.dtype if residual is None else _sum_dtype(input, residual)
-    return torch.finfo(compute_dtype(dtype)).eps
+    return options._replace(eps=torch.finfo(compute_dtype(dtype)).eps)
 
 
 def _sum_dtype(x: Tensor, residual: Tensor) -> torch.dtype:

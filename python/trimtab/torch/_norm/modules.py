@@ -1,26 +1,25 @@
 """Subclasses of torch.nn's norms. Parameters, buffers and constructors are inherited."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from trimtab import _native
 from trimtab._activations import Activation, activation_code
-from trimtab.torch._norm import functional
-from trimtab.torch._norm.checks import first_axis
-from trimtab.torch._norm.layouts import channels_first_or_last, rows_keep_layout
+from trimtab.torch._fx import as_leaf
+from trimtab.torch._layouts import is_channels_last, is_stored_in_order
+from trimtab.torch._norm import state
+from trimtab.torch._norm.activated import WithActivation
+from trimtab.torch._norm.functional import normalise_rows
 from trimtab.torch._norm.options import Options
 
 NO_ACTIVATION = {"activation": None, "negative_slope": 0.01}
 
 
-class NormModule(nn.Module):
+class NormModule(WithActivation):
     """Adds `activation=` and `negative_slope=` to a constructor, and `residual=` to a call."""
-
-    activation: Activation
-    negative_slope: float
 
     def __init__(
         self,
@@ -38,6 +37,9 @@ class NormModule(nn.Module):
         self.negative_slope = negative_slope
 
     def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Tensor:
+        leaf: Tensor | None = as_leaf(self, input, residual=residual)
+        if leaf is not None:
+            return leaf
         return self._normalise(input, residual, self.activation, self.negative_slope)
 
     def _normalise(
@@ -46,43 +48,38 @@ class NormModule(nn.Module):
         """The forward pass with any activation, so that a Sequential can lend the next one."""
         raise NotImplementedError
 
-    def extra_repr(self) -> str:
-        text = super().extra_repr()
-        if self.activation is not None:
-            text += f", activation={self.activation!r}"
-        if self.activation == "leaky_relu":
-            text += f", negative_slope={self.negative_slope}"
-        return text
+
+# The modules keep channels-first and channels-last, sliced or not. For any other layout, PyTorch's
+# modules give a contiguous output, and models call `.view` on it.
 
 
-def _into_rows(
-    options: Options, x: Tensor, shape: Sequence[int], residual: Tensor | None, *parameters: Any
-) -> Tensor:
-    """A layer or RMS norm whose output is contiguous although x is not."""
-    options = options._replace(axis=first_axis(x, shape, *parameters), contiguous_output=True)
-    return functional.normalise(options, x, residual, *parameters)
+def _has_strides(x: object) -> bool:
+    return isinstance(x, Tensor) and x.layout is torch.strided and not x.is_nested
+
+
+def _needs_contiguous_rows(x: Tensor) -> bool:
+    """With 3 axes, channels-last rows are a sequence model's transpose, not a chosen layout."""
+    return _has_strides(x) and not (
+        x.is_contiguous() or (x.dim() in (4, 5) and is_channels_last(x))
+    )
+
+
+def channels_first_or_last(x: Tensor) -> Tensor:
+    if not _has_strides(x) or x.is_contiguous():
+        return x
+    return x if is_channels_last(x) or is_stored_in_order(x) else x.contiguous()
 
 
 class LayerNorm(NormModule, nn.LayerNorm):
     """`torch.nn.LayerNorm`, with a fused `activation=` and, on the call, `residual=`."""
 
     def _normalise(
-        self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
     ) -> Tensor:
-        shape, weight, bias = self.normalized_shape, self.weight, self.bias
-        if rows_keep_layout(input):
-            return functional.layer_norm(
-                input,
-                shape,
-                weight,
-                bias,
-                self.eps,
-                residual=residual,
-                activation=activation,
-                negative_slope=slope,
-            )
-        options = Options(_native.LAYER_NORM, activation_code(activation), slope, self.eps)
-        return _into_rows(options, input, shape, residual, weight, bias)
+        fields = _native.LAYER_NORM, activation_code(activation), slope, self.eps
+        options = Options(*fields, contiguous_output=_needs_contiguous_rows(input))
+        shape = self.normalized_shape
+        return normalise_rows(options, input, shape, self.weight, self.bias, residual)
 
 
 class RMSNorm(NormModule, nn.RMSNorm):
@@ -90,43 +87,24 @@ class RMSNorm(NormModule, nn.RMSNorm):
 
     # PyTorch calls this one norm's argument x.
     def forward(self, x: Tensor, *, residual: Tensor | None = None) -> Tensor:
-        return self._normalise(x, residual, self.activation, self.negative_slope)
+        return NormModule.forward(self, x, residual=residual)
 
     def _normalise(
-        self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
     ) -> Tensor:
-        shape, weight = self.normalized_shape, self.weight
-        if rows_keep_layout(input):
-            return functional.rms_norm(
-                input,
-                shape,
-                weight,
-                self.eps,
-                residual=residual,
-                activation=activation,
-                negative_slope=slope,
-            )
-        eps = functional.rms_eps(self.eps, input, residual)
-        options = Options(_native.RMS_NORM, activation_code(activation), slope, eps)
-        return _into_rows(options, input, shape, residual, weight, None)
+        fields = _native.RMS_NORM, activation_code(activation), slope, self.eps
+        options = Options(*fields, contiguous_output=_needs_contiguous_rows(input))
+        return normalise_rows(options, input, self.normalized_shape, self.weight, None, residual)
 
 
 class GroupNorm(NormModule, nn.GroupNorm):
     """`torch.nn.GroupNorm`, with a fused `activation=` and, on the call, `residual=`."""
 
     def _normalise(
-        self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
     ) -> Tensor:
-        return functional.group_norm(
-            channels_first_or_last(input),
-            self.num_groups,
-            self.weight,
-            self.bias,
-            self.eps,
-            residual=residual,
-            activation=activation,
-            negative_slope=slope,
-        )
+        x = channels_first_or_last(input)
+        return state.run_group_norm(self, x, residual, activation, slope)
 
 
 class _InstanceNorm(NormModule, nn.modules.instancenorm._InstanceNorm):
@@ -134,29 +112,12 @@ class _InstanceNorm(NormModule, nn.modules.instancenorm._InstanceNorm):
     _get_no_batch_dim: Callable[[], int]
 
     def _normalise(
-        self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
     ) -> Tensor:
         self._check_input_dim(input)
         is_batched = input.dim() != self._get_no_batch_dim()
-        batch = input if is_batched else input.unsqueeze(0)
-        if batch.shape[1] != self.num_features:
-            mismatch = f"input: has {batch.shape[1]} channels; num_features is {self.num_features}"
-            if self.affine:
-                raise ValueError(mismatch)
-            warnings.warn(mismatch, stacklevel=2)
-        y = functional.instance_norm(
-            channels_first_or_last(batch),
-            self.running_mean,
-            self.running_var,
-            self.weight,
-            self.bias,
-            self.training or not self.track_running_stats,
-            self.momentum or 0.0,
-            self.eps,
-            residual=residual,
-            activation=activation,
-            negative_slope=slope,
-        )
+        x = channels_first_or_last(input if is_batched else input.unsqueeze(0))
+        y = state.run_instance_norm(self, x, residual, activation, slope)
         return y if is_batched else y.squeeze(0)
 
 
@@ -172,44 +133,12 @@ class InstanceNorm3d(_InstanceNorm, nn.InstanceNorm3d):
     """`torch.nn.InstanceNorm3d`, with a fused `activation=` and, on the call, `residual=`."""
 
 
-def run_batch_norm(
-    module: Any,
-    input: Tensor,
-    residual: Tensor | None,
-    activation: Activation,
-    slope: float,
-    process_group: Any = None,
-) -> Tensor:
-    """The forward pass of any module that has a batch norm's attributes."""
-    module._check_input_dim(input)
-    is_tracking = module.training and module.track_running_stats
-    uses_running = is_tracking or not module.training
-    mean, var = (module.running_mean, module.running_var) if uses_running else (None, None)
-    batches = module.num_batches_tracked if is_tracking else None
-    momentum = module.momentum
-    if momentum is None:  # a cumulative average
-        momentum = 0.0 if batches is None else 1 / (float(batches) + 1)
-    y = functional.batch_norm(
-        channels_first_or_last(input),
-        mean,
-        var,
-        module.weight,
-        module.bias,
-        module.training or (mean is None and var is None),
-        momentum,
-        module.eps,
-        residual=residual,
-        activation=activation,
-        negative_slope=slope,
-        process_group=process_group,
-    )
-    if batches is not None:
-        batches.add_(1)  # last, so that a refused batch does not count
-    return y
-
-
 class _BatchNorm(NormModule, nn.modules.batchnorm._BatchNorm):
-    _normalise = run_batch_norm
+    def _normalise(
+        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+    ) -> Tensor:
+        x = channels_first_or_last(input)
+        return state.run_batch_norm(self, x, residual, activation, slope)
 
 
 class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):

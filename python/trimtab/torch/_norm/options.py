@@ -1,6 +1,6 @@
 """The description of a norm that all its passes share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,7 +18,7 @@ class Options(NamedTuple):
     kind: int
     activation: int
     negative_slope: float
-    eps: float
+    eps: Any  # a float, or until the dtype is known None for an RMS norm's default
     axis: int = -1
     num_groups: int = 1
     use_running_statistics: bool = False

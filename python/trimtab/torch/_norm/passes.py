@@ -4,13 +4,14 @@
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from torch import Tensor, empty_like
-from torch.autograd.graph import increment_version
 
 from trimtab import _native
 from trimtab.torch._batch import Batch, with_rank
+from trimtab.torch._checkpoint import is_recomputing, stopping_late
 from trimtab.torch._modes import is_forward_mode
 from trimtab.torch._norm import running
 from trimtab.torch._norm.batching import Role, fold_norm
@@ -56,8 +57,6 @@ class Norm(Pass):
             run_in_halves(_native.norm_forward, _native.FORWARD, options, *tensors)
         else:
             _native.norm_forward(options, *tensors)
-        if running.moves(mean, options):
-            increment_version((mean, var))
         return y, total, statistics, None
 
     @classmethod
@@ -70,9 +69,12 @@ class Norm(Pass):
 
     @classmethod
     def dispatch(cls, *arguments: Any) -> Any:
-        outputs = cls.operator(*cls.flatten(*arguments))
-        if outputs[3] is not None:
-            running.store(arguments[4], arguments[5], outputs[3])
+        mean, var, options = arguments[4:7]
+        if not running.moves(mean, options):
+            return cls.operate(*cls.flatten(*arguments))
+        with stopping_late() if is_recomputing() else nullcontext():
+            outputs = cls.operate(*cls.flatten(*arguments))
+            running.store(mean, var, outputs[3])
         return outputs
 
     @staticmethod
@@ -122,7 +124,7 @@ class Norm(Pass):
         if residual is not None:
             residual = with_rank(residual, x.dim()).expand_as(x)
         return fold_norm(
-            lambda *folded: cls.operator(*cls.flatten(*folded, *arguments[7:])),
+            lambda *folded: cls.operate(*cls.flatten(*folded, *arguments[7:])),
             batch,
             [x, residual, *others],
             (_FULL, *_OPERAND_ROLES, _PARAMETER, _PARAMETER),

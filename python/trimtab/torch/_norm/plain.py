@@ -6,7 +6,6 @@ The extension checks, allocates and runs the forward pass, and has `PlainNorm` r
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, is_grad_enabled
 
 from trimtab import _native
@@ -40,4 +39,4 @@ def _general_backward(options: Options, wanted: tuple[bool, ...], *tensors: Any)
     return gradients
 
 
-_native.attach_plain_norm(PlainNorm.apply, torch._C._increment_version)
+_native.attach_plain_norm(PlainNorm.apply)

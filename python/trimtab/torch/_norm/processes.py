@@ -31,7 +31,7 @@ def _gathered(own: Tensor, name: str) -> Tensor:
     """Unlike a reduction, this lets us fix the order of the sum, so all ranks get the same bits."""
     c10d: Any = distributed.distributed_c10d
     group = c10d._resolve_process_group(name)
-    stacked = own.new_empty(group.size(), *own.shape)
+    stacked = own.new_empty((group.size(), *own.shape))
     distributed.all_gather_into_tensor(stacked.view(-1), own.flatten().contiguous(), group)
     return stacked
 

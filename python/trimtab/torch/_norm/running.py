@@ -1,8 +1,10 @@
 """The running statistics, which an operator gives anew because it may not change them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
-from torch._C import _functorch
+from torch._C import _functorch, _is_tracing
 from torch.compiler import is_compiling
 
 from trimtab.torch._norm.options import Options
@@ -12,16 +14,16 @@ def moves(running_mean: Tensor | None, options: Options) -> bool:
     return running_mean is not None and not options.use_running_statistics
 
 
-def stacked(mean: Tensor, var: Tensor) -> Tensor:
+def stacked(mean: Any, var: Any) -> Tensor:
     return torch.stack((mean.flatten(), var.flatten()))
 
 
-def store(mean: Tensor, var: Tensor, updated: Tensor) -> None:
-    _overwrite(mean, updated[0])
-    _overwrite(var, updated[1])
+def store(mean: Any, var: Any, updated: Tensor) -> None:
+    overwrite(mean, updated[0])
+    overwrite(var, updated[1])
 
 
-def _overwrite(target: Tensor, values: Tensor) -> None:
+def overwrite(target: Tensor, values: Tensor) -> None:
     values = values.view_as(target)
     if is_compiling() or _functorch.is_functorch_wrapped_tensor(target):
         target.copy_(values)
@@ -34,4 +36,5 @@ def _overwrite(target: Tensor, values: Tensor) -> None:
             "running_mean and running_var: vmap can update them only if it maps over them too"
         )
     with torch._C._DisableFuncTorch():
-        target.copy_(values)
+        # Nor does it bump the version, so a loss may hold on to them. A trace would miss `data`.
+        (target if _is_tracing() else target.data).copy_(values)

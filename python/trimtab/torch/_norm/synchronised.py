@@ -2,13 +2,15 @@
 
 from typing import Any, TypeVar
 
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm as StockBatchNorm
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from trimtab._activations import Activation
+from trimtab.torch._convert import binding
 from trimtab.torch._convert.classes import change_class
-from trimtab.torch._norm.modules import NO_ACTIVATION, NormModule, run_batch_norm
+from trimtab.torch._norm import state
+from trimtab.torch._norm.modules import NO_ACTIVATION, NormModule, channels_first_or_last
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -46,13 +48,14 @@ class SyncBatchNorm(NormModule, StockBatchNorm):
     def _normalise(
         self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
     ) -> Tensor:
-        return run_batch_norm(self, input, residual, activation, slope, self._group_in_use())
-
-    def _group_in_use(self) -> Any:
-        if not (self.training and distributed.is_available() and distributed.is_initialized()):
-            return None
-        group = distributed.group.WORLD if self.process_group is None else self.process_group
-        return None if distributed.get_world_size(group) == 1 else group
+        return state.run_batch_norm(
+            self,
+            channels_first_or_last(input),
+            residual,
+            activation,
+            slope,
+            state.group_in_use(self),
+        )
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Model, process_group: Any = None) -> Model:
@@ -71,6 +74,7 @@ class SyncBatchNorm(NormModule, StockBatchNorm):
                 f"module: has batch norms that are lazy or have their own forward: {unfit}"
             )
         for each in norms.values():
+            binding.detach(each)
             if not isinstance(each, NormModule):
                 vars(each).update(NO_ACTIVATION)
             each.process_group = process_group
@@ -78,10 +82,6 @@ class SyncBatchNorm(NormModule, StockBatchNorm):
         return module
 
 
-class SyncBatchNormUnderSubclass(SyncBatchNorm, nn.SyncBatchNorm):
-    """What `convert` slips in between a user's subclass and `torch.nn.SyncBatchNorm`."""
-
-
 def _is_plain(norm: nn.Module) -> bool:
-    forward = getattr(norm.forward, "__func__", None)
-    return forward in _PLAIN_FORWARDS and not isinstance(norm, LazyModuleMixin)
+    has_plain_forward = type(norm).forward in _PLAIN_FORWARDS and not binding.is_wrapped(norm)
+    return has_plain_forward and not isinstance(norm, LazyModuleMixin)

@@ -14,6 +14,7 @@ from trimtab.torch._modes import is_traced
 from trimtab.torch._reduction.options import Dim, Options, Sizes, as_tuple, checked_axes
 from trimtab.torch._reduction.passes import Reduction
 from trimtab.torch._reduction.plain import plain_reduction
+from trimtab.torch._stock import kernels_take
 
 _NORMS = {2: _native.L2, 1: _native.L1, math.inf: _native.MAX_ABS, -math.inf: _native.MIN_ABS}
 _NUMBERS = (int, float, Real)
@@ -31,6 +32,8 @@ def sum(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """`torch.sum`. A `dim` that is None or empty stands for all axes. Integers give int64."""
+    if not kernels_take(input):
+        return torch.sum(input, dim, keepdim, dtype=dtype)
     if dtype is None and not is_traced():
         y = plain_reduction(_native.SUM, input, dim, keepdim, 1)
         if y is not None:
@@ -46,6 +49,8 @@ def mean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """`torch.mean`."""
+    if not kernels_take(input):
+        return torch.mean(input, dim, keepdim, dtype=dtype)
     if dtype is None and not is_traced():
         y = plain_reduction(_native.MEAN, input, dim, keepdim, 1)
         if y is not None:
@@ -56,6 +61,8 @@ def mean(
 
 def amin(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
     """`torch.amin`. NaN wins, and ties share the gradient evenly."""
+    if not kernels_take(input):
+        return torch.amin(input, () if dim is None else dim, keepdim)
     if not is_traced():
         y = plain_reduction(_native.MIN, input, dim, keepdim, 1)
         if y is not None:
@@ -66,6 +73,8 @@ def amin(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
 
 def amax(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
     """`torch.amax`. NaN wins, and ties share the gradient evenly."""
+    if not kernels_take(input):
+        return torch.amax(input, () if dim is None else dim, keepdim)
     if not is_traced():
         y = plain_reduction(_native.MAX, input, dim, keepdim, 1)
         if y is not None:
@@ -94,6 +103,8 @@ def var_mean(
         _check_flag("unbiased", unbiased)
         correction = int(unbiased)
     correction = 1 if correction is None else correction
+    if not kernels_take(input):
+        return torch.var_mean(input, dim, correction=correction, keepdim=keepdim)
     if not is_traced():
         moments = plain_reduction(_native.MOMENTS, input, dim, keepdim, correction)
         if moments is not None:
@@ -113,14 +124,15 @@ def vector_norm(
     *,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`torch.linalg.vector_norm`, for an `ord` of 1, 2, inf or -inf.
+    """`torch.linalg.vector_norm`, which itself takes any `ord` but 1, 2, inf and -inf.
 
     The 2-norm overflows and underflows only where its result does.
     """
     if not isinstance(ord, _NUMBERS):
         raise TypeError(f"ord: expected a number, got {ord!r}")
-    if ord not in _NORMS:
-        raise NotImplementedError(f"ord: {ord} is not one of {(*_NORMS,)}")
+    if not (kernels_take(x) and ord in _NORMS):
+        norm: Tensor = torch.linalg.vector_norm(x, ord, dim, keepdim, dtype=dtype)
+        return norm
     if dtype is None and not is_traced():
         y = plain_reduction(_NORMS[ord], x, dim, keepdim, 1)
         if y is not None:

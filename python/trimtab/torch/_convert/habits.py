@@ -1,0 +1,155 @@
+"""What PyTorch's norms and GRUs do beside computing: the layouts and dtypes of their results, and
+whether they save their input itself. PyTorch is asked about those that differ between versions."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch._C import _are_functorch_transforms_active
+from torch._subclasses import FakeTensorMode
+
+from trimtab.torch._layouts import fresh_layout, suggests_channels_last
+from trimtab.torch._stock import constant_when_compiled
+
+Answer = TypeVar("Answer")
+Layout = Literal["contiguous", "channels_last", "kept"]  # the last is the input's order of axes
+
+SHORT_FLOATS = (torch.float16, torch.bfloat16)
+# The most samples that PyTorch gives to cuDNN's batch norm, in eval mode and in training.
+_CUDNN_BATCH = (65535, 880801)
+
+
+def is_cast_by_cuda_autocast(operator: str) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(operator, "AutocastCUDA")
+
+
+_RUN_IN_FLOAT32 = {
+    kind: is_cast_by_cuda_autocast(f"aten::{kind}_norm")
+    for kind in ("layer", "rms", "group", "instance", "batch")
+}
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype | None:
+    device = "cuda" if x.is_cuda else "cpu"
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+
+
+def is_under_cuda_autocast(x: Tensor) -> bool:
+    return x.is_cuda and torch.is_autocast_enabled("cuda")
+
+
+def norm_dtype(kind: str, x: Tensor) -> torch.dtype:
+    is_cast = _RUN_IN_FLOAT32[kind] and x.dtype in SHORT_FLOATS and is_under_cuda_autocast(x)
+    return torch.float32 if is_cast else x.dtype
+
+
+def changes_nothing(kind: str, x: Tensor) -> bool:
+    """A quick test for the usual input, whose dtype and strides every back end keeps and saves."""
+    is_last = fresh_layout(x)
+    if kind == "batch":
+        return is_last is not None
+    return is_last is False and kind != "rms" and norm_dtype(kind, x) is x.dtype
+
+
+def may_be_promoted(kind: str, module: Any, x: Any) -> bool:
+    """Some of `vmap`'s rules apply the weight as a step of its own, which promotes the result."""
+    if kind == "rms" or not _are_functorch_transforms_active():
+        return False
+    weight = module._parameters.get("weight")
+    return weight is not None and weight.dtype is not norm_dtype(kind, x)
+
+
+def norm_layout(kind: str, module: Any, x: Tensor) -> Layout:
+    if kind in ("layer", "instance"):
+        return "contiguous"
+    if kind == "batch" and x.is_cuda and not _batch_norm_uses_cudnn(module, x):
+        return "kept"
+    if not suggests_channels_last(x):
+        return "contiguous"
+    if kind == "rms":
+        return "kept"
+    if kind == "group":
+        return "channels_last" if not x.is_cuda or _cuda_groups_keep_layout() else "contiguous"
+    return "contiguous" if not x.is_cuda and x.is_contiguous() else "channels_last"
+
+
+def shared_layout(x: Tensor) -> Layout:
+    """Of a batch norm across processes."""
+    return "kept" if x.dim() in (4, 5) and x.movedim(1, -1).is_contiguous() else "contiguous"
+
+
+def is_recorded(x: Tensor, weight: Tensor | None) -> bool:
+    return x.requires_grad or (weight is not None and weight.requires_grad)
+
+
+def rms_norm_saves_input(module: Any, x: Tensor) -> bool:
+    """All but CUDA's fused kernel go by steps, which start with a cast to float32."""
+    weight = module._parameters.get("weight")
+    if "weight" in module._parameters and not is_recorded(x, weight):
+        return True  # nothing is saved at all
+    is_fused = x.is_cuda and (weight is None or weight.dtype is x.dtype)
+    if is_fused and not suggests_channels_last(x):
+        return True
+    return x.requires_grad and x.dtype not in SHORT_FLOATS
+
+
+def gru_dtype(x: Tensor, hx: Tensor | None, is_cell: bool) -> torch.dtype:
+    short = autocast_dtype(x)
+    if x.dtype is torch.float64 or short is None:
+        return x.dtype
+    if not x.is_cuda:  # only the products are cast
+        return torch.promote_types(short, x.dtype if hx is None else hx.dtype)
+    if is_cell or short is torch.float16 or not gru_uses_cudnn(x):
+        return short
+    return _cudnn_dtype_for_bfloat16(x.get_device())
+
+
+def gru_uses_cudnn(x: Tensor) -> bool:
+    return x.is_cuda and bool(torch.backends.cudnn.enabled)
+
+
+def _batch_norm_uses_cudnn(module: Any, x: Tensor) -> bool:
+    weight, bias = module._parameters.get("weight"), module._parameters.get("bias", True)
+    return bool(
+        module.affine
+        and bias is not None
+        and x.dim() > 2
+        and x.dtype is not torch.bfloat16
+        and (weight is None or weight.dtype not in SHORT_FLOATS)
+        and (module.training or module.running_mean is not None)
+        and torch.backends.cudnn.enabled
+        and x.shape[0] <= _CUDNN_BATCH[module.training]
+    )
+
+
+@constant_when_compiled
+def _cuda_groups_keep_layout() -> bool:
+    return _ask(_keeps_channels_last)
+
+
+@constant_when_compiled
+def _cudnn_dtype_for_bfloat16(device: int) -> torch.dtype:
+    return _ask(_autocast_gru_dtype, device)
+
+
+@cache
+def _ask(question: Callable[..., Answer], *arguments: Any) -> Answer:
+    """A new thread has none of this one's modes, tracers and transforms."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(question, *arguments).result()
+
+
+def _keeps_channels_last() -> bool:
+    with FakeTensorMode():
+        x = torch.empty(2, 2, 2, 2, device="cuda", memory_format=torch.channels_last)
+        return not torch.group_norm(x, 1).is_contiguous()
+
+
+def _autocast_gru_dtype(device: int) -> torch.dtype:
+    gru = nn.GRU(1, 1, device="meta").to_empty(device=torch.device("cuda", device))
+    with torch.no_grad(), torch.autocast("cuda", torch.bfloat16):
+        y: Tensor = gru(gru.weight_ih_l0.new_zeros(1, 1))[0]
+    return y.dtype

@@ -1,0 +1,130 @@
+"""The forward passes of a GRU and of a cell, on any module that has torch.nn's attributes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._compile import _disable_dynamo
+from torch.compiler import is_dynamo_compiling
+from torch.nn.utils.rnn import PackedSequence
+
+from trimtab.torch._gru.checks import check_input, check_operand
+from trimtab.torch._gru.options import Formula, Options
+from trimtab.torch._gru.products import allows_tf32
+from trimtab.torch._gru.sequences import (
+    Lengths,
+    checked_lengths,
+    checked_resets,
+    end_to_end,
+    packed_resets,
+)
+from trimtab.torch._gru.stack import run_stack
+
+
+class Call(NamedTuple):
+    module: Any
+    formula: Formula
+    batch_first: bool = False
+    dtype: torch.dtype | None = None  # to compute in, if not that of autocast or the input
+
+    def layers(self, input: Any, hx: Tensor | None, lengths: Any = None, resets: Any = None) -> Any:
+        if not isinstance(input, PackedSequence):
+            return self._padded(input, hx, lengths, resets)
+        if lengths is not None:
+            raise ValueError("lengths: a PackedSequence has its own")
+        if is_dynamo_compiling():  # the values of batch_sizes decide the shapes
+            return _between_graphs(Call._packed, self, input, hx, resets)
+        return self._packed(input, hx, resets)
+
+    def cell(self, input: Tensor, hx: Tensor | None, resets: Tensor | None = None) -> Tensor:
+        features, hidden = self.module.input_size, self.module.hidden_size
+        check_input(input, (1, 2), features)
+        shape = (*input.shape[:-1], hidden)
+        step = (1, input.shape[0] if input.dim() == 2 else 1)
+        if hx is not None:
+            if isinstance(hx, Tensor) and hx.dim() not in (1, 2):
+                raise ValueError(f"hx: expected 1 or 2 dimensions, got shape {list(hx.shape)}")
+            check_operand("hx", hx, shape, input)
+            hx = hx.view(*step, hidden)
+        if resets is not None:
+            resets = checked_resets(resets, input).view(step)
+        names = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+        weights = self._read_weights(names, features, input)
+        options = Options(*self.formula, False, input.is_cuda and allows_tf32(True), -1)
+        x = input.view(*step, features)
+        h = run_stack(options, x, hx, [weights], resets=resets, dtype=self.dtype)[1]
+        # The final state, unlike y, is not saved, so autograd need not know that this is a view.
+        state: Tensor = torch.ops.aten._unsafe_view.default(h, shape)
+        return state
+
+    def _padded(
+        self, input: Tensor, hx: Tensor | None, lengths: Lengths | None, resets: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        check_input(input, (2, 3), self.module.input_size)
+        is_batched = input.dim() == 3
+        batch_first = self.batch_first and is_batched
+        batch = input.shape[not batch_first] if is_batched else 1
+        self._check_state(hx, (batch,) if is_batched else (), input)
+        if lengths is not None:
+            lengths = checked_lengths(lengths, input.shape[batch_first], batch, input.device)
+        if resets is not None:
+            resets = checked_resets(resets, input)
+        if not is_batched:
+            input, hx, resets = input[:, None], _with_axis(hx, 1), _with_axis(resets, 1)
+        y, h_final = self._stack(batch_first, -1, input, hx, lengths=lengths, resets=resets)
+        return (y, h_final) if is_batched else (y.squeeze(1), h_final.squeeze(1))
+
+    def _packed(
+        self, input: PackedSequence, hx: Tensor | None, resets: Tensor | PackedSequence | None
+    ) -> tuple[PackedSequence, Tensor]:
+        data = input.data
+        check_input(data, (2,), self.module.input_size)
+        offsets, packed_rows, own_rows = end_to_end(input)
+        self._check_state(hx, (len(offsets) - 1,), data)
+        if hx is not None:
+            hx = self.module.permute_hidden(hx, input.sorted_indices)
+        if resets is not None:
+            resets = packed_resets(resets, input).index_select(0, packed_rows)
+        x, longest = data.index_select(0, packed_rows), len(input.batch_sizes)
+        y, h_final = self._stack(False, longest, x, hx, offsets=offsets, resets=resets)
+        output = input._replace(data=y.index_select(0, own_rows))
+        return output, self.module.permute_hidden(h_final, input.unsorted_indices)
+
+    def _check_state(self, hx: Tensor | None, batch: tuple[int, ...], input: Tensor) -> None:
+        if hx is not None:
+            shape = len(self.module._all_weights), *batch, self.module.hidden_size
+            check_operand("hx", hx, shape, input)
+
+    def _stack(
+        self, batch_first: bool, longest: int, x: Tensor, hx: Tensor | None, **sequences: Any
+    ) -> tuple[Tensor, Tensor]:
+        module = self.module
+        ways = 2 if module.bidirectional else 1
+        layers: list[list[Any]] = [[] for _ in range(module.num_layers)]
+        for index, names in enumerate(module._all_weights):
+            features = module.input_size if index < ways else ways * module.hidden_size
+            layers[index // ways] += self._read_weights(names, features, x)
+        options = Options(*self.formula, batch_first, x.is_cuda and allows_tf32(False), longest)
+        dropout = module.dropout if module.training else 0.0
+        return run_stack(options, x, hx, layers, dropout=dropout, dtype=self.dtype, **sequences)
+
+    def _read_weights(self, names: Sequence[str], features: int, input: Tensor) -> list[Any]:
+        """One direction's four, read afresh: a parametrization or a hook may have made them."""
+        hidden = self.module.hidden_size
+        shapes = (3 * hidden, features), (3 * hidden, hidden), (3 * hidden,), (3 * hidden,)
+        weights: list[Any] = [None] * len(shapes)
+        for index, name in enumerate(names):
+            weight = weights[index] = getattr(self.module, name)
+            if weight is not None or index < 2:
+                check_operand(name, weight, shapes[index], input)
+        return weights
+
+
+def _with_axis(tensor: Tensor | None, axis: int) -> Tensor | None:
+    return None if tensor is None else tensor.unsqueeze(axis)
+
+
+@_disable_dynamo
+def _between_graphs(function: Any, *arguments: Any) -> Any:
+    return function(*arguments)

@@ -1,0 +1,55 @@
+"""The norms through torch.nn.functional, for input that the kernels cannot take."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trimtab.torch._norm import running
+from trimtab.torch._norm.composed import activate, moments, scale_and_shift
+from trimtab.torch._norm.options import Options, compute_dtype
+
+
+def compose_around(
+    norm: Callable[[Tensor], Tensor],
+    options: Options,
+    x: Tensor,
+    residual: Tensor | None,
+    return_sum: bool,
+    return_stats: bool,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+) -> Any:
+    """Gives what the fused functions do, with `norm` in the middle."""
+    total = x if residual is None else x + residual
+    y = activate(options.activation, options.negative_slope, norm(total))
+    results = (y, total) if return_sum else (y,)
+    if return_stats:
+        results += _statistics(options, total.detach(), running_mean, running_var)
+    return results if len(results) > 1 else y
+
+
+def _statistics(options: Options, x: Tensor, mean: Any, var: Any) -> tuple[Tensor, Tensor]:
+    dtype, shape = compute_dtype(x.dtype), options.statistics_shape(x.shape)
+    if options.use_running_statistics:
+        mean, var = (each.to(dtype, copy=True).expand(shape) for each in (mean, var))
+    else:
+        mean, var = (each.reshape(shape) for each in moments(options, x.to(dtype))[:2])
+    return mean, (var + options.eps).rsqrt()
+
+
+def batch_norm_across_processes(
+    options: Options, weight: Any, bias: Any, running_mean: Any, running_var: Any, x: Tensor
+) -> Tensor:
+    """PyTorch's own is for GPUs only, and has no second derivative."""
+    wide = x.to(compute_dtype(x.dtype))
+    mean, variance, count = moments(options, wide)
+    if running_mean is not None:
+        with torch.no_grad():
+            unbiased = variance * count / (count - 1)
+            for old, new, least in (running_mean, mean, 1), (running_var, unbiased, 2):
+                moved = old.lerp(new.flatten().to(old.dtype), options.momentum)
+                running.overwrite(old, moved.where(count.flatten() >= least, old))
+    standardised = (wide - mean) * (variance + options.eps).rsqrt()
+    return scale_and_shift(options, standardised, weight, bias).to(x.dtype)

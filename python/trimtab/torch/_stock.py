@@ -1,0 +1,96 @@
+"""The one decision between trimtab's kernels and PyTorch's own computation."""
+
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _disabled_torch_function_impl,
+    _get_function_stack_at,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    _len_torch_function_stack,
+)
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.compiler import is_dynamo_compiling
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from trimtab.torch._checkpoint import as_in_first_run
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PLAIN = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+# ATen's names for the work of the modules that `convert` takes over.
+_REPLACED = re.compile(
+    r"_?(native_|cudnn_|fused_)?(layer|rms|group|batch)_norm(_legit|_backward)?"
+    r"|_cudnn_rnn|_thnn_fused_gru_cell|(leaky_relu|relu|silu|gelu)_?"
+)
+
+
+def kernels_take(*operands: Any) -> bool:
+    """False where only PyTorch's operators give the right result. An operand may be anything."""
+    for each in operands:
+        if each is None:
+            continue
+        if type(each) in _PLAIN or (isinstance(each, Tensor) and not _overrides(type(each))):
+            if each.is_nested or not (each.is_cuda or each.is_cpu or each.is_meta):
+                return False
+        elif hasattr(type(each), "__torch_function__"):
+            return False  # a subclass, or a tracer's proxy
+    is_watched = (
+        is_dynamo_compiling()
+        or _len_torch_function_stack()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+    )
+    return as_in_first_run(not (is_watched and _is_overridden()))
+
+
+def _overrides(subclass: Any) -> bool:
+    return (
+        subclass.__torch_function__ is not _disabled_torch_function_impl
+        or subclass.__torch_dispatch__ is not Tensor.__torch_dispatch__
+    )
+
+
+def _is_overridden() -> bool:
+    """PyTorch's own modes serve devices, tracers and counters, which all know our operators."""
+    for index in range(_len_torch_function_stack()):
+        if not _is_pytorchs(type(_get_function_stack_at(index))):
+            return True
+    if is_dynamo_compiling():
+        return False
+    onnx = sys.modules.get("torch.onnx")
+    return (onnx is not None and onnx.is_in_onnx_export()) or any(
+        _awaits_aten(type(mode)) for mode in _get_current_dispatch_mode_stack()
+    )
+
+
+def _is_pytorchs(mode: type) -> bool:
+    return mode.__module__.startswith("torch.")
+
+
+@cache
+def _awaits_aten(mode: Any) -> bool:
+    """A dispatch mode is shown trimtab's operators, unless its code names one that they replace."""
+    handler = mode.__torch_dispatch__
+    handler = getattr(handler, "__wrapped__", handler)
+    if _is_pytorchs(mode) or not hasattr(handler, "__code__"):
+        return False
+    names = list(handler.__code__.co_names)
+    for value in [handler.__globals__.get(name, getattr(mode, name, None)) for name in names]:
+        entries = value if isinstance(value, dict | set | tuple) else (value,)
+        operators = (each for each in entries if isinstance(each, torch._ops.OpOverload))
+        names += [each.overloadpacket.__name__ for each in operators]
+    return any(map(_REPLACED.fullmatch, names))
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """torch.compiler.assume_constant_result, without the second that importing Dynamo takes."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
