@@ -48,6 +48,7 @@ void with_enough_stack(void (*work)(void *), void *state) {
   }
   own.work = work, own.state = state;
   work_on(stack);
+  own.state = NULL;
   free(stack);
 }
 

@@ -60,12 +60,13 @@ class Block(nn.Sequential):
         super().__init__(Scaled(), nn.SiLU())
 
 
-def assert_exports_to_onnx(model, x, dynamo=True):
+def assert_exports_to_onnx(model, x, dynamo=True, is_program=False):
     """ONNX Runtime computes what the model does."""
     pytest.importorskip("onnxscript")
     runtime = pytest.importorskip("onnxruntime")
     expected, file = model.eval()(x), io.BytesIO()
     if dynamo:
+        model = torch.export.export(model, (x,)) if is_program else model
         file.write(torch.onnx.export(model, (x,), verbose=False).model_proto.SerializeToString())
     else:
         torch.onnx.export(model, (x,), file, dynamo=False)

@@ -84,6 +84,34 @@ def test_a_copy_runs_our_kernels_on_its_own_weights(duplicate):
     assert kernels == ["norm_forward"] * 5 + ["gru_forward"] * 2
 
 
+def test_a_compiled_function_runs_a_clone_on_its_own_weights():
+    torch.compiler.reset()
+    (stock, ours), x = with_converted(network()[:-1].eval()), sample()
+    run = torch.compile(lambda model: model(x), backend="eager", fullgraph=True)
+    assert_matches(run(ours), stock(x), 1e-4)
+    for scale in 0.5, 2:
+        clones = cloned(ours), cloned(stock)
+        with torch.no_grad():
+            for parameter in (each for clone in clones for each in clone.parameters()):
+                parameter.mul_(scale)
+        assert_matches(run(clones[0]), clones[1](x), 1e-4)
+
+
+def test_converted_models_share_their_compiled_code():
+    torch.compiler.reset()
+    graphs, x = [], sample()
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    for _ in range(3):
+        stock, ours = with_converted(network()[:-1])
+        ours.compile(backend=backend, fullgraph=True)
+        assert_matches(ours(x), stock(x), 1e-4)
+    assert len(graphs) == 1
+
+
 def test_a_shallow_copy_has_its_own_mode():
     stock, ours, x = *with_converted(nn.BatchNorm1d(4)), sample()
     assert_matches(copy.copy(ours).eval()(x), copy.copy(stock).eval()(x))

@@ -72,17 +72,20 @@ class Operators(TorchDispatchMode):
 def test_pytorch_runs_only_the_projections(device, dtype):
     module = tt.GRU(3, 8, bidirectional=True, device=device, dtype=dtype)
     x, hx = inputs_for(module, 6, 4)
-    ways = 0 if (device, dtype) == ("cpu", torch.float32) else 2  # that PyTorch projects
+    ways = 0 if (device, dtype) == ("cpu", torch.float32) else 2  # that are projected apart
+    is_pytorchs = ways > 0 and device == "cpu"  # a GPU's projections go straight to cuBLAS
     with torch.no_grad(), Operators() as inference:
         module(x, hx)
-    assert inference.computed == ["mm"] * ways
+    assert inference.computed == ["mm"] * ways * is_pytorchs
     assert inference.allocated == [(6, 4, 16), (2, 4, 8), *[(6, 4, 24)] * ways]  # and no gates
 
     with Operators() as training:
         y, _ = module(x, hx)
         (dx,) = torch.autograd.grad(y, x, y.detach(), create_graph=True)
         torch.autograd.grad(dx, leaves_of(module), x.detach())
-    assert set(training.computed) == ({"mm", "addmm_"} if ways else {"add_"})
+    assert set(training.computed) == (
+        {"mm", "addmm_"} if is_pytorchs else set() if ways else {"add_"}
+    )
 
 
 def captured(run):

@@ -106,6 +106,8 @@ def test_a_green_context(gpu, multiprocessors, is_current):
     torch.cuda.synchronize()
     with ExitStack() as stack:
         if is_current:
+            # Autograd's own thread would be in the primary context, on another default stream.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             green.set_context()
             stack.callback(green.pop_context)
         else:

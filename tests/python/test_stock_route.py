@@ -271,6 +271,19 @@ def test_onnx_export(dynamo):
     assert_exports_to_onnx(tt.convert(scrambled(Mixed())), torch.randn(5, 4, 4), dynamo)
 
 
+def test_an_exported_program_goes_on_to_onnx():
+    class Network(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norms = nn.Sequential(*(build() for build in MODULES.values()), nn.SiLU())
+            self.gru = nn.GRU(4, 4, batch_first=True)
+
+        def forward(self, x):
+            return self.gru(self.norms(x))[0]
+
+    assert_exports_to_onnx(tt.convert(scrambled(Network())), torch.randn(5, 4, 4), is_program=True)
+
+
 @pytest.mark.parametrize("axis", [0, 1, 2])
 @pytest.mark.parametrize("name", ["layer", "rms", "group", "instance"])
 def test_vmap_over_any_axis(device, name, axis):

@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.utils import checkpoint
 
 _top_hooks: Any = torch._C._autograd._top_saved_tensors_default_hooks
+_HOOKS = ("_checkpoint_hook", "_recomputation_hook")
 
 
 class _Run(NamedTuple):
@@ -58,7 +59,7 @@ def _current_run() -> _Run | None:
     """Each run has a pack hook of its own, which closes over what the runs share."""
     pack = (_top_hooks(False) or (None,))[0]
     hook: Any = getattr(pack, "__wrapped__", pack)
-    if getattr(hook, "__module__", None) != checkpoint.__name__:
+    if getattr(hook, "__qualname__", "").partition(".")[0] not in _HOOKS:
         return None
     if "trimtab_run" not in vars(hook):
         cells = dict(zip(hook.__code__.co_freevars, hook.__closure__, strict=True))

@@ -43,6 +43,9 @@ class Pass:
     tangents: ClassVar[Callable[..., Tensors]]  # (arguments, outputs, the tensors' tangents)
     composed: ClassVar[Callable[..., Tensors] | None] = None  # (*arguments): `run`, in PyTorch
 
+    # For an exported program on its way to ONNX: the same, for a pass that `convert` leads to.
+    as_stock: ClassVar[Callable[..., Tensors] | None] = None
+
     # `register` sets these.
     apply: ClassVar[Callable[..., Any]]
     operator: ClassVar[Callable[..., Any]]

@@ -19,6 +19,7 @@ from trimtab.torch._batch import Batch
 from trimtab.torch._function import BareFunction
 from trimtab.torch._modes import is_forward_mode
 from trimtab.torch._pass import ABSENT, Pass, Tensors
+from trimtab.torch._stock import is_exporting_to_onnx
 
 PassType = TypeVar("PassType", bound=type[Pass])
 
@@ -203,6 +204,8 @@ def _operator_function(chosen: type[Pass]) -> Any:
 
 
 def _differentiated(chosen: type[Pass], function: Any, *arguments: Any) -> Any:
+    if chosen.as_stock and is_exporting_to_onnx():
+        return chosen.as_stock(*arguments)
     has_tangents = is_forward_mode() and any(
         _is_float(each) and unpack_dual(each, level=0).tangent is not None for each in arguments
     )

@@ -65,10 +65,13 @@ def _is_overridden() -> bool:
             return True
     if is_dynamo_compiling():
         return False
+    modes = map(type, _get_current_dispatch_mode_stack())
+    return is_exporting_to_onnx() or any(map(_awaits_aten, modes))
+
+
+def is_exporting_to_onnx() -> bool:
     onnx = sys.modules.get("torch.onnx")
-    return (onnx is not None and onnx.is_in_onnx_export()) or any(
-        _awaits_aten(type(mode)) for mode in _get_current_dispatch_mode_stack()
-    )
+    return onnx is not None and onnx.is_in_onnx_export()
 
 
 def _is_pytorchs(mode: type) -> bool:

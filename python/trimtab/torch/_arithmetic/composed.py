@@ -1,7 +1,6 @@
 """The operators in plain PyTorch, for third and higher derivatives, and the stock route."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import torch
@@ -21,16 +20,16 @@ _OPERATORS: dict[int, Callable[..., Any]] = {
     _native.MINIMUM: torch.minimum,
     _native.DIV_TRUNCATE: lambda x, y: torch.div(x, y, rounding_mode="trunc"),
     _native.DIV_FLOOR: lambda x, y: torch.div(x, y, rounding_mode="floor"),
-    _native.LESS: lambda x, y: torch.gt(y, x) if isinstance(x, Real) else torch.lt(x, y),
-    _native.EQUAL: lambda x, y: torch.eq(y, x) if isinstance(x, Real) else torch.eq(x, y),
+    _native.LESS: lambda x, y: torch.gt(y, x) if isinstance(x, int | float) else torch.lt(x, y),
+    _native.EQUAL: lambda x, y: torch.eq(y, x) if isinstance(x, int | float) else torch.eq(x, y),
 }
 
 
 def operate_as_stock(kind: int, x: Any, y: Any, alpha: float) -> Tensor:
     if kind in (_native.MAXIMUM, _native.MINIMUM):  # these take no numbers
         dtype = torch.result_type(x, y)
-        x = torch.full_like(y, x, dtype=dtype) if isinstance(x, Real) else x
-        y = torch.full_like(x, y, dtype=dtype) if isinstance(y, Real) else y
+        x = torch.full_like(y, x, dtype=dtype) if isinstance(x, int | float) else x
+        y = torch.full_like(x, y, dtype=dtype) if isinstance(y, int | float) else y
     scaled = {"alpha": alpha} if kind in (_native.ADD, _native.SUB) else {}
     z: Tensor = _OPERATORS[kind](x, y, **scaled)
     return z

@@ -3,6 +3,7 @@
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from types import MethodType
 from typing import Any, ClassVar
@@ -11,6 +12,8 @@ import torch
 from torch import nn
 from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling
+
+from trimtab.torch._stock import constant_when_compiled
 
 RUNNER = "_trimtab"
 _MODULE_GLOBALS = vars(nn.modules.module)
@@ -42,7 +45,7 @@ def runner_of(module: Any) -> Any:
 
 def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """A wrapper may hold on to this past `revert`. TorchScript is for runtimes without Python."""
-    runner = None if _is_tracing() else runner_of(self)
+    runner = None if not is_dynamo_compiling() and _is_tracing() else runner_of(self)
     return (type(self).forward if runner is None else runner.run)(self, *args, **kwargs)
 
 
@@ -69,10 +72,12 @@ class Bound:
         module = self._module()
         if module is None:
             module = self.__self__
-        if not is_dynamo_compiling() and (frame := sys._getframe(1)).f_globals is _MODULE_GLOBALS:
-            # No hook tells of a copy that took over the attributes, as copy.copy's does.
+        # No hook tells of a copy that took over the attributes, as copy.copy's does.
+        if is_dynamo_compiling():
+            _trace_the_called_module()
+        elif (frame := sys._getframe(1)).f_globals is _MODULE_GLOBALS:
             called = frame.f_locals.get("self", module)
-            if called is not module and vars(called).get(RUNNER) is vars(module).get(RUNNER, ()):
+            if called is not module and _is_copy(called, self):
                 module = _rebound(called)
         return self.__func__(module, *args, **kwargs)
 
@@ -94,6 +99,30 @@ def _break_cycle(attributes: dict[str, Any], _: object) -> None:
         del attributes[name]
 
 
+def _is_copy(called: object, method: Bound) -> bool:
+    runner = method._attributes.get(RUNNER, ())
+    return isinstance(called, nn.Module) and vars(called).get(RUNNER) is runner
+
+
+@constant_when_compiled
+def _trace_the_called_module() -> bool:
+    """Runs while Dynamo traces `Bound.__call__`, and makes its `module` the one that was called.
+
+    The graph is then right for whichever module it is called on, a copy or not.
+    """
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    frame: Any = InstructionTranslator.current_tx().output.current_tx
+    with suppress(AttributeError, KeyError):  # called from elsewhere, or by a Dynamo that differs
+        if frame.parent.f_globals is _MODULE_GLOBALS:
+            called = frame.parent.symbolic_locals["self"]
+            if "self" in (*frame.parent.f_code.co_cellvars, *frame.parent.f_code.co_freevars):
+                called = frame.output.side_effects.load_cell(called)
+            if _is_copy(called.value, frame.symbolic_locals["self"].value):
+                frame.symbolic_locals["module"] = called
+    return True
+
+
 def _rebound(copy: nn.Module) -> nn.Module:
     attributes = vars(copy)
     attributes |= {n: Bound(v.__func__, copy) for n, v in attributes.items() if type(v) is Bound}
@@ -104,7 +133,7 @@ def _replicate_for_data_parallel(self: nn.Module) -> nn.Module:
     return _rebound(type(self)._replicate_for_data_parallel(self))
 
 
-def __prepare_scriptable__(self: nn.Module) -> Any:
+def __prepare_scriptable__(self: Any) -> Any:
     """TorchScript compiles only plain methods, and would put a copy in the module's place."""
     detach(self)
     return self.__prepare_scriptable__() if hasattr(self, "__prepare_scriptable__") else self

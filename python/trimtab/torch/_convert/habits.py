@@ -4,7 +4,7 @@ whether they save their input itself. PyTorch is asked about those that differ b
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,6 @@ from torch._subclasses import FakeTensorMode
 from trimtab.torch._layouts import fresh_layout, suggests_channels_last
 from trimtab.torch._stock import constant_when_compiled
 
-Answer = TypeVar("Answer")
 Layout = Literal["contiguous", "channels_last", "kept"]  # the last is the input's order of axes
 
 SHORT_FLOATS = (torch.float16, torch.bfloat16)
@@ -127,16 +126,17 @@ def _batch_norm_uses_cudnn(module: Any, x: Tensor) -> bool:
 
 @constant_when_compiled
 def _cuda_groups_keep_layout() -> bool:
-    return _ask(_keeps_channels_last)
+    return bool(_ask(_keeps_channels_last))
 
 
 @constant_when_compiled
 def _cudnn_dtype_for_bfloat16(device: int) -> torch.dtype:
-    return _ask(_autocast_gru_dtype, device)
+    dtype: torch.dtype = _ask(_autocast_gru_dtype, device)
+    return dtype
 
 
 @cache
-def _ask(question: Callable[..., Answer], *arguments: Any) -> Answer:
+def _ask(question: Callable[..., Any], *arguments: Any) -> Any:
     """A new thread has none of this one's modes, tracers and transforms."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(question, *arguments).result()
@@ -151,5 +151,5 @@ def _keeps_channels_last() -> bool:
 def _autocast_gru_dtype(device: int) -> torch.dtype:
     gru = nn.GRU(1, 1, device="meta").to_empty(device=torch.device("cuda", device))
     with torch.no_grad(), torch.autocast("cuda", torch.bfloat16):
-        y: Tensor = gru(gru.weight_ih_l0.new_zeros(1, 1))[0]
+        y: Tensor = gru(torch.zeros(1, 1, device=device))[0]
     return y.dtype

@@ -92,7 +92,7 @@ class Probe:
             with torch.autocast("cpu"):
                 if self._result_dtypes(shapes[0], False) != dtypes:
                     raise Unfit("it chooses its own dtype under autocast")
-            with torch.inference_mode(), _LikeCudaAutocast():
+            with torch.inference_mode(), _LikeCudaAutocast():  # type: ignore[no-untyped-call]
                 dtypes |= self._result_dtypes(shapes[0], True)
             found = Findings(self.rule, "kept", dtypes, self._saving_input(shapes[0]))
             self._compare(AdaptedNorm(self.original, found).run_tested, shapes)
@@ -122,7 +122,7 @@ class Probe:
         found = set()
         for given, weight in self._dtype_pairs():
             x, saved = _random(shape).to(given).requires_grad_(), list[Tensor]()
-            with saved_tensors_hooks(saved.append, lambda _: None):
+            with saved_tensors_hooks(saved.append, lambda _: torch.empty(0)):
                 self._try(x, weight or torch.float32)
             if any(each.data_ptr() == x.data_ptr() for each in saved):
                 found |= {(given, weight, False), (given, weight, True)}

@@ -17,7 +17,7 @@ class Reverted(nn.Module):
     """`convert` gives these trimtab's class back."""
 
 
-def reverted_class(stock: type[nn.Module]) -> type:
+def reverted_class(stock: type) -> type:
     return derive(_selecting_candidate if stock in (nn.GRU, nn.GRUCell) else activated, stock)
 
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from trimtab import _native
 from trimtab.torch._batch import Batch
 from trimtab.torch._gru.batching import GATES, INPUTS, SEQUENCES, STATE, STEPS, fold_layer
-from trimtab.torch._gru.composed import compose
+from trimtab.torch._gru.composed import compose, layer_as_stock
 from trimtab.torch._gru.options import SCHEMA, WEIGHTS_EACH_WAY, Options, count_ways, weights_of
 from trimtab.torch._gru.projection import is_in_library, project, project_back, projected_direction
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
@@ -95,6 +95,11 @@ class Layer(_LayerPass):
                 _pick(gates, way),
             )
         return y, h_final, gates
+
+    @staticmethod
+    def as_stock(*arguments: Any) -> Tensors:
+        *sequences, options, _ = arguments[_COUNT:]
+        return *layer_as_stock(options, *sequences, *arguments[:_COUNT]), None
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:

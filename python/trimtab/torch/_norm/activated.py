@@ -24,7 +24,7 @@ class WithActivation(nn.Module):
             self._insist_on_calls()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self.eps = state["eps"]
         self._insist_on_calls()
 

@@ -20,7 +20,7 @@ def compose(options: Options, *tensors: Any) -> Composition:
     x, weight, bias, statistics, *upstream = tensors
 
     def forward(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensors:
-        y = scale_and_shift(options, _standardise(options, statistics, x), weight, bias)
+        y = scale_and_shift(options, standardise(options, statistics, x), weight, bias)
         return [activate(options.activation, options.negative_slope, y)]
 
     return Composition(forward, (x, weight, bias, *upstream), 3, statistics.dtype)
@@ -51,7 +51,7 @@ def activate(activation: int, negative_slope: float, y: Tensor) -> Tensor:
     return activations[activation](y)
 
 
-def _standardise(options: Options, statistics: Tensor, x: Tensor) -> Tensor:
+def standardise(options: Options, statistics: Tensor, x: Tensor) -> Tensor:
     if x.numel() == 0 and not options.process_group:
         return x
     if options.use_running_statistics:

@@ -18,6 +18,7 @@ from trimtab.torch._norm.batching import Role, fold_norm
 from trimtab.torch._norm.composed import compose
 from trimtab.torch._norm.options import SCHEMA, Options, compute_dtype
 from trimtab.torch._norm.processes import run_in_halves
+from trimtab.torch._norm.stock import norm_operator
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
 from trimtab.torch._register import register
 
@@ -41,6 +42,7 @@ class Norm(Pass):
 
     options_type = Options
     optional_outputs = 2
+    as_stock = staticmethod(norm_operator)
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:

@@ -63,7 +63,8 @@ def run_batch_norm(
     uses_running = is_tracking or not module.training
     mean, var = (module.running_mean, module.running_var) if uses_running else (None, None)
     batches = module.num_batches_tracked if is_tracking else None
-    momentum, averages = module.momentum, None
+    momentum = module.momentum
+    averages: Any = None
     if batches is not None:
         batches.add_(1)  # first, since a checkpoint's recomputation may stop inside the norm
         if momentum is None and mean is not None and is_compiling():

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from trimtab.torch._norm import running
-from trimtab.torch._norm.composed import activate, moments, scale_and_shift
+from trimtab.torch._norm.composed import activate, moments, scale_and_shift, standardise
 from trimtab.torch._norm.options import Options, compute_dtype
+from trimtab.torch._pass import Tensors
 
 
 def compose_around(
@@ -24,10 +25,24 @@ def compose_around(
     """Gives what the fused functions do, with `norm` in the middle."""
     total = x if residual is None else x + residual
     y = activate(options.activation, options.negative_slope, norm(total))
-    results = (y, total) if return_sum else (y,)
+    results: tuple[Tensor, ...] = (y, total) if return_sum else (y,)
     if return_stats:
         results += _statistics(options, total.detach(), running_mean, running_var)
     return results if len(results) > 1 else y
+
+
+def norm_operator(*arguments: Any) -> Tensors:
+    """The forward pass's outputs, from its arguments."""
+    x, residual, weight, bias, mean, var, options, _, _ = arguments
+    if running.moves(mean, options):
+        raise NotImplementedError("running_mean: export a norm in eval mode, or export its module")
+    total = x if residual is None else x + residual
+    statistics = torch.stack(_statistics(options, total, mean, var))
+    y = standardise(options, statistics, total.to(statistics.dtype))
+    y = activate(
+        options.activation, options.negative_slope, scale_and_shift(options, y, weight, bias)
+    )
+    return y.to(x.dtype), total, statistics, None
 
 
 def _statistics(options: Options, x: Tensor, mean: Any, var: Any) -> tuple[Tensor, Tensor]:

@@ -33,7 +33,7 @@ def sum(
 ) -> Tensor:
     """`torch.sum`. A `dim` that is None or empty stands for all axes. Integers give int64."""
     if not kernels_take(input):
-        return torch.sum(input, dim, keepdim, dtype=dtype)
+        return torch.sum(input, as_tuple(dim) or None, keepdim, dtype=dtype)
     if dtype is None and not is_traced():
         y = plain_reduction(_native.SUM, input, dim, keepdim, 1)
         if y is not None:
@@ -50,7 +50,7 @@ def mean(
 ) -> Tensor:
     """`torch.mean`."""
     if not kernels_take(input):
-        return torch.mean(input, dim, keepdim, dtype=dtype)
+        return torch.mean(input, as_tuple(dim) or None, keepdim, dtype=dtype)
     if dtype is None and not is_traced():
         y = plain_reduction(_native.MEAN, input, dim, keepdim, 1)
         if y is not None:
@@ -62,7 +62,7 @@ def mean(
 def amin(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
     """`torch.amin`. NaN wins, and ties share the gradient evenly."""
     if not kernels_take(input):
-        return torch.amin(input, () if dim is None else dim, keepdim)
+        return torch.amin(input, as_tuple(dim), keepdim)
     if not is_traced():
         y = plain_reduction(_native.MIN, input, dim, keepdim, 1)
         if y is not None:
@@ -74,7 +74,7 @@ def amin(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
 def amax(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
     """`torch.amax`. NaN wins, and ties share the gradient evenly."""
     if not kernels_take(input):
-        return torch.amax(input, () if dim is None else dim, keepdim)
+        return torch.amax(input, as_tuple(dim), keepdim)
     if not is_traced():
         y = plain_reduction(_native.MAX, input, dim, keepdim, 1)
         if y is not None:
@@ -104,7 +104,7 @@ def var_mean(
         correction = int(unbiased)
     correction = 1 if correction is None else correction
     if not kernels_take(input):
-        return torch.var_mean(input, dim, correction=correction, keepdim=keepdim)
+        return torch.var_mean(input, as_tuple(dim) or None, correction=correction, keepdim=keepdim)
     if not is_traced():
         moments = plain_reduction(_native.MOMENTS, input, dim, keepdim, correction)
         if moments is not None:
