@@ -111,7 +111,7 @@ def test_trimtab_imports_none_of_the_libraries():
     code = (
         "import sys, torch, trimtab.torch as tt\n"
         "tt.revert(tt.convert(torch.nn.LayerNorm(4)))\n"
-        "assert not {'diffusers', 'timm', 'transformers'} & set(sys.modules)"
+        "assert not {'diffusers', 'timm', 'transformers', 'triton'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

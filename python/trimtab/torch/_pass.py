@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor, empty_like, is_grad_enabled, uint8
 from torch._C import _any_requires_grad
+from torch.compiler import is_dynamo_compiling
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from trimtab.torch._batch import Batch
 from trimtab.torch._host import OpaqueTensorError
@@ -46,6 +48,8 @@ class Pass:
     # For an exported program on its way to ONNX: the same, for a pass that `convert` leads to.
     as_stock: ClassVar[Callable[..., Tensors] | None] = None
 
+    count_flops: ClassVar[Callable[..., int] | None] = None  # (*arguments), if it has products
+
     # `register` sets these.
     apply: ClassVar[Callable[..., Any]]
     operator: ClassVar[Callable[..., Any]]
@@ -76,6 +80,8 @@ class Pass:
 
     @classmethod
     def operate(cls, *flat: Any) -> Any:
+        if cls.count_flops is not None and not is_dynamo_compiling():
+            _tell_flop_counters(cls)
         outputs = cls.operator(*flat)
         if isinstance(outputs, Tensor):
             return (outputs,)
@@ -101,6 +107,16 @@ class Pass:
     def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
         """Does all of a `vmap` in one call, if it can. The outputs have the batch first."""
         return None
+
+
+def _tell_flop_counters(chosen: Any) -> None:
+    """Registering a formula beforehand would import Triton, with every import of trimtab."""
+    for mode in _get_current_dispatch_mode_stack():
+        formulas = getattr(getattr(mode, "counter", None), "flop_registry", {})
+        formulas.setdefault(
+            chosen.operator.overloadpacket,
+            lambda *flat, **_: chosen.count_flops(*chosen.unflatten(*flat)),
+        )
 
 
 def empty_if(is_wanted: bool, like: Tensor | None) -> Tensor | None:

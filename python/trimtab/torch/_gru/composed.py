@@ -58,6 +58,10 @@ class Product(Pass):
         return (a.new_empty((*a.shape[:-1], b.shape[-1])),)
 
     @staticmethod
+    def count_flops(a: Tensor, b: Tensor, _: _Precision) -> int:
+        return 2 * a.numel() * b.shape[-1]
+
+    @staticmethod
     def run(a: Tensor, b: Tensor, precision: _Precision) -> tuple[Tensor]:
         outputs = Product.allocate(a, b, precision)
         multiply(a, b, outputs[0], precision.allow_tf32)

@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from trimtab.torch._fx import as_leaf
-from trimtab.torch._gru import flops as flops
 from trimtab.torch._gru.calls import Call
 from trimtab.torch._gru.options import Activation, Formula, Selection, formula_fields
 from trimtab.torch._gru.sequences import Lengths

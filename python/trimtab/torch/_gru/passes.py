@@ -1,6 +1,6 @@
 """The three fused passes of one layer, each the derivative of the one before.
 
-Each runs the library in every direction: its whole layer, or its scan between PyTorch's products
+Each runs the library in every direction: its whole layer, or its scan between the products
 with weight_ih. The projection is part of the pass, so that its 3H values for each step need never
 be saved.
 
@@ -18,6 +18,7 @@ from torch import Tensor
 
 from trimtab import _native
 from trimtab.torch._batch import Batch
+from trimtab.torch._gru import flops
 from trimtab.torch._gru.batching import GATES, INPUTS, SEQUENCES, STATE, STEPS, fold_layer
 from trimtab.torch._gru.composed import compose, layer_as_stock
 from trimtab.torch._gru.options import SCHEMA, WEIGHTS_EACH_WAY, Options, count_ways, weights_of
@@ -65,6 +66,7 @@ class Layer(_LayerPass):
     """Gives y, h_final and, if asked, the gates."""
 
     optional_outputs = 1
+    count_flops = staticmethod(flops.forward)
 
     @staticmethod
     def allocate(*arguments: Any) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -141,7 +143,9 @@ class Layer(_LayerPass):
     f"bool[] wanted) -> {_returns(_COUNT + 1)}"
 )
 class LayerBackward(_LayerPass):
-    """Gives the gradients for the inputs, and then that for PyTorch's projection."""
+    """Gives the gradients for the inputs, and then that for a projection outside the library."""
+
+    count_flops = staticmethod(flops.backward)
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
@@ -226,6 +230,8 @@ class LayerBackward(_LayerPass):
 )
 class LayerDoubleBackward(_LayerPass):
     """Gives the gradients for the inputs, dy and dh_final. Its own derivative is composed."""
+
+    count_flops = staticmethod(flops.double_backward)
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
@@ -320,7 +326,7 @@ def _empty_gradients(tensors: Sequence[Any], wanted: Sequence[bool]) -> Tensors:
 
 
 def _projects_back(like_x: Tensor, wanted: Sequence[bool]) -> bool:
-    """Says whether x or a weight_ih is among these inputs, and PyTorch takes their products."""
+    """Says whether x or a weight_ih is among these inputs, and their products are taken apart."""
     return not is_in_library(like_x) and (wanted[0] or any(wanted[2:_COUNT:WEIGHTS_EACH_WAY]))
 
 
