@@ -77,6 +77,19 @@ static bool find_rows(trimtab_norm *norm, const trimtab_tensor *x, PyObject *row
          has_shape(bias, given.rank, last) && is_row_major(x);
 }
 
+/* Whether a group, instance or batch norm would surely pass Python's own checks. `others` are the
+ * weight, the bias and the two running statistics. */
+static bool has_usual_channels(const trimtab_norm *norm, const trimtab_tensor *x,
+                               const trimtab_tensor *const *others) {
+  int64_t count = norm->kind == TRIMTAB_INSTANCE_NORM ? 1 : x->shape[0];
+  for (int32_t axis = 2; axis < x->rank; axis++) {
+    count *= x->shape[axis];
+  }
+  return x->rank >= 2 && count > 1 && norm->groups > 0 && norm->epsilon > 0 &&
+         has_shape(others[0], 1, x->shape + 1) && has_shape(others[1], 1, x->shape + 1) &&
+         !others[2] == !others[3] && (others[2] || !norm->use_running_statistics);
+}
+
 /* The mean and rstd, stacked. */
 static trimtab_tensor statistics_of(const trimtab_norm *norm, const trimtab_tensor *x) {
   const int32_t end = norm->kind <= TRIMTAB_RMS_NORM ? x->rank + norm->axis : 2;
@@ -106,7 +119,8 @@ static PyObject *plain_norm(PyObject *Py_UNUSED(module), PyObject *const *args, 
   const trimtab_tensor *x = call.views[X];
   if (call.norm.kind <= TRIMTAB_RMS_NORM
           ? !find_rows(&call.norm, x, args[ROW], call.views[WEIGHT], call.views[BIAS])
-          : x->rank < 2) {
+          : !has_usual_channels(&call.norm, x, call.views + WEIGHT) ||
+                (call.views[RUNNING_MEAN] && needs_graph(given[3], given[4], Py_None))) {
     return decline();
   }
   const bool is_recorded = needs_graph(given[0], given[1], given[2]);

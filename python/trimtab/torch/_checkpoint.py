@@ -9,7 +9,8 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.compiler import is_dynamo_compiling
 from torch.utils import checkpoint
 
-_top_hooks: Any = torch._C._autograd._top_saved_tensors_default_hooks
+from trimtab.torch._modes import top_saved_tensor_hooks
+
 _HOOKS = ("_checkpoint_hook", "_recomputation_hook")
 
 
@@ -23,7 +24,11 @@ def as_in_first_run(choice: bool) -> bool:
 
     Hooks and modes may come and go between the two, and must not change what is saved.
     """
-    if is_dynamo_compiling() or _top_hooks(False) is None or (run := _current_run()) is None:
+    if (
+        is_dynamo_compiling()
+        or top_saved_tensor_hooks(False) is None
+        or (run := _current_run()) is None
+    ):
         return choice
     if run.replay is not None:
         return next(run.replay, choice)
@@ -39,7 +44,7 @@ def is_recomputing() -> bool:
 @contextmanager
 def stopping_late() -> Iterator[None]:
     """A recomputation stops at the last tensor that is saved. This lets the block end first."""
-    pack, unpack = _top_hooks(False)
+    pack, unpack = top_saved_tensor_hooks(False)
     stops = []
 
     def pack_and_go_on(tensor: torch.Tensor) -> Any:
@@ -57,7 +62,7 @@ def stopping_late() -> Iterator[None]:
 
 def _current_run() -> _Run | None:
     """Each run has a pack hook of its own, which closes over what the runs share."""
-    pack = (_top_hooks(False) or (None,))[0]
+    pack = (top_saved_tensor_hooks(False) or (None,))[0]
     hook: Any = getattr(pack, "__wrapped__", pack)
     if getattr(hook, "__qualname__", "").partition(".")[0] not in _HOOKS:
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,47 +28,63 @@ def _is_stored_as(x: Tensor, order: Sequence[int]) -> bool:
     return all(outer >= inner for outer, inner in pairwise((*steps, 1)))
 
 
-def suggests_channels_last(x: Tensor) -> bool:
-    """The test by which PyTorch's operators choose a layout. Axes of size 1 count too."""
-    shape, strides = x.shape, x.stride()
-    if len(shape) not in (4, 5) or strides[1] == 0:
-        return False
-    least = strides[1]
-    for axis in (1, *range(len(shape) - 1, 1, -1), 0):
-        if shape[axis] == 0 or strides[axis] < least or (axis == 0 and least == strides[1]):
-            return False
-        least = strides[axis] * shape[axis]
-    return True
+class Strides(NamedTuple):
+    """A tensor is *fresh* in a layout if it has the very strides of a new one. A convolution goes
+    by all of them, those of axes of size 1 too."""
+
+    is_fresh_first: bool
+    is_fresh_last: bool
+    is_contiguous: bool
+    suggests_last: bool  # the test by which PyTorch's operators choose a layout
 
 
-def has_fresh_strides(x: Tensor, channels_last: bool = False) -> bool:
-    """Whether x has the very strides of a new tensor: a convolution goes by all of them."""
-    if is_compiling():  # a size may be unknown, and a compiler does not keep the others
-        return (x.movedim(1, -1) if channels_last else x).is_contiguous()
-    shape, strides, step = x.shape, x.stride(), 1
+def strides_of(x: Tensor) -> Strides:
+    if not is_traced():
+        return _known_strides(x.shape, x.stride(), x.is_contiguous())
+    if not is_compiling():
+        return _strides(x.shape, x.stride(), x.is_contiguous())
+    # A size may be unknown, and a compiler does not keep the strides of axes of size 1.
+    if x.is_contiguous():
+        return Strides(True, False, True, False)
+    is_last = x.dim() > 2 and x.movedim(1, -1).is_contiguous()
+    return Strides(False, is_last, False, _suggests_last(x.shape, x.stride()))
+
+
+def _strides(shape: Sequence[int], strides: Sequence[int], is_contiguous: bool) -> Strides:
     rank = len(shape)
-    for axis in (1, *range(rank - 1, 1, -1), 0) if channels_last else range(rank - 1, -1, -1):
+    is_first = _is_fresh(shape, strides, range(rank - 1, -1, -1))
+    is_last = rank > 2 and _is_fresh(shape, strides, _channels_fastest(rank))
+    return Strides(is_first, is_last, is_contiguous, _suggests_last(shape, strides))
+
+
+_known_strides = lru_cache(4096)(_strides)
+
+
+def _channels_fastest(rank: int) -> tuple[int, ...]:
+    return 1, *range(rank - 1, 1, -1), 0
+
+
+def _is_fresh(shape: Sequence[int], strides: Sequence[int], fastest_first: Sequence[int]) -> bool:
+    step = 1
+    for axis in fastest_first:
         if strides[axis] != step:
             return False
         step *= shape[axis] or 1
     return True
 
 
-def fresh_layout(x: Tensor) -> bool | None:
-    """If x has a new tensor's strides in just one layout, says whether that is channels-last."""
-    return None if is_traced() else _fresh_layout(x.shape, x.stride())
+def _suggests_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    if len(shape) not in (4, 5) or strides[1] == 0:
+        return False
+    least = strides[1]
+    for axis in _channels_fastest(len(shape)):
+        if shape[axis] == 0 or strides[axis] < least or (axis == 0 and least == strides[1]):
+            return False
+        least = strides[axis] * shape[axis]
+    return True
 
 
-@lru_cache(4096)
-def _fresh_layout(shape: torch.Size, strides: tuple[int, ...]) -> bool | None:
-    x = torch.empty_strided(shape, strides, device="meta")
-    is_last = suggests_channels_last(x)
-    return is_last if has_fresh_strides(x, is_last) and x.is_contiguous() != is_last else None
-
-
-def with_fresh_strides(x: Tensor, channels_last: bool = False) -> Tensor:
-    if has_fresh_strides(x, channels_last):
-        return x
+def fresh_copy(x: Tensor, channels_last: bool) -> Tensor:
     if channels_last:
         return x.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
     return x.clone(memory_format=torch.contiguous_format)

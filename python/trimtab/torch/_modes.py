@@ -1,5 +1,7 @@
 """Which of PyTorch's tracers and transforms are watching a call."""
 
+from typing import Any
+
 import torch
 from torch._C import (
     _are_functorch_transforms_active,
@@ -10,6 +12,8 @@ from torch._C import (
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+
+top_saved_tensor_hooks: Any = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 def is_traced() -> bool:
@@ -24,6 +28,19 @@ def is_traced() -> bool:
         or _is_tracing()
         or forward_ad._current_level >= 0
         or (_len_torch_function_stack() > 0 and _is_tracing_before_dispatch())
+    )
+
+
+def is_unwatched() -> bool:
+    """No tracer, transform or mode, and no hook for saved tensors, such as a checkpoint's."""
+    return not (
+        is_dynamo_compiling()
+        or _len_torch_function_stack()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+        or top_saved_tensor_hooks(False)
     )
 
 

@@ -11,8 +11,6 @@ from torch import Tensor
 from torch._C import (
     _disabled_torch_function_impl,
     _get_function_stack_at,
-    _is_tracing,
-    _len_torch_dispatch_stack,
     _len_torch_function_stack,
 )
 from torch._subclasses.fake_tensor import FakeTensor
@@ -21,6 +19,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from trimtab.torch._checkpoint import as_in_first_run
+from trimtab.torch._modes import is_unwatched
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,13 +41,7 @@ def kernels_take(*operands: Any) -> bool:
                 return False
         elif hasattr(type(each), "__torch_function__"):
             return False  # a subclass, or a tracer's proxy
-    is_watched = (
-        is_dynamo_compiling()
-        or _len_torch_function_stack()
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
-    )
-    return as_in_first_run(not (is_watched and _is_overridden()))
+    return is_unwatched() or as_in_first_run(not _is_overridden())
 
 
 def _overrides(subclass: Any) -> bool:

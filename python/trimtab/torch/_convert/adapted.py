@@ -13,7 +13,8 @@ from trimtab.torch._convert.norms import ROW_KINDS, NormRunner
 from trimtab.torch._convert.originals import runs_as_stock
 from trimtab.torch._convert.rules import NormRule
 from trimtab.torch._convert.site import ALONE, Site
-from trimtab.torch._layouts import unviewed
+from trimtab.torch._layouts import strides_of, unviewed
+from trimtab.torch._norm.functional import normalise_rows
 from trimtab.torch._norm.options import Options, compute_dtype
 
 # The dtypes of the input, and of the weight if there is one; and whether CUDA's autocast is on.
@@ -27,12 +28,13 @@ class Findings(NamedTuple):
     layout: Literal["as torch.nn's", "contiguous", "kept"]
     result_dtypes: dict[Case, torch.dtype]  # where they are not the input's
     saves_input: frozenset[Case]
+    gives_view: bool
 
 
 class AdaptedNorm(NormRunner):
     def __init__(self, cls: type[nn.Module], findings: Findings) -> None:
         super().__init__(findings.rule.kind, cls, cls.forward, findings)
-        self.rule, self.layout, self.result_dtypes, self.saves_input = findings
+        self.rule, self.layout, self.result_dtypes, self.saves_input, self.gives_view = findings
         self.is_norm_alone = not self.rule.followed_by
 
     def steps_after(self, module: nn.Module) -> list[str]:
@@ -48,6 +50,8 @@ class AdaptedNorm(NormRunner):
         return y
 
     def _run_alone(self, module: Any, x: Any) -> Any:
+        if self.is_norm_alone:
+            return self.normalise(module, x)
         steps = [getattr(module, name) for name in self.rule.followed_by]
         first = 0
         while first < len(steps) and type(steps[first]) is nn.Identity:
@@ -57,7 +61,7 @@ class AdaptedNorm(NormRunner):
             y = self.normalise(module, x, *activation_of(steps[first]), ALONE)
             steps = steps[first + 1 :]
         else:
-            y = self.normalise(module, x, None, 0.0, ALONE)
+            y = self.normalise(module, x)
         for step in steps if y is not None else ():
             y = step(y)
         return y
@@ -69,24 +73,32 @@ class AdaptedNorm(NormRunner):
         case = x.dtype, None if weight is None else weight.dtype, habits.is_under_cuda_autocast(x)
         if rule.channels_first:
             x, site = x.movedim(1, -1), site._replace(after=())
-        own = self.layout
-        layout = habits.norm_layout(rule.kind, module, x) if own == "as torch.nn's" else own
+        strides, own = strides_of(x), self.layout
+        layout = (
+            habits.norm_layout(rule.kind, module, x, strides) if own == "as torch.nn's" else own
+        )
         is_safe = (x.requires_grad and case in self.saves_input) or not habits.is_recorded(
             x, weight
         )
         dtype = self.result_dtypes.get(case, x.dtype)
-        x, dtype, layout = self._prepared(x, dtype, layout, is_safe, site)
+        x, dtype, makes_contiguous = self._prepared(x, strides, dtype, layout, is_safe, site)
         if rule.kind not in ROW_KINDS:
-            y = self._channels(module, x, layout, activation, slope)
-            return y.to(dtype)
+            return _cast(self._channels(module, x, activation, slope), dtype)
         shape = row_shape(module, weight) or x.shape[-1:]
         if weight is not None and rule.weight_offset:  # 16 bits would round a small weight away
             weight = weight.to(compute_dtype(weight.dtype)) + rule.weight_offset
         bias = getattr(module, "bias", None) if rule.kind == "layer" else None
         eps = getattr(module, rule.eps_attribute)
-        options = Options(ROW_KINDS[rule.kind], activation_code(activation), slope, eps)
-        y = self._rows(options, x, shape, weight, bias, layout).to(dtype)
-        return unviewed(y.movedim(-1, 1)) if rule.channels_first else y
+        fields = ROW_KINDS[rule.kind], activation_code(activation), slope, eps
+        options = Options(*fields, contiguous_output=makes_contiguous)
+        y = _cast(normalise_rows(options, x, shape, weight, bias), dtype)
+        if not rule.channels_first:
+            return y
+        return y.movedim(-1, 1) if self.gives_view else unviewed(y.movedim(-1, 1))
+
+
+def _cast(y: Tensor, dtype: torch.dtype) -> Tensor:
+    return y if y.dtype is dtype else y.to(dtype)
 
 
 def row_shape(norm: nn.Module, weight: Tensor | None) -> tuple[int, ...] | None:

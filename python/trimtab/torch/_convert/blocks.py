@@ -37,14 +37,19 @@ class FusingBlock(Runner):
             vars(self)["run"] = cls.forward
 
     def run_pair(self, block: nn.Module, norm_name: str, activation_name: str, x: Any) -> Any:
-        norm, activation = getattr(block, norm_name), getattr(block, activation_name)
+        norm, activation = _child(block, norm_name), _child(block, activation_name)
         if not (only_normalises(norm) and is_fusable(activation)):
             return activation(norm(x))
         site = ALONE
         if norm_name in self.readers:
-            after = [getattr(block, name, None) for name in self.readers[norm_name]]
+            after = [_child(block, name) for name in self.readers[norm_name]]
             site = Site([each for each in after if each is not None], keeps_input=True)
         return run_pair(norm, activation, x, site)
+
+
+def _child(block: nn.Module, name: str) -> Any:
+    """`getattr` finds a submodule only after a search that fails."""
+    return block._modules[name] if name in block._modules else getattr(block, name, None)
 
 
 def pairs_in(block: nn.Module, norms: Names, activations: Names) -> list[tuple[str, str]]:

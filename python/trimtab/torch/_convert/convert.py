@@ -21,7 +21,7 @@ from trimtab.torch._convert.recurrent import StockGRU
 from trimtab.torch._convert.report import Action, Decision, Unfit
 from trimtab.torch._convert.reverted import Reverted
 from trimtab.torch._convert.rules import BUILT_IN_RULES, BlockRule, NormRule, VouchingRule
-from trimtab.torch._convert.site import PASSIVE, PRODUCTS
+from trimtab.torch._convert.site import READERS
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -179,7 +179,7 @@ class _Conversion:
     ) -> list[tuple[str, str]]:
         following = [(a, b) for a, b in pairwise(owner._modules) if a in norms]
         layers = [owner._modules[b] for _, b in following]
-        if any(fusion.is_fusable(each) or type(each) in (*PRODUCTS, *PASSIVE) for each in layers):
+        if any(fusion.is_fusable(each) or type(each) in READERS for each in layers):
             _attach(owner, fusion.FusingSequential())
         return [(a, b) for a, b in following if b in activations]
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch._C import _are_functorch_transforms_active
 from torch._subclasses import FakeTensorMode
 
-from trimtab.torch._layouts import fresh_layout, suggests_channels_last
+from trimtab.torch._layouts import Strides
 from trimtab.torch._stock import constant_when_compiled
 
 Layout = Literal["contiguous", "channels_last", "kept"]  # the last is the input's order of axes
@@ -45,14 +45,6 @@ def norm_dtype(kind: str, x: Tensor) -> torch.dtype:
     return torch.float32 if is_cast else x.dtype
 
 
-def changes_nothing(kind: str, x: Tensor) -> bool:
-    """A quick test for the usual input, whose dtype and strides every back end keeps and saves."""
-    is_last = fresh_layout(x)
-    if kind == "batch":
-        return is_last is not None
-    return is_last is False and kind != "rms" and norm_dtype(kind, x) is x.dtype
-
-
 def may_be_promoted(kind: str, module: Any, x: Any) -> bool:
     """Some of `vmap`'s rules apply the weight as a step of its own, which promotes the result."""
     if kind == "rms" or not _are_functorch_transforms_active():
@@ -61,18 +53,22 @@ def may_be_promoted(kind: str, module: Any, x: Any) -> bool:
     return weight is not None and weight.dtype is not norm_dtype(kind, x)
 
 
-def norm_layout(kind: str, module: Any, x: Tensor) -> Layout:
+def norm_layout(kind: str, module: Any, x: Tensor, strides: Strides) -> Layout:
     if kind in ("layer", "instance"):
         return "contiguous"
-    if kind == "batch" and x.is_cuda and not _batch_norm_uses_cudnn(module, x):
-        return "kept"
-    if not suggests_channels_last(x):
+    if kind == "batch":
+        is_fresh = strides.is_fresh_last if strides.suggests_last else strides.is_fresh_first
+        if is_fresh and strides.suggests_last != strides.is_contiguous:
+            return "kept"  # every back end agrees
+        if x.is_cuda and not _batch_norm_uses_cudnn(module, x):
+            return "kept"
+    if not strides.suggests_last:
         return "contiguous"
     if kind == "rms":
         return "kept"
     if kind == "group":
         return "channels_last" if not x.is_cuda or _cuda_groups_keep_layout() else "contiguous"
-    return "contiguous" if not x.is_cuda and x.is_contiguous() else "channels_last"
+    return "contiguous" if not x.is_cuda and strides.is_contiguous else "channels_last"
 
 
 def shared_layout(x: Tensor) -> Layout:
@@ -84,13 +80,13 @@ def is_recorded(x: Tensor, weight: Tensor | None) -> bool:
     return x.requires_grad or (weight is not None and weight.requires_grad)
 
 
-def rms_norm_saves_input(module: Any, x: Tensor) -> bool:
+def rms_norm_saves_input(module: Any, x: Tensor, strides: Strides) -> bool:
     """All but CUDA's fused kernel go by steps, which start with a cast to float32."""
     weight = module._parameters.get("weight")
     if "weight" in module._parameters and not is_recorded(x, weight):
         return True  # nothing is saved at all
     is_fused = x.is_cuda and (weight is None or weight.dtype is x.dtype)
-    if is_fused and not suggests_channels_last(x):
+    if is_fused and not strides.suggests_last:
         return True
     return x.requires_grad and x.dtype not in SHORT_FLOATS
 

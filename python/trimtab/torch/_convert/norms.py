@@ -1,5 +1,6 @@
 """Runs trimtab's norms for torch.nn's modules, with the result that their forward would give."""
 
+from collections.abc import Callable
 from inspect import signature
 from typing import Any
 
@@ -11,11 +12,12 @@ from trimtab import _native
 from trimtab._activations import Activation, activation_code
 from trimtab.torch._convert import habits
 from trimtab.torch._convert.binding import Runner
-from trimtab.torch._convert.habits import Layout, may_be_promoted
+from trimtab.torch._convert.habits import Layout
 from trimtab.torch._convert.originals import FORWARDS, is_unpatched
-from trimtab.torch._convert.refusal import unless_refused
+from trimtab.torch._convert.refusal import is_refusal, is_within_limits
 from trimtab.torch._convert.site import ALONE, Site
-from trimtab.torch._layouts import has_fresh_strides, with_fresh_strides
+from trimtab.torch._layouts import Strides, fresh_copy, strides_of
+from trimtab.torch._modes import is_unwatched
 from trimtab.torch._norm import state
 from trimtab.torch._norm.functional import normalise_rows
 from trimtab.torch._norm.options import Options
@@ -36,6 +38,7 @@ class NormRunner(Runner):
     """Gives a norm's input the dtype and the layout that its class would give the result."""
 
     is_norm_alone = True
+    leaves_weights_to_function = False  # whose stock route is then the class's own computation
 
     def __init__(self, kind: str, cls: type[nn.Module], replaces: Any, *arguments: Any) -> None:
         super().__init__(replaces, cls, *arguments)
@@ -43,65 +46,67 @@ class NormRunner(Runner):
         self.input_name = [*signature(replaces or cls.forward).parameters][1]
 
     def run(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not args and self.input_name in kwargs:
-            args = (kwargs.pop(self.input_name),)
+        if kwargs:
+            args = self._positional(args, kwargs)
         y = self._run_alone(module, args[0]) if len(args) == 1 and not kwargs else None
         return self.replaces(module, *args, **kwargs) if y is None else y
 
-    def _run_alone(self, module: Any, x: Any) -> Any:
-        return self.normalise(module, x, None, 0.0, ALONE)
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Takes what it knows out of `kwargs`."""
+        return (kwargs.pop(self.input_name),) if not args and self.input_name in kwargs else args
 
     def normalise(
-        self, module: Any, x: Any, activation: Activation, slope: float, site: Site
+        self,
+        module: Any,
+        x: Any,
+        activation: Activation = None,
+        slope: float = 0,
+        site: Site = ALONE,
     ) -> Any:
         """None if the call is the class's to make."""
+        is_usual = self.leaves_weights_to_function and type(x) is Tensor and is_unwatched()
+        if not ((is_usual or self._takes(module, x)) and is_unpatched(self.function)):
+            return None
+        try:
+            return self._normalise(module, x, activation, slope, site)
+        except Exception as error:
+            if is_refusal(error):
+                return None
+            raise
+
+    _run_alone: Callable[..., Any] = normalise
+
+    def _takes(self, module: Any, x: Any) -> bool:
         takes = kernels_take(x, *module._parameters.values()) or (
             self.kind in ROW_KINDS and has_local_rows(x, 1)
         )
-        if not (takes and is_unpatched(self.function)) or may_be_promoted(self.kind, module, x):
-            return None
-        return unless_refused(self._normalise, x, module, x, activation, slope, site)
+        return takes and is_within_limits(x) and not habits.may_be_promoted(self.kind, module, x)
 
     def _normalise(
         self, module: Any, x: Tensor, activation: Activation, slope: float, site: Site
     ) -> Tensor:
         raise NotImplementedError
 
-    def _rows(
-        self, options: Options, x: Tensor, shape: Any, weight: Any, bias: Any, layout: Layout
-    ) -> Tensor:
-        if layout == "contiguous" and not has_fresh_strides(x):
-            options = options._replace(contiguous_output=True)
-        y: Tensor = normalise_rows(options, x, shape, weight, bias)
-        return _after_transforms(y, layout)
-
-    def _channels(
-        self,
-        module: Any,
-        x: Tensor,
-        layout: Layout,
-        activation: Activation,
-        slope: float,
-        group: Any = None,
-    ) -> Tensor:
-        if self.kind == "batch":
-            y = state.run_batch_norm(module, x, None, activation, slope, group)
-        elif self.kind == "group":
-            y = state.run_group_norm(module, x, None, activation, slope)
-        else:
-            y = state.run_instance_norm(module, x, None, activation, slope)
-        return _after_transforms(y, layout)
-
     def _prepared(
-        self, x: Tensor, dtype: torch.dtype, layout: Layout, saves_input: bool, site: Site
-    ) -> tuple[Tensor, torch.dtype, Layout]:
-        """Takes the class's habits, and gives the input with the result's dtype and layout."""
-        given = x
-        if layout != "kept" and not has_fresh_strides(x, layout == "channels_last"):
-            if x.dim() > 3 and has_fresh_strides(x, True) and site.reader_is_channels_last():
-                layout, saves_input = "kept", saves_input and self.kind in ROW_KINDS
-            elif self.kind not in ROW_KINDS:
-                x = with_fresh_strides(x, layout == "channels_last")
+        self,
+        x: Tensor,
+        strides: Strides,
+        dtype: torch.dtype,
+        layout: Layout,
+        saves_input: bool,
+        site: Site,
+    ) -> tuple[Tensor, torch.dtype, bool]:
+        """Takes the class's habits. Gives the input, the result's dtype, and whether a layer or RMS
+        norm must make its result contiguous."""
+        given, is_rows, makes_contiguous = x, self.kind in ROW_KINDS, False
+        is_last = layout == "channels_last"
+        if layout != "kept" and not (strides.is_fresh_last if is_last else strides.is_fresh_first):
+            if strides.is_fresh_last and site.reader_is_channels_last():
+                saves_input = saves_input and is_rows
+            elif is_rows:
+                makes_contiguous = True
+            else:
+                x = fresh_copy(x, is_last)
         if dtype is not x.dtype:
             if dtype is torch.float32 and site.reader_casts(x):
                 dtype, saves_input = x.dtype, False
@@ -109,18 +114,32 @@ class NormRunner(Runner):
                 x = x.to(torch.promote_types(x.dtype, dtype))
         if x is given and not saves_input and torch.is_grad_enabled() and not site.input_stays():
             x = x.clone()  # or `x += norm(x)` would change what the backward pass needs
-        return x, dtype, layout
+        return x, dtype, makes_contiguous
+
+    def _channels(
+        self, module: Any, x: Tensor, activation: Activation, slope: float, group: Any = None
+    ) -> Tensor:
+        if self.kind == "batch":
+            y = state.run_batch_norm(module, x, None, activation, slope, group)
+        elif self.kind == "group":
+            y = state.run_group_norm(module, x, None, activation, slope)
+        else:
+            y = state.run_instance_norm(module, x, None, activation, slope)
+        if _are_functorch_transforms_active() and y.stride() != x.stride():
+            return fresh_copy(y, strides_of(x).suggests_last)  # vmap interleaved its samples
+        return y
 
 
 class StockNorm(NormRunner):
+    leaves_weights_to_function = True
+
     def __init__(self, cls: type[nn.Module]) -> None:
         super().__init__(KINDS[cls], cls, FORWARDS[cls])
         self.is_synchronised = cls is nn.SyncBatchNorm
 
-    def run(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if kwargs and (residual := kwargs.pop("residual", None)) is not None:
-            args = ((args[0] if args else kwargs.pop(self.input_name)) + residual, *args[1:])
-        return NormRunner.run(self, module, *args, **kwargs)
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        args, residual = super()._positional(args, kwargs), kwargs.pop("residual", None)
+        return args if residual is None else (args[0] + residual, *args[1:])
 
     def _normalise(
         self, module: Any, x: Tensor, activation: Activation, slope: float, site: Site
@@ -131,22 +150,15 @@ class StockNorm(NormRunner):
             if x.dim() == module._get_no_batch_dim():
                 return self._normalise(module, x[None], activation, slope, ALONE).squeeze(0)
         group = state.group_in_use(module) if self.is_synchronised else None
-        layout: Layout = "kept"
-        if not habits.changes_nothing(kind, x):
-            layout = (
-                habits.norm_layout(kind, module, x) if group is None else habits.shared_layout(x)
-            )
-            is_safe = kind != "rms" or habits.rms_norm_saves_input(module, x)
-            x, _, layout = self._prepared(x, habits.norm_dtype(kind, x), layout, is_safe, site)
-        if kind in ROW_KINDS:
-            options = Options(ROW_KINDS[kind], activation_code(activation), slope, module.eps)
-            bias = module.bias if kind == "layer" else None
-            return self._rows(options, x, module.normalized_shape, module.weight, bias, layout)
-        return self._channels(module, x, layout, activation, slope, group)
-
-
-def _after_transforms(y: Tensor, layout: Layout) -> Tensor:
-    """`vmap` interleaves the samples with the channels."""
-    if layout == "kept" or not _are_functorch_transforms_active():
+        strides, dtype = strides_of(x), habits.norm_dtype(kind, x)
+        layout = habits.norm_layout(kind, module, x, strides)
+        layout = layout if group is None else habits.shared_layout(x)
+        is_safe = kind != "rms" or habits.rms_norm_saves_input(module, x, strides)
+        x, _, makes_contiguous = self._prepared(x, strides, dtype, layout, is_safe, site)
+        if kind not in ROW_KINDS:
+            return self._channels(module, x, activation, slope, group)
+        fields = ROW_KINDS[kind], activation_code(activation), slope, module.eps
+        options = Options(*fields, contiguous_output=makes_contiguous)
+        bias = module.bias if kind == "layer" else None
+        y: Tensor = normalise_rows(options, x, module.normalized_shape, module.weight, bias)
         return y
-    return with_fresh_strides(y, layout == "channels_last")

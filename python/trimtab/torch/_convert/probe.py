@@ -94,7 +94,8 @@ class Probe:
                     raise Unfit("it chooses its own dtype under autocast")
             with torch.inference_mode(), _LikeCudaAutocast():  # type: ignore[no-untyped-call]
                 dtypes |= self._result_dtypes(shapes[0], True)
-            found = Findings(self.rule, "kept", dtypes, self._saving_input(shapes[0]))
+            gives_view = any(y._is_view() for y in [self._try(_random(shapes[0]))] if y is not None)
+            found = Findings(self.rule, "kept", dtypes, self._saving_input(shapes[0]), gives_view)
             self._compare(AdaptedNorm(self.original, found).run_tested, shapes)
             return self._with_layout(found, shapes)
 

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 from trimtab.torch._convert import habits
 from trimtab.torch._convert.binding import Runner
 from trimtab.torch._convert.originals import FORWARDS
-from trimtab.torch._convert.refusal import unless_refused
+from trimtab.torch._convert.refusal import is_refusal, is_within_limits
 from trimtab.torch._gru.calls import Call
 from trimtab.torch._gru.modules import STOCK_FORMULA
 from trimtab.torch._gru.options import formula_fields
@@ -31,10 +31,13 @@ class StockGRU(Runner):
             return (call.cell if self.is_cell else call.layers)(input, hx, **added)
         x = input.data if isinstance(input, PackedSequence) else input
         result = None
-        if (hx is None or isinstance(hx, Tensor)) and kernels_take(
-            x, hx, *module._parameters.values()
-        ):
-            result = unless_refused(self._run, x, module, input, x, hx)
+        is_tensor = is_within_limits(x) and (hx is None or isinstance(hx, Tensor))
+        if is_tensor and kernels_take(x, hx, *module._parameters.values()):
+            try:
+                result = self._run(module, input, x, hx)
+            except Exception as error:
+                if not is_refusal(error):
+                    raise
         return self.replaces(module, input, hx) if result is None else result
 
     def _run(self, module: Any, input: Any, x: Tensor, hx: Tensor | None) -> Any:

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from trimtab.torch._checkpoint import as_in_first_run
 from trimtab.torch._convert.habits import autocast_dtype
 from trimtab.torch._convert.originals import runs_as_stock
-from trimtab.torch._layouts import suggests_channels_last
+from trimtab.torch._layouts import strides_of
 from trimtab.torch._stock import kernels_take
 
 PRODUCTS = (
     *(nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d),
     *(nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
 )
-PASSIVE = (nn.Identity, nn.Dropout)
+READERS = (*PRODUCTS, nn.Identity, nn.Dropout)  # the last two may hand a result on to a product
 
 
 class Site(NamedTuple):
@@ -30,19 +30,21 @@ class Site(NamedTuple):
     def reader_is_channels_last(self) -> bool:
         """Such a convolution gives the same, channels-last, for an input in any layout."""
         weight = self._readers_weight()
-        return weight is not None and suggests_channels_last(weight)
+        return weight is not None and strides_of(weight).suggests_last
 
     def input_stays(self) -> bool:
-        is_fresh = type(self.before) in PRODUCTS and as_in_first_run(runs_as_stock(self.before))
-        return self.keeps_input or is_fresh
+        return self.keeps_input or (
+            type(self.before) in PRODUCTS and as_in_first_run(runs_as_stock(self.before))
+        )
 
     def _readers_weight(self) -> Any:
         for module in self.after:
             cls = type(module)
-            if cls not in (*PRODUCTS, *PASSIVE) or not as_in_first_run(runs_as_stock(module)):
+            if cls not in READERS or not as_in_first_run(runs_as_stock(module)):
                 break
             if cls in PRODUCTS:
-                return module.weight if kernels_take(module.weight, module.bias) else None
+                weight = module._parameters.get("weight")
+                return weight if kernels_take(weight) else None
             if cls is nn.Dropout and module.training and module.p > 0:
                 break  # its mask depends on the layout, and its rounding on the dtype
         return None

@@ -108,6 +108,9 @@ def group_norm(
     if not kernels_take(input, residual, weight, bias) or _has_empty_samples(input):
         stock = partial(F.group_norm, num_groups=num_groups, weight=weight, bias=bias, eps=eps)
         return compose_around(stock, options, input, residual, return_sum, return_stats)
+    is_y_alone = residual is None and not (return_sum or return_stats)
+    if is_y_alone and (y := _short_route(options, (), input, weight, bias)) is not None:
+        return y
     shape = shape_with_channels(input)
     check_groups(num_groups, shape[1])
     check_parameters((shape[1],), weight, bias)
@@ -143,13 +146,17 @@ def instance_norm(
         return compose_around(
             lambda x: F.instance_norm(x, *others), options, input, residual, *wanted, *running
         )
+    # PyTorch's stores the running statistics last, and a recomputation may stop before that.
+    stores_last = moves(running_mean, options) and code == IDENTITY and is_recomputing()
+    is_usual = residual is None and not (return_sum or return_stats or stores_last)
+    if is_usual and (y := _short_route(options, (), input, weight, bias, *running)) is not None:
+        return y
     shape = shape_with_channels(input)
     if use_input_stats and math.prod(shape[2:]) == 1:
         raise one_value_error("spatial element", shape)
     check_running(*running, not use_input_stats)
-    if not (moves(running_mean, options) and code == IDENTITY and is_recomputing()):
+    if not stores_last:
         return normalise(options, input, residual, weight, bias, *running, *wanted)
-    # PyTorch's stores them last, which a recomputation that ends here does not reach.
     updated = stacked(*running)
     result = normalise(options, input, residual, weight, bias, updated[0], updated[1], *wanted)
     store(*running, updated)
@@ -189,12 +196,30 @@ def batch_norm(
         across = partial(batch_norm_across_processes, options, weight, bias, *running)
         stock = across if group else lambda x: F.batch_norm(x, *others)
         return compose_around(stock, options, input, residual, *wanted, *running)
+    is_y_alone = residual is None and not (return_sum or return_stats)
+    if is_y_alone and (y := _short_route(options, (), input, weight, bias, *running)) is not None:
+        return y
     shape = shape_with_channels(input)
     if training and not group and input.numel() == shape[1] != 0:
         raise one_value_error("value per channel", shape)
     check_batch_eps(eps, training)
     check_running(*running, not training)
     return normalise(options, input, residual, weight, bias, *running, *wanted)
+
+
+def _short_route(
+    options: Options,
+    row: Sequence[int],
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+) -> Tensor | None:
+    """For y alone. It needs none of the checks here, since the extension declines unusual calls."""
+    if options.process_group or options.contiguous_output or is_traced():
+        return None
+    return plain_norm(options, row, x, weight, bias, running_mean, running_var)
 
 
 def _is_empty_vector(x: object) -> bool:
@@ -234,8 +259,7 @@ def normalise_rows(
             options = _with_eps(options, x, residual)._replace(axis=-rank)
         return compose_around(stock, options, x, residual, return_sum, return_stats)
     options = _with_eps(options, x, residual)
-    is_plain = is_y_alone and not (options.contiguous_output or is_traced())
-    if is_plain and (y := plain_norm(options, shape, x, weight, bias, None, None)) is not None:
+    if is_y_alone and (y := _short_route(options, shape, x, weight, bias)) is not None:
         return y
     options = options._replace(axis=first_axis(x, shape, weight, bias))
     return normalise(options, x, residual, weight, bias, None, None, return_sum, return_stats)
@@ -257,10 +281,6 @@ def normalise(
         dtype = _sum_dtype(x, residual)
         if residual.dtype is not x.dtype:
             x, residual = x.to(dtype), residual.to(dtype)
-    elif not (options.kind <= RMS_NORM or return_sum or return_stats or options.process_group):
-        tensors = x, weight, bias, running_mean, running_var
-        if not is_traced() and (y := plain_norm(options, (), *tensors)) is not None:
-            return y
     y, total, statistics, _ = Norm.call(
         x, residual, weight, bias, running_mean, running_var, options, return_sum, return_stats
     )
