@@ -1,12 +1,15 @@
 """Checks and times one whole model: stock, converted, and with its norms removed."""
 
 import copy
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import trimtab.torch
 from bench.case import Call, Tensors
@@ -68,10 +71,25 @@ def _check_and_time(workload: Workload, machine: Machine, result: ModelResult) -
             result.failure = f"wrong result: the error is {ours:.1e}, and stock's {theirs:.1e}"
             return
 
+    with _PyTorchsNorms() as seen:  # type: ignore[no-untyped-call]
+        steps["trimtab"]()
+    if seen.names:
+        result.failure = f"the converted model left norms to PyTorch: {sorted(seen.names)}"
+        return
+
     times = interleave({name: partial(host_microseconds, step) for name, step in steps.items()})
     result.times = times
     result.target = workload.target(Yardsticks(None, times, False, machine.h100_time_scale, None))
     result.peak_bytes = {name: machine.footprint(step).peak for name, step in steps.items()}
+
+
+class _PyTorchsNorms(TorchDispatchMode):
+    names: frozenset[str] = frozenset()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace == "aten" and re.search("(batch|group|layer)_norm", func.name()):
+            self.names |= {func.name()}
+        return func(*args, **(kwargs or {}))
 
 
 def _step(

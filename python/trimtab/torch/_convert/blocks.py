@@ -16,7 +16,8 @@ from typing import Any
 
 from torch import nn
 
-from trimtab.torch._convert.binding import RUNNER, Runner
+from trimtab.torch._convert.binding import Runner
+from trimtab.torch._convert.bound import RUNNER
 from trimtab.torch._convert.fusion import is_fusable, only_normalises, run_pair
 from trimtab.torch._convert.recompile import recompile
 from trimtab.torch._convert.report import Unfit
