@@ -18,7 +18,7 @@ ifdef PYTHON
   python := $(abspath $(shell command -v $(PYTHON)))
   $(if $(python),,$(error PYTHON: there is no program $(PYTHON)))
   environment =
-  pytest_selection := -m 'not pretrained and not large'
+  pytest_selection := -m 'not pretrained and not large and not slow'
 else
   python := $(CURDIR)/.venv/bin/python
   environment = .venv/has-$(1)

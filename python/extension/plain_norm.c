@@ -7,13 +7,15 @@
 
 static struct {
   PyObject *record;
-  PyObject *options_name, *to_save_name;
+  PyObject *options_name, *to_save_name, *materialize_name;
 } lent;
 
 static PyObject *attach_plain_norm(PyObject *Py_UNUSED(module), PyObject *args) {
   lent.options_name = PyUnicode_InternFromString("options");
   lent.to_save_name = PyUnicode_InternFromString("to_save");
-  if (!lent.options_name || !lent.to_save_name || !PyArg_ParseTuple(args, "O", &lent.record)) {
+  lent.materialize_name = PyUnicode_InternFromString("materialize_grads");
+  if (!lent.options_name || !lent.to_save_name || !lent.materialize_name ||
+      !PyArg_ParseTuple(args, "O", &lent.record)) {
     return NULL;
   }
   Py_INCREF(args); /* keeps them all alive */
@@ -145,7 +147,8 @@ static PyObject *plain_norm_save(PyObject *Py_UNUSED(module), PyObject *args) {
   }
   PyObject *saved = PyTuple_Pack(4, x, weight, bias, statistics);
   const bool is_saved = saved && !PyObject_SetAttr(ctx, lent.to_save_name, saved) &&
-                        !PyObject_SetAttr(ctx, lent.options_name, options);
+                        !PyObject_SetAttr(ctx, lent.options_name, options) &&
+                        !PyObject_SetAttr(ctx, lent.materialize_name, Py_False);
   Py_XDECREF(saved);
   return is_saved ? Py_NewRef(y) : NULL;
 }

@@ -3,6 +3,8 @@ from contextlib import ExitStack
 import pytest
 import torch
 
+pytest.register_assert_rewrite("backend_cases")
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 

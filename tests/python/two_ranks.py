@@ -6,12 +6,14 @@ from unittest import mock
 
 import pytest
 import torch
+from backend_cases import compiled
 from library_models import library_class, scrambled
 from norm_cases import EPS, SLOPE, Norm, assert_matches, assert_same_state
 from stock_cases import watching_kernels
 from torch import distributed, func, nn
 from torch.autograd import grad
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.distributed.tensor.parallel import SequenceParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
@@ -157,12 +159,36 @@ def test_data_parallel_trains_as_one_process_does(device, sizes):
     assert all(torch.equal(summed(buffer), 2 * buffer) for buffer in ours.buffers())
 
 
+@pytest.mark.parametrize("is_converted", [False, True])
+@pytest.mark.parametrize("wrapper", ["DDP", "FSDP2"])
+def test_the_backend_trains_as_one_process_does(device, wrapper, is_converted):
+    if wrapper == "FSDP2" and device != "cpu":
+        pytest.skip("gloo cannot scatter a sum from a GPU")
+    torch.compiler.reset()
+    blocks = [nn.Sequential(nn.Conv1d(4, 4, 1), nn.GroupNorm(2, 4), nn.ReLU()) for _ in range(3)]
+    stock = nn.Sequential(*blocks, nn.Conv1d(4, 4, 1), nn.ReLU()).to(device, torch.float64)
+    parallel = ours = tt.convert(copy.deepcopy(stock)) if is_converted else copy.deepcopy(stock)
+    if wrapper == "DDP":  # buckets so small make Dynamo split the graph
+        parallel = DistributedDataParallel(ours, bucket_cap_mb=1e-4)
+    else:
+        for each in *ours[:3], ours:
+            fully_shard(each, mesh=init_device_mesh(device, (2,)))
+    call, report = compiled(parallel)
+    for _ in range(3):
+        x = torch.randn(6, 4, 5).to(device, torch.float64)
+        train(stock, stock, x, 1, with_penalty=wrapper == "DDP")
+        train(call, ours, own(x, (3, 3)), 2, with_penalty=wrapper == "DDP")
+    whole = [each.full_tensor() if wrapper == "FSDP2" else each for each in ours.parameters()]
+    assert_matches(whole, list(stock.parameters()))
+    assert report.count_of("fused", "relu") > 0
+
+
 def test_a_compiled_model_keeps_its_collectives_in_order(device):
     stock, ours = stock_and_ours(device)
-    compiled = torch.compile(ours, fullgraph=True, dynamic=True)
+    call = torch.compile(ours, fullgraph=True, dynamic=True)
     for sizes in (2, 40), (0, 5):
         x = torch.randn(sum(sizes), 3, 6).to(device, torch.float64)
-        y, expected = compiled(own(x, sizes)), stock(x)
+        y, expected = call(own(x, sizes)), stock(x)
         assert_matches(y, own(expected, sizes))
         actual = [summed(each) for each in grad(y.sin().sum(), list(ours.parameters()))]
         assert_matches(actual, grad(expected.sin().sum(), list(stock.parameters())))

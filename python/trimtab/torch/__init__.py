@@ -3,7 +3,6 @@
 from trimtab.torch._arithmetic.functional import add, div, equal, less, maximum, minimum, mul, sub
 from trimtab.torch._convert import stored as _stored  # noqa: F401
 from trimtab.torch._convert.convert import convert
-from trimtab.torch._convert.report import Decision
 from trimtab.torch._convert.revert import revert
 from trimtab.torch._convert.rules import BlockRule, NormRule
 from trimtab.torch._gru.modules import GRU, GRUCell
@@ -29,6 +28,7 @@ from trimtab.torch._norm.modules import (
 )
 from trimtab.torch._norm.synchronised import SyncBatchNorm
 from trimtab.torch._reduction.functional import amax, amin, mean, sum, var_mean, vector_norm
+from trimtab.torch._report import Decision
 
 __all__ = [
     "GRU",

@@ -36,6 +36,10 @@ def as_in_first_run(choice: bool) -> bool:
     return choice
 
 
+def is_checkpointed() -> bool:
+    return _current_run() is not None
+
+
 def is_recomputing() -> bool:
     run = None if is_dynamo_compiling() else _current_run()
     return run is not None and run.replay is not None

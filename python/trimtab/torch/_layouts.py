@@ -43,7 +43,11 @@ def strides_of(x: Tensor) -> Strides:
         return _known_strides(x.shape, x.stride(), x.is_contiguous())
     if not is_compiling():
         return _strides(x.shape, x.stride(), x.is_contiguous())
-    # A size may be unknown, and a compiler does not keep the strides of axes of size 1.
+    return compiled_strides(x)
+
+
+def compiled_strides(x: Tensor) -> Strides:
+    """A size may be unknown, and a compiler does not keep the strides of axes of size 1."""
     if x.is_contiguous():
         return Strides(True, False, True, False)
     is_last = x.dim() > 2 and x.movedim(1, -1).is_contiguous()

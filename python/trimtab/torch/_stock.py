@@ -23,7 +23,7 @@ from trimtab.torch._modes import is_unwatched
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PLAIN = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 # ATen's names for the work of the modules that `convert` takes over.
 _REPLACED = re.compile(
     r"_?(native_|cudnn_|fused_)?(layer|rms|group|batch)_norm(_legit|_backward)?"
@@ -36,7 +36,7 @@ def kernels_take(*operands: Any) -> bool:
     for each in operands:
         if each is None:
             continue
-        if type(each) in _PLAIN or (isinstance(each, Tensor) and not _overrides(type(each))):
+        if type(each) in PLAIN_TYPES or (isinstance(each, Tensor) and not _overrides(type(each))):
             if each.is_nested or not (each.is_cuda or each.is_cpu or each.is_meta):
                 return False
         elif hasattr(type(each), "__torch_function__"):

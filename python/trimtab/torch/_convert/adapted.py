@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from trimtab._activations import Activation, activation_code
+from trimtab.torch import _habits as habits
 from trimtab.torch._checkpoint import as_in_first_run
-from trimtab.torch._convert import habits
 from trimtab.torch._convert.fusion import activation_of, is_fusable
-from trimtab.torch._convert.norms import ROW_KINDS, NormRunner
+from trimtab.torch._convert.norms import ROW_KINDS, NormRunner, stock_layout
 from trimtab.torch._convert.originals import runs_as_stock
 from trimtab.torch._convert.rules import NormRule
 from trimtab.torch._convert.site import ALONE, Site
@@ -74,9 +74,7 @@ class AdaptedNorm(NormRunner):
         if rule.channels_first:
             x, site = x.movedim(1, -1), site._replace(after=())
         strides, own = strides_of(x), self.layout
-        layout = (
-            habits.norm_layout(rule.kind, module, x, strides) if own == "as torch.nn's" else own
-        )
+        layout = stock_layout(rule.kind, module, x, strides) if own == "as torch.nn's" else own
         is_safe = (x.requires_grad and case in self.saves_input) or not habits.is_recorded(
             x, weight
         )

@@ -20,8 +20,8 @@ from trimtab.torch._convert.binding import Runner
 from trimtab.torch._convert.bound import RUNNER
 from trimtab.torch._convert.fusion import is_fusable, only_normalises, run_pair
 from trimtab.torch._convert.recompile import recompile
-from trimtab.torch._convert.report import Unfit
 from trimtab.torch._convert.site import ALONE, Site
+from trimtab.torch._report import Unfit
 
 Names = frozenset[str]
 

@@ -13,15 +13,16 @@ from trimtab.torch._convert import binding, fusion
 from trimtab.torch._convert.adapted import AdaptedNorm, Findings
 from trimtab.torch._convert.blocks import FusingBlock, pairs_in
 from trimtab.torch._convert.classes import change_class, class_of
+from trimtab.torch._convert.convolutions import CONVOLUTIONS, RoutedConvolution
 from trimtab.torch._convert.counterparts import COUNTERPARTS, OURS, stock_base
 from trimtab.torch._convert.norms import KINDS, NormRunner, StockNorm
 from trimtab.torch._convert.originals import FORWARDS, can_skip, runs_as_stock
 from trimtab.torch._convert.probe import Probe
 from trimtab.torch._convert.recurrent import StockGRU
-from trimtab.torch._convert.report import Action, Decision, Unfit
 from trimtab.torch._convert.reverted import Reverted
 from trimtab.torch._convert.rules import BUILT_IN_RULES, BlockRule, NormRule, VouchingRule
 from trimtab.torch._convert.site import READERS
+from trimtab.torch._report import Action, Decision, Unfit, check_reporter
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -39,6 +40,7 @@ _FORWARD_PARTS = (
 def convert(
     model: Model,
     *,
+    convolutions: bool = False,
     rules: Iterable[NormRule | BlockRule] = (),
     report: Callable[[Decision], object] | None = None,
 ) -> Model:
@@ -49,14 +51,17 @@ def convert(
     with a ReLU, LeakyReLU, SiLU or tanh-form GELU after it, unless a hook could see that.
 
     Args:
+        convolutions: Also take the second and higher derivatives of its convolution modules from
+            PyTorch's three ordinary passes, which is faster for penalties and meta-learning.
         rules: Further classes to convert. They come before the built-in ones.
         report: Called with a `Decision` for each module that was swapped, fused or left alone:
             `print`, say, or a list's `append`.
     """
     check_model(model)
-    if not (report is None or callable(report)):
-        raise TypeError(f"report: expected a function such as print, got {report!r}")
-    conversion = _Conversion(_checked(rules), is_reported=report is not None)
+    check_reporter(report)
+    if not isinstance(convolutions, bool):
+        raise TypeError(f"convolutions: expected a bool, got {convolutions!r}")
+    conversion = _Conversion(_checked(rules), report is not None, convolutions)
     computing = [each for each in model.modules() if isinstance(each, ParametrizationList)]
     for step in conversion.swap, conversion.fuse:
         for name, module in model.named_modules(memo=set(computing)):
@@ -70,7 +75,7 @@ def convert(
 
 def convert_one(module: nn.Module, rules: Iterable[NormRule | BlockRule]) -> None:
     """Leaves the submodules as they are."""
-    conversion = _Conversion(rules, is_reported=False)
+    conversion = _Conversion(rules)
     conversion.swap("", module)
     conversion.fuse("", module)
 
@@ -89,11 +94,16 @@ def _checked(rules: object) -> list[NormRule | BlockRule]:
 
 
 class _Conversion:
-    def __init__(self, rules: Iterable[NormRule | BlockRule], is_reported: bool) -> None:
+    def __init__(
+        self,
+        rules: Iterable[NormRule | BlockRule],
+        is_reported: bool = False,
+        convolutions: bool = False,
+    ) -> None:
         rules = (*rules, *BUILT_IN_RULES)
         self.norm_rules = [rule for rule in rules if isinstance(rule, NormRule)]
         self.block_rules = [rule for rule in rules if isinstance(rule, BlockRule)]
-        self.is_reported = is_reported
+        self.is_reported, self.convolutions = is_reported, convolutions
         self.decisions: list[tuple[nn.Module, Decision]] = []
         self.probed: dict[Hashable, Findings | Unfit] = {}
 
@@ -127,12 +137,16 @@ class _Conversion:
             self._note_pair(_join(name, norm), *pair, can_skip(children[norm]))
 
     def _swap(self, module: nn.Module) -> str | None:
-        """Gives the reason for a swap, or None for a module that is no norm and no GRU."""
+        """Gives the reason for a swap, or None for a module that is of no concern."""
         runner, cls = binding.runner_of(module), class_of(module)
-        if isinstance(runner, NormRunner | StockGRU):
+        is_swapped = isinstance(runner, NormRunner | StockGRU | RoutedConvolution)
+        if is_swapped:
             binding.attach(module, runner)  # a wrapper may have put the class's forward back
-        if isinstance(runner, NormRunner | StockGRU) or isinstance(module, OURS):
+        if is_swapped or isinstance(module, OURS):
             return "it was trimtab's already"
+        if self.convolutions and isinstance(module, CONVOLUTIONS):
+            _attach(module, RoutedConvolution(cls))
+            return "its higher derivatives come from the ordinary passes"
         stock = stock_base(cls)
         if stock is not None and isinstance(module, Reverted):
             change_class(module, COUNTERPARTS[stock])

@@ -7,20 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._C import _are_functorch_transforms_active
+from torch.compiler import is_dynamo_compiling
 
-from trimtab import _native
 from trimtab._activations import Activation, activation_code
-from trimtab.torch._convert import habits
+from trimtab.torch import _habits as habits
+from trimtab.torch._backend.tracing import is_for_our_backend
 from trimtab.torch._convert.binding import Runner
-from trimtab.torch._convert.habits import Layout
 from trimtab.torch._convert.originals import FORWARDS, is_unpatched
 from trimtab.torch._convert.refusal import is_refusal, is_within_limits
 from trimtab.torch._convert.site import ALONE, Site
+from trimtab.torch._habits import Layout
 from trimtab.torch._layouts import Strides, fresh_copy, strides_of
 from trimtab.torch._modes import is_unwatched
 from trimtab.torch._norm import state
 from trimtab.torch._norm.functional import normalise_rows
-from trimtab.torch._norm.options import Options
+from trimtab.torch._norm.options import KIND_CODES, Options
 from trimtab.torch._norm.sharded import has_local_rows
 from trimtab.torch._stock import kernels_take
 
@@ -31,7 +32,7 @@ KINDS: dict[type[nn.Module], str] = {
     **dict.fromkeys((nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d), "instance"),
     **dict.fromkeys((nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm), "batch"),
 }
-ROW_KINDS = {"layer": _native.LAYER_NORM, "rms": _native.RMS_NORM}
+ROW_KINDS = {kind: KIND_CODES[kind] for kind in ("layer", "rms")}
 
 
 class NormRunner(Runner):
@@ -77,6 +78,8 @@ class NormRunner(Runner):
     _run_alone: Callable[..., Any] = normalise
 
     def _takes(self, module: Any, x: Any) -> bool:
+        if is_dynamo_compiling() and is_for_our_backend():
+            return False  # it fuses more, from the class's own operators
         takes = kernels_take(x, *module._parameters.values()) or (
             self.kind in ROW_KINDS and has_local_rows(x, 1)
         )
@@ -151,9 +154,9 @@ class StockNorm(NormRunner):
                 return self._normalise(module, x[None], activation, slope, ALONE).squeeze(0)
         group = state.group_in_use(module) if self.is_synchronised else None
         strides, dtype = strides_of(x), habits.norm_dtype(kind, x)
-        layout = habits.norm_layout(kind, module, x, strides)
+        layout = stock_layout(kind, module, x, strides)
         layout = layout if group is None else habits.shared_layout(x)
-        is_safe = kind != "rms" or habits.rms_norm_saves_input(module, x, strides)
+        is_safe = kind != "rms" or _rms_norm_is_safe(module, x, strides)
         x, _, makes_contiguous = self._prepared(x, strides, dtype, layout, is_safe, site)
         if kind not in ROW_KINDS:
             return self._channels(module, x, activation, slope, group)
@@ -162,3 +165,20 @@ class StockNorm(NormRunner):
         bias = module.bias if kind == "layer" else None
         y: Tensor = normalise_rows(options, x, module.normalized_shape, module.weight, bias)
         return y
+
+
+def stock_layout(kind: str, module: Any, x: Tensor, strides: Strides) -> Layout:
+    def uses_cudnn() -> bool:
+        # Reading a parametrised weight would compute it. Float32 stands in for it.
+        standing_in = torch.empty(0, dtype=torch.float32) if module.affine else None
+        weight, bias = (module._parameters.get(name, standing_in) for name in ("weight", "bias"))
+        has_statistics = module.training or module.running_mean is not None
+        return has_statistics and habits.batch_norm_uses_cudnn(x, weight, bias, not module.training)
+
+    return habits.norm_layout(kind, x, strides, uses_cudnn)
+
+
+def _rms_norm_is_safe(module: Any, x: Tensor, strides: Strides) -> bool:
+    weight = module._parameters.get("weight")
+    saves_nothing = "weight" in module._parameters and not habits.is_recorded(x, weight)
+    return saves_nothing or habits.rms_norm_saves_input(x, weight, strides)

@@ -21,9 +21,9 @@ from torch.utils._pytree import tree_map_only
 
 from trimtab.torch._convert.adapted import AdaptedNorm, Case, Findings, row_shape
 from trimtab.torch._convert.classes import class_of
-from trimtab.torch._convert.habits import is_cast_by_cuda_autocast
-from trimtab.torch._convert.report import Unfit
 from trimtab.torch._convert.rules import NormRule
+from trimtab.torch._habits import is_cast_by_cuda_autocast
+from trimtab.torch._report import Unfit
 
 Shape = tuple[int, ...]
 

@@ -12,7 +12,7 @@ from inspect import unwrap
 from types import CellType, CodeType, FunctionType
 from typing import Any, TypeGuard
 
-from trimtab.torch._convert.report import Unfit
+from trimtab.torch._report import Unfit
 
 
 def recompile(function: Any, edit: Callable[[ast.FunctionDef], None]) -> tuple[Any, ast.AST]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from trimtab.torch._convert import habits
+from trimtab.torch import _habits as habits
 from trimtab.torch._convert.binding import Runner
 from trimtab.torch._convert.originals import FORWARDS
 from trimtab.torch._convert.refusal import is_refusal, is_within_limits

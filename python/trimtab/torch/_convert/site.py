@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from trimtab.torch._checkpoint import as_in_first_run
-from trimtab.torch._convert.habits import autocast_dtype
+from trimtab.torch._convert.convolutions import CONVOLUTIONS
 from trimtab.torch._convert.originals import runs_as_stock
+from trimtab.torch._habits import autocast_dtype
 from trimtab.torch._layouts import strides_of
 from trimtab.torch._stock import kernels_take
 
-PRODUCTS = (
-    *(nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d),
-    *(nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d),
-)
+PRODUCTS = (nn.Linear, *CONVOLUTIONS)
 READERS = (*PRODUCTS, nn.Identity, nn.Dropout)  # the last two may hand a result on to a product
 
 

@@ -109,7 +109,7 @@ def group_norm(
         stock = partial(F.group_norm, num_groups=num_groups, weight=weight, bias=bias, eps=eps)
         return compose_around(stock, options, input, residual, return_sum, return_stats)
     is_y_alone = residual is None and not (return_sum or return_stats)
-    if is_y_alone and (y := _short_route(options, (), input, weight, bias)) is not None:
+    if is_y_alone and (y := short_route(options, (), input, weight, bias)) is not None:
         return y
     shape = shape_with_channels(input)
     check_groups(num_groups, shape[1])
@@ -146,21 +146,14 @@ def instance_norm(
         return compose_around(
             lambda x: F.instance_norm(x, *others), options, input, residual, *wanted, *running
         )
-    # PyTorch's stores the running statistics last, and a recomputation may stop before that.
-    stores_last = moves(running_mean, options) and code == IDENTITY and is_recomputing()
-    is_usual = residual is None and not (return_sum or return_stats or stores_last)
-    if is_usual and (y := _short_route(options, (), input, weight, bias, *running)) is not None:
+    is_y_alone = residual is None and not (return_sum or return_stats)
+    if is_y_alone and (y := short_route(options, (), input, weight, bias, *running)) is not None:
         return y
     shape = shape_with_channels(input)
     if use_input_stats and math.prod(shape[2:]) == 1:
         raise one_value_error("spatial element", shape)
     check_running(*running, not use_input_stats)
-    if not stores_last:
-        return normalise(options, input, residual, weight, bias, *running, *wanted)
-    updated = stacked(*running)
-    result = normalise(options, input, residual, weight, bias, updated[0], updated[1], *wanted)
-    store(*running, updated)
-    return result
+    return normalise(options, input, residual, weight, bias, *running, *wanted)
 
 
 def batch_norm(
@@ -197,7 +190,7 @@ def batch_norm(
         stock = across if group else lambda x: F.batch_norm(x, *others)
         return compose_around(stock, options, input, residual, *wanted, *running)
     is_y_alone = residual is None and not (return_sum or return_stats)
-    if is_y_alone and (y := _short_route(options, (), input, weight, bias, *running)) is not None:
+    if is_y_alone and (y := short_route(options, (), input, weight, bias, *running)) is not None:
         return y
     shape = shape_with_channels(input)
     if training and not group and input.numel() == shape[1] != 0:
@@ -207,7 +200,7 @@ def batch_norm(
     return normalise(options, input, residual, weight, bias, *running, *wanted)
 
 
-def _short_route(
+def short_route(
     options: Options,
     row: Sequence[int],
     x: Tensor,
@@ -219,7 +212,14 @@ def _short_route(
     """For y alone. It needs none of the checks here, since the extension declines unusual calls."""
     if options.process_group or options.contiguous_output or is_traced():
         return None
+    if options.kind == INSTANCE_NORM and _stores_last(options, running_mean):
+        return None
     return plain_norm(options, row, x, weight, bias, running_mean, running_var)
+
+
+def _stores_last(options: Options, running_mean: Tensor | None) -> bool:
+    """PyTorch's instance norm stores its running statistics last, after a recomputation stops."""
+    return moves(running_mean, options) and options.activation == IDENTITY and is_recomputing()
 
 
 def _is_empty_vector(x: object) -> bool:
@@ -259,7 +259,7 @@ def normalise_rows(
             options = _with_eps(options, x, residual)._replace(axis=-rank)
         return compose_around(stock, options, x, residual, return_sum, return_stats)
     options = _with_eps(options, x, residual)
-    if is_y_alone and (y := _short_route(options, shape, x, weight, bias)) is not None:
+    if is_y_alone and (y := short_route(options, shape, x, weight, bias)) is not None:
         return y
     options = options._replace(axis=first_axis(x, shape, weight, bias))
     return normalise(options, x, residual, weight, bias, None, None, return_sum, return_stats)
@@ -281,9 +281,14 @@ def normalise(
         dtype = _sum_dtype(x, residual)
         if residual.dtype is not x.dtype:
             x, residual = x.to(dtype), residual.to(dtype)
+    running: Any = running_mean, running_var
+    stores_last = options.kind == INSTANCE_NORM and _stores_last(options, running_mean)
+    updated = stacked(*running) if stores_last else running
     y, total, statistics, _ = Norm.call(
-        x, residual, weight, bias, running_mean, running_var, options, return_sum, return_stats
+        x, residual, weight, bias, *updated, options, return_sum, return_stats
     )
+    if stores_last:
+        store(running_mean, running_var, updated)
     if not (return_sum or return_stats):
         return y
     results = (y, x if total is None else total) if return_sum else (y,)

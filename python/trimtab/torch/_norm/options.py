@@ -6,6 +6,13 @@ import torch
 
 from trimtab import _native
 
+KIND_CODES = {
+    "layer": _native.LAYER_NORM,
+    "rms": _native.RMS_NORM,
+    "group": _native.GROUP_NORM,
+    "instance": _native.INSTANCE_NORM,
+    "batch": _native.BATCH_NORM,
+}
 SCHEMA = (
     "int kind, int activation, float negative_slope, float eps, int axis, int num_groups, "
     "bool use_running_statistics, float momentum, bool contiguous_output, str process_group"

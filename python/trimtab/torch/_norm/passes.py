@@ -193,8 +193,10 @@ class NormBackward(Pass):
         if ddresidual is not None:
             ddx = ddresidual.expand_as(saved[0]) if ddx is None else ddx + ddresidual
         wants_x, wants_weight, wants_bias, _, wants_dy, wants_dsum = ctx.needs_input_grad[:6]
-        # The backward pass depends on the bias only through an activation.
-        wants_bias = wants_bias and ctx.options.activation != _native.IDENTITY
+        # The backward pass depends on the bias only through an activation. PyTorch's group norm
+        # gives it zeros all the same, without which `autograd.grad` would call it unused.
+        is_group = ctx.options.kind == _native.GROUP_NORM
+        wants_bias = wants_bias and (is_group or ctx.options.activation != _native.IDENTITY)
         wanted = (wants_x, wants_weight, wants_bias, wants_dy)
         dx, dweight, dbias, ddy = NormDoubleBackward.call(
             *saved, ddx, ddweight, ddbias, ctx.options, wanted

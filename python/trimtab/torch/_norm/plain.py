@@ -23,7 +23,9 @@ class PlainNorm(BareFunction):
     forward = staticmethod(_native.plain_norm_save)
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> Tensors:
+    def backward(ctx: Any, dy: Tensor | None) -> Tensors:
+        if dy is None:
+            return None, None, None, None
         saved, wanted = ctx.saved_tensors, ctx.needs_input_grad
         gradients = None
         if not (is_grad_enabled() or is_traced()):

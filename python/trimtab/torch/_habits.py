@@ -53,14 +53,15 @@ def may_be_promoted(kind: str, module: Any, x: Any) -> bool:
     return weight is not None and weight.dtype is not norm_dtype(kind, x)
 
 
-def norm_layout(kind: str, module: Any, x: Tensor, strides: Strides) -> Layout:
+def norm_layout(kind: str, x: Tensor, strides: Strides, uses_cudnn: Callable[[], bool]) -> Layout:
+    """`uses_cudnn` is asked only about a batch norm on a GPU, in an unusual layout."""
     if kind in ("layer", "instance"):
         return "contiguous"
     if kind == "batch":
         is_fresh = strides.is_fresh_last if strides.suggests_last else strides.is_fresh_first
         if is_fresh and strides.suggests_last != strides.is_contiguous:
             return "kept"  # every back end agrees
-        if x.is_cuda and not _batch_norm_uses_cudnn(module, x):
+        if x.is_cuda and not uses_cudnn():
             return "kept"
     if not strides.suggests_last:
         return "contiguous"
@@ -80,11 +81,8 @@ def is_recorded(x: Tensor, weight: Tensor | None) -> bool:
     return x.requires_grad or (weight is not None and weight.requires_grad)
 
 
-def rms_norm_saves_input(module: Any, x: Tensor, strides: Strides) -> bool:
+def rms_norm_saves_input(x: Tensor, weight: Tensor | None, strides: Strides) -> bool:
     """All but CUDA's fused kernel go by steps, which start with a cast to float32."""
-    weight = module._parameters.get("weight")
-    if "weight" in module._parameters and not is_recorded(x, weight):
-        return True  # nothing is saved at all
     is_fused = x.is_cuda and (weight is None or weight.dtype is x.dtype)
     if is_fused and not strides.suggests_last:
         return True
@@ -106,17 +104,15 @@ def gru_uses_cudnn(x: Tensor) -> bool:
     return x.is_cuda and bool(torch.backends.cudnn.enabled)
 
 
-def _batch_norm_uses_cudnn(module: Any, x: Tensor) -> bool:
-    weight, bias = module._parameters.get("weight"), module._parameters.get("bias", True)
+def batch_norm_uses_cudnn(x: Tensor, weight: Any, bias: Any, uses_running: bool) -> bool:
     return bool(
-        module.affine
+        weight is not None
         and bias is not None
         and x.dim() > 2
         and x.dtype is not torch.bfloat16
-        and (weight is None or weight.dtype not in SHORT_FLOATS)
-        and (module.training or module.running_mean is not None)
+        and weight.dtype not in SHORT_FLOATS
         and torch.backends.cudnn.enabled
-        and x.shape[0] <= _CUDNN_BATCH[module.training]
+        and x.shape[0] <= _CUDNN_BATCH[not uses_running]
     )
 
 

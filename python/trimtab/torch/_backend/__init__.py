@@ -1,0 +1,1 @@
+"""The backends of torch.compile: they rewrite the graph that Dynamo has traced."""

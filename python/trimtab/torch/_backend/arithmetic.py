@@ -1,0 +1,145 @@
+"""Drops the operators that do nothing, and routes those that trimtab's kernels do faster."""
+
+from typing import Any
+
+from torch.fx import Node
+
+from trimtab.torch._arithmetic import functional as arithmetic
+from trimtab.torch._backend.flow import Flow, equals, is_same_shape
+from trimtab.torch._backend.fusions import is_batched, take_bias
+from trimtab.torch._backend.norms import check_operands
+from trimtab.torch._backend.operators import (
+    ARITHMETIC,
+    CASTS,
+    DROPOUTS,
+    REDUCTIONS,
+    name_of,
+    operator_of,
+    stands_for,
+)
+from trimtab.torch._backend.written import either_order
+from trimtab.torch._layouts import is_channels_last, is_stored_in_order
+from trimtab.torch._reduction import functional as reductions
+from trimtab.torch._report import Unfit
+
+# The fewest elements from which a kernel saves more than its call costs the host, forward and
+# backward together. docs/performance.md has the method.
+FEWEST_ELEMENTS = {
+    "cuda": {
+        "add": 2**23,
+        "sub": 2**23,
+        "mul": 2**22,
+        "div": 2**21,
+        "sum": 2**23,
+        "mean": 2**22,
+        "amax": 2**21,
+        "amin": 2**21,
+        "var_mean": 2**21,
+        "vector_norm": 2**21,
+    },
+    "cpu": {
+        "mul": 2**19,
+        "div": 2**18,
+        "amax": 2**17,
+        "amin": 2**17,
+        "var_mean": 2**15,
+        "vector_norm": 2**18,
+    },
+}
+
+
+for _name in ARITHMETIC:
+    stands_for(_name)(getattr(arithmetic, _name))
+for _name in REDUCTIONS:
+    stands_for(_name)(getattr(reductions, _name))
+
+
+def drop_idle(flow: Flow, node: Node) -> None:
+    """A dropout that is off and a cast to the same dtype give the very tensor that they took."""
+    name, _, given = operator_of(node)
+    x = given.get("input")
+    before, after = flow.tensor(x), flow.tensor(node)
+    if before is None or after is None:
+        return
+    is_off = name in DROPOUTS and (given["training"] is False or equals(given["p"], 0))
+    is_same = name in CASTS and (before.dtype, before.device) == (after.dtype, after.device)
+    if is_off or is_same:
+        flow.bypass(node, given["input"])
+
+
+def drop_factor_of_one(flow: Flow, node: Node) -> str | None:
+    name, is_in_place, given = operator_of(node)
+    pairs = either_order(given) if name == "mul" else either_order(given)[:1]
+    for x, factor in pairs:
+        before, after = flow.tensor(x), flow.tensor(node)
+        if before is None or not equals(factor, 1) or before.dtype is not after.dtype:
+            continue
+        if not (is_in_place or _can_stand_for_copy(flow, x, node)):
+            raise Unfit("it is by 1, but the copy that it makes may be changed or seen")
+        flow.bypass(node, x)
+        return "it is by 1, and is dropped"
+    return None
+
+
+def _can_stand_for_copy(flow: Flow, x: Node, copy: Node) -> bool:
+    """A copy of a slice would be dense, and one made under no_grad would have no history."""
+    is_fresh = flow.storage(x).nodes[0] is x and not flow.storage(x).is_public
+    if not (is_fresh and flow.are_together(x, copy)):
+        return False
+    is_unsaved = name_of(x) in ("add", "sub") and flow.only_reader(x) is copy
+    return is_unsaved or (flow.stays(x, after=copy) and flow.stays(copy, after=copy))
+
+
+def route_arithmetic(flow: Flow, node: Node) -> str | None:
+    """Only a broadcast. Between tensors of one shape, PyTorch's kernels are as fast."""
+    name, is_in_place, given = operator_of(node)
+    operands = given.get("input"), given.get("other")
+    x, y, z = map(flow.tensor, (*operands, node))
+    if x is None or y is None or is_in_place or is_same_shape(x.shape, y.shape):
+        return None
+    is_plain = x.dtype is y.dtype is z.dtype and min(x.dim(), y.dim()) > 0
+    full = [each for each in (x, y) if is_same_shape(each.shape, z.shape)]
+    if not (is_plain and full and _is_worth_it(name, full[0])):
+        return None
+    check_operands(flow, *operands)
+    _call(node, getattr(arithmetic, name), *operands)
+    return "it broadcasts, and is large enough for trimtab's kernel to be faster"
+
+
+def route_reduction(flow: Flow, node: Node) -> str | None:
+    name, _, given = operator_of(node)
+    operand, others = given.get("input"), {k: v for k, v in given.items() if k != "input"}
+    x, result = flow.tensor(operand), node.meta.get("example_value")
+    if x is None or not _is_worth_it(name, x) or isinstance(given["dim"], bool):
+        return None
+    if (result[0] if name == "var_mean" else result).dtype is not x.dtype:
+        return None  # autocast widens it
+    check_operands(flow, operand)
+    _call(node, getattr(reductions, name), operand, **others)
+    return "it is large enough for trimtab's kernel to be faster"
+
+
+def route_convolution_bias(flow: Flow, node: Node) -> str | None:
+    """cuDNN leaves it to a broadcast addition. PyTorch's own depthwise kernel does not."""
+    given = operator_of(node).arguments
+    if flow.tensor(given.get("bias")) is None or not is_batched(flow, node):
+        return None
+    y, weight = flow.tensor(node), flow.tensor(given["weight"])
+    if not _is_worth_it("add", y) or (equals(weight.shape[1], 1) and not is_channels_last(y)):
+        return None
+    check_operands(flow, node)
+    flow.take_result(node, flow.insert(node.next, arithmetic.add, node, take_bias(flow, node)))
+    return "its bias is added by trimtab's kernel, which is faster at this size"
+
+
+def _is_worth_it(name: str, x: Any) -> bool:
+    """Any other layout would be copied first. A dynamic size counts as it was when traced."""
+    fewest = FEWEST_ELEMENTS.get(x.device.type, {}).get(name)
+    count = x.numel() if type(x.numel()) is int else x.numel().node.hint
+    if fewest is None or count is None or count < fewest or not x.is_floating_point():
+        return False
+    return is_stored_in_order(x) or is_channels_last(x)
+
+
+def _call(node: Node, function: Any, *args: Any, **kwargs: Any) -> None:
+    node.op, node.target, node.args, node.kwargs = "call_function", function, args, kwargs

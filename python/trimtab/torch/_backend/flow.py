@@ -1,0 +1,241 @@
+"""Who reads, shares and changes each tensor of a graph. A pattern asks this before it rewrites."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _functorch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+from torch.utils._pytree import tree_leaves
+
+from trimtab.torch._backend.operators import (
+    QUERIES,
+    RESHAPES,
+    first_input,
+    is_mode_switch,
+    name_of,
+    operator_of,
+)
+from trimtab.torch._stock import PLAIN_TYPES
+
+_CHANGE_THEIR_STATE = re.compile(r"(batch|instance)_norm|embedding|rrelu|fake_quant")
+_CHANGE_THE_SHAPE = re.compile(r"t|transpose|swap.*|(un)?squeeze|resize.*|as_strided|set|")
+_TAKE_GRADIENTS = (torch.autograd.grad, torch._functorch.eager_transforms._autograd_grad)
+_MAY_BE_VIEWS = RESHAPES | {"view_as", "reshape_as", "ravel", "rearrange", "to"}
+
+
+@dataclass(eq=False)
+class Storage:
+    """Memory that several nodes may share."""
+
+    nodes: list[Node] = field(default_factory=list)
+    writes: list[int] = field(default_factory=list)  # their places in the graph
+    is_reshaped: bool = False  # in place, so Dynamo's example has only the last shape
+    is_public: bool = False  # code outside the graph holds it, before or after
+
+
+@dataclass
+class Facts:
+    place: int
+    region: int  # the same for nodes that run under the same modes
+    storage: Storage
+
+
+class Flow:
+    """Also makes the readers that follow an in-place operator read its node, not its operand's."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._facts: dict[Node, Facts] = {}
+        self._storages: dict[int, Storage] = {}
+        region = 0
+        self.takes_gradients = any(each.target in _TAKE_GRADIENTS for each in graph.nodes)
+        for place, node in enumerate(graph.nodes):
+            region += is_mode_switch(node)
+            self._facts[node] = Facts(place, region, self._storage_for(node))
+            self.storage(node).nodes.append(node)
+            self._note_effects(node, place)
+        for node in graph.nodes:
+            if name_of(node) in QUERIES:
+                self._ask_earlier(node)
+
+    def _storage_for(self, node: Node) -> Storage:
+        addresses = [_address(each) for each in _tensors(node)]
+        shared = [self._storages[each] for each in addresses if each in self._storages]
+        # An example's layout may not be the real one, and so it may be a copy of what is a view.
+        if name_of(node) in _MAY_BE_VIEWS and _keeps_dtype(node):
+            shared.append(self.storage(first_input(node)))
+        storage = shared[0] if shared else Storage()
+        for other in {*shared} - {storage}:
+            self._merge(storage, other)
+        self._storages |= dict.fromkeys(addresses, storage)
+        storage.is_public |= _is_unknown(node)
+        return storage
+
+    def _merge(self, storage: Storage, other: Storage) -> None:
+        storage.nodes += other.nodes
+        storage.writes += other.writes
+        storage.is_reshaped |= other.is_reshaped
+        storage.is_public |= other.is_public
+        for node in other.nodes:
+            self._facts[node].storage = storage
+        self._storages = {a: storage if s is other else s for a, s in self._storages.items()}
+
+    def _note_effects(self, node: Node, place: int) -> None:
+        operator, inputs = operator_of(node), node.all_input_nodes
+        written: list[Node] = []
+        if _is_unknown(node):
+            written = [] if node.op == "output" else inputs
+            for each in inputs:
+                self.storage(each).is_public = True
+        elif operator.is_in_place and _tensors(target := first_input(node)):
+            written = [target]
+            self.storage(target).is_reshaped |= bool(_CHANGE_THE_SHAPE.fullmatch(operator.name))
+            if self.storage(node) is self.storage(target):
+                target.replace_all_uses_with(node, lambda user: user not in self._facts)
+        elif operator.is_in_place or node.kwargs.get("out") is not None:
+            written = inputs
+        elif _CHANGE_THEIR_STATE.search(operator.name):
+            written = inputs[1:]
+        for each in written:
+            self.storage(each).writes.append(place)
+
+    def nodes(self) -> Iterator[Node]:
+        """Those that are there now, as far as they still are when their turn comes."""
+        return (node for node in list(self.graph.nodes) if node in self._facts)
+
+    def storage(self, node: Node) -> Storage:
+        return self._facts[node].storage
+
+    def place(self, node: Node) -> int:
+        return self._facts[node].place
+
+    def tensor(self, node: Any) -> Any:
+        """The example, if the node is a plain tensor whose shape and dtype it tells. Else None."""
+        value = node.meta.get("example_value") if isinstance(node, Node) else None
+        if not isinstance(value, Tensor) or self.storage(node).is_reshaped:
+            return None
+        while _functorch.is_gradtrackingtensor(value):
+            value = _functorch.get_unwrapped(value)
+        is_plain = type(value) in PLAIN_TYPES and not _functorch.is_functorch_wrapped_tensor(value)
+        is_strided = value.layout is torch.strided and not value.is_nested
+        return node.meta["example_value"] if is_plain and is_strided else None
+
+    def only_reader(self, node: Node) -> Node | None:
+        """If it also runs under the same modes."""
+        readers = list(node.users)
+        return readers[0] if len(readers) == 1 and self.are_together(node, *readers) else None
+
+    def are_together(self, *nodes: Node) -> bool:
+        return len({self._facts[each].region for each in nodes}) == 1
+
+    def is_written(self, node: Node, after: Node, before: Node | None = None) -> bool:
+        start, end = self.place(after), self.place(before) if before else float("inf")
+        return any(start < place < end for place in self.storage(node).writes)
+
+    def stays(self, node: Node, after: Node) -> bool:
+        """Whether nothing can change the tensor from then on, in the graph or outside it."""
+        return not (self.storage(node).is_public or self.is_written(node, after))
+
+    def is_only_seen_by(self, node: Node, reader: Node) -> bool:
+        """Whether `reader` may change the tensor, or leave it as it is, and nobody can tell."""
+        storage, place = self.storage(node), self.place(reader)
+        earlier = [each for each in storage.nodes if self.place(each) < place]
+        is_given = any(map(_is_unknown, earlier))
+        users = (user for each in earlier for user in each.users if user is not reader)
+        return not (is_given or any(_is_unknown(u) or self.place(u) > place for u in users))
+
+    def insert(
+        self, before: Node, target: Any, *args: Any, value: Any = None, **kwargs: Any
+    ) -> Node:
+        with self.graph.inserting_before(before):
+            op = "call_method" if isinstance(target, str) else "call_function"
+            node = self.graph.create_node(op, target, args, kwargs)
+        node.meta = {**before.meta, "example_value": value}
+        facts = self._facts[before]
+        self._facts[node] = Facts(facts.place, facts.region, Storage([node]))
+        return node
+
+    def replace(self, old: Node, new: Node) -> None:
+        """`new` takes over the readers of `old`, its example and its memory. `old` is erased."""
+        old.replace_all_uses_with(new, lambda user: user is not new)
+        new.meta["example_value"] = old.meta["example_value"]
+        storage = self._facts[new].storage = self.storage(old)
+        storage.nodes.append(new)
+        self.erase([old])
+
+    def take_result(self, node: Node, item: Node) -> None:
+        """For a node that now gives a tuple: `item` takes the place of its one result."""
+        node.replace_all_uses_with(item, lambda user: user is not item)
+        item.meta = dict(node.meta)
+        self._facts[item].storage = self.storage(node)
+        self.storage(node).nodes.append(item)
+
+    def move(self, node: Node, before: Node) -> None:
+        before.prepend(node)
+        self._facts[node].place = self.place(before)
+
+    def bypass(self, node: Node, operand: Node) -> None:
+        """For a node that gives its operand's values."""
+        node.replace_all_uses_with(operand)
+        if self.storage(node) is not self.storage(operand):
+            self._merge(self.storage(operand), self.storage(node))
+        self.erase([node])
+
+    def erase(self, nodes: Iterable[Node]) -> None:
+        for node in sorted(nodes, key=self.place, reverse=True):
+            self._facts.pop(node).storage.nodes.remove(node)
+            self.graph.erase_node(node)
+
+    def _ask_earlier(self, query: Node) -> None:
+        """A query of a shape goes to the first node that has it, and so holds no fusion up."""
+        while (asked := self.tensor(node := first_input(query))) is not None:
+            values = ((each, self.tensor(each)) for each in node.all_input_nodes)
+            same = [n for n, v in values if v is not None and is_same_shape(v.shape, asked.shape)]
+            if not same:
+                return
+            query.replace_input_with(node, same[0])
+
+
+def _is_unknown(node: Node) -> bool:
+    return not name_of(node)
+
+
+def _tensors(node: Any) -> list[Tensor]:
+    value = node.meta.get("example_value") if isinstance(node, Node) else None
+    return [each for each in tree_leaves(value) if isinstance(each, Tensor)]
+
+
+def _address(tensor: Tensor) -> int:
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else id(tensor)
+
+
+def _keeps_dtype(node: Node) -> bool:
+    return (
+        [each.dtype for each in _tensors(node)]
+        == [t.dtype for t in _tensors(first_input(node))]
+        != []
+    )
+
+
+def number(argument: Any) -> Any:
+    """A Python number, the symbol that a node gives for one, or None."""
+    value = argument.meta.get("example_value") if isinstance(argument, Node) else argument
+    return value if type(value) in (int, float, torch.SymInt, torch.SymFloat) else None
+
+
+def equals(argument: Any, expected: Any) -> bool:
+    """For a symbol, Dynamo then guards the answer."""
+    return (value := number(argument)) is not None and guard_or_false(value == expected)
+
+
+def is_same_shape(first: Iterable[Any], second: Iterable[Any]) -> bool:
+    first, second = tuple(first), tuple(second)
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(statically_known_true(a == b) for a, b in pairs)

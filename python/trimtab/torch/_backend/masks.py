@@ -1,0 +1,109 @@
+"""Keeps the zeros of a second derivative from running back through the network.
+
+The derivative of a ReLU or a pool does not vary with its input, but PyTorch's double backward sends
+that input real zeros, and every convolution before it then runs on them. Here it sends None. The
+graph's inputs must still get their zeros, or a bias would have no gradient where stock's has one.
+So each such operator has a token, an empty tensor whose gradient gives them theirs at once.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, is_grad_enabled
+
+from trimtab.torch._backend.operators import stands_for
+from trimtab.torch._function import BareFunction, wanted_gradients
+from trimtab.torch._modes import is_transformed
+from trimtab.torch._pass import Tensors
+
+_NODES: Any = torch._C._functions
+# By the node of the backward pass: which of its edges leads to the operator's input.
+_EDGES = {
+    f"{name}BackwardBackward0": 1
+    for name in (
+        *("Threshold", "LeakyRelu", "Hardtanh"),
+        *(f"{pool}{rank}D" for pool in ("AvgPool", "AdaptiveAvgPool") for rank in (2, 3)),
+        *(f"MaxPool{rank}DWithIndices" for rank in (2, 3)),
+    )
+} | {"NormBackwardBackward": 0}
+
+
+@stands_for("tokens")
+def tokens(sources: tuple[int, ...], *inputs: Tensor) -> Sequence[Tensor | None]:
+    """`sources` has a mask for each operator, whose bits are the inputs that it comes from."""
+    if is_transformed() or not is_grad_enabled():
+        return [None] * len(sources)
+    return _Tokens.apply(*inputs, sources)
+
+
+@stands_for("route")
+def route_mask(y: Tensor, token: Tensor | None) -> None:
+    node: Any = y.grad_fn
+    if type(node) is _NODES.SqueezeBackward1:  # a pool over one axis
+        node = node.next_functions[0][0]
+    if node is not None and token is not None:
+        node.register_hook(partial(_mask, token))
+
+
+def _mask(token: Tensor, gradients: Tensors, _: Tensors) -> Tensors | None:
+    dx = gradients[0]
+    if not is_grad_enabled() or dx is None or dx._is_view() or is_transformed():
+        return None
+    node: Any = dx.grad_fn
+    edge = _EDGES.get(type(node).__name__)
+    if edge is None:
+        return None
+    node.register_hook(partial(_without_zeros, edge))
+    return _Tied.apply(dx, token), *gradients[1:]
+
+
+def _without_zeros(edge: int, gradients: Tensors, directions: Tensors) -> Tensors | None:
+    if any(each is not None for each in directions[1:]):
+        return None  # a norm's gradient for its weight does vary with its input
+    return *gradients[:edge], None, *gradients[edge + 1 :]
+
+
+class _Tied(BareFunction):
+    """The gradient as it is, but now from the token too."""
+
+    apply: ClassVar[Callable[..., Tensor]]
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        gradient, token = arguments
+        ctx.mark_dirty(gradient)
+        ctx.set_materialize_grads(False)
+        ctx.token = token.detach()
+        return gradient
+
+    @staticmethod
+    def backward(ctx: Any, direction: Tensor | None) -> Tensors:
+        return direction, None if direction is None else ctx.token
+
+
+class _Tokens(BareFunction):
+    apply: ClassVar[Callable[..., Sequence[Tensor]]]
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        ctx.sources = arguments[-1]
+        ctx.set_materialize_grads(False)
+        ctx.inputs = [(each.shape, each.dtype, each.device) for each in arguments[:-1]]
+        return tuple([arguments[0].new_empty(0) for _ in ctx.sources])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
+        reached = 0
+        for sources, gradient in zip(ctx.sources, gradients, strict=True):
+            reached |= 0 if gradient is None else sources
+        zeros = [
+            torch.zeros(shape, dtype=dtype, device=device)
+            if is_wanted and reached >> at & 1
+            else None
+            for at, ((shape, dtype, device), is_wanted) in enumerate(
+                zip(ctx.inputs, wanted_gradients(ctx), strict=True)
+            )
+        ]
+        return *zeros, None

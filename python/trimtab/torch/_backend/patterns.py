@@ -1,0 +1,130 @@
+"""The table of patterns, and the sweep that applies it to a graph."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch.fx import Node
+
+from trimtab.torch._backend import arithmetic, fusions, layouts, second_order
+from trimtab.torch._backend import operators as ops
+from trimtab.torch._backend.calls import FusedNorm
+from trimtab.torch._backend.flow import Flow, is_same_shape
+from trimtab.torch._backend.leeway import LayoutLeeway, find_leeway, layout_leeway
+from trimtab.torch._backend.norms import swap_norm
+from trimtab.torch._backend.operators import arguments_of, first_input, name_of
+from trimtab.torch._backend.written import swap_written_norm
+from trimtab.torch._layouts import is_channels_last
+from trimtab.torch._report import Decision, Unfit
+
+Condition = Callable[[Flow, Node], bool]
+
+
+class Pattern(NamedTuple):
+    """`rewrite` gives what it did, or None if the node is of no concern. Or it raises `Unfit`, with
+    the graph as it was: a pattern that does not match costs speed, and never a result."""
+
+    operators: Iterable[str] | None  # that it starts from; None for a norm that has been swapped
+    rewrite: Callable[[Flow, Node], str | None]
+    before_inductor: Condition  # whether it also beats Inductor's own code there
+
+
+def _always(flow: Flow, node: Node) -> bool:
+    return True
+
+
+def _never(flow: Flow, node: Node) -> bool:
+    return False
+
+
+def _is_over_channels_last_groups(flow: Flow, node: Node) -> bool:
+    """Inductor reduces these in several slow steps. It fuses other norms with more than we do."""
+    x = flow.tensor(first_input(node))
+    if x is None or x.dim() < 4 or name_of(node) not in ("group_norm", "instance_norm"):
+        return False
+    return is_channels_last(x) or layout_leeway(node) is LayoutLeeway.WANTS_CHANNELS_LAST
+
+
+def _adds_a_broadcast(flow: Flow, node: Node) -> bool:
+    """Inductor fuses any other addition with the biases before it."""
+    given = arguments_of(node.kwargs["input"], "add")
+    x, y = flow.tensor(given.get("input")), flow.tensor(given.get("other"))
+    return x is not None and y is not None and not is_same_shape(x.shape, y.shape)
+
+
+def _takes_gradients(flow: Flow, node: Node) -> bool:
+    """Inductor has no double backward, but may be given a graph that takes the first itself."""
+    return flow.takes_gradients
+
+
+_CLEARING = (
+    Pattern(ops.DROPOUTS | ops.CASTS, arithmetic.drop_idle, _always),
+    Pattern(("mul", "div"), arithmetic.drop_factor_of_one, _never),
+)
+_FUSING = (
+    Pattern(("view",), layouts.allow_any_layout, _always),
+    Pattern(("mul", "div"), swap_written_norm, _never),
+    Pattern(ops.NORMS, swap_norm, _is_over_channels_last_groups),
+    Pattern(None, fusions.fuse_casts, _always),
+    Pattern(None, fusions.fuse_weight_and_bias, _always),
+    Pattern(None, fusions.fuse_activation, _always),
+    Pattern(None, fusions.use_leeway, _always),
+    Pattern(("contiguous", "reshape", "add", "mul"), layouts.keep_channels_last, _always),
+    Pattern(None, fusions.fuse_residual, _adds_a_broadcast),
+    Pattern(None, fusions.fuse_convolution_bias, _always),
+    Pattern(None, fusions.note_whether_input_stays, _always),
+    Pattern(ops.CONVOLUTIONS, arithmetic.route_convolution_bias, _never),
+    Pattern(ops.ARITHMETIC, arithmetic.route_arithmetic, _never),
+    Pattern(ops.REDUCTIONS, arithmetic.route_reduction, _never),
+    Pattern(ops.CONVOLUTIONS, second_order.route_derivatives, _takes_gradients),
+)
+
+
+def rewrite(flow: Flow, is_before_inductor: bool) -> list[Decision]:
+    """Gives its decisions in the graph's order."""
+    found = _apply(flow, _CLEARING, is_before_inductor)
+    find_leeway(flow)
+    found += _apply(flow, _FUSING, is_before_inductor)
+    for node in () if is_before_inductor else second_order.route_masks(flow):
+        reason = "its second derivative sends no zeros back"
+        found.append(_note(flow.place(node), _origin(node), "swapped", reason))
+    return [decision for _, decision in sorted(found, key=lambda each: each[0])]
+
+
+def _apply(flow: Flow, patterns: Sequence[Pattern], is_before_inductor: bool) -> list[Any]:
+    found = []
+    for operators, rewrite, before_inductor in patterns:
+        done, left = ("swapped", "left alone") if operators else ("fused", "not fused")
+        for node in flow.nodes():
+            is_norm = isinstance(node.target, FusedNorm)
+            if not (is_norm if operators is None else not is_norm and name_of(node) in operators):
+                continue
+            note = partial(_note, flow.place(node), _origin(node))
+            try:
+                if not is_before_inductor or before_inductor(flow, node):
+                    if reason := rewrite(flow, node):
+                        found.append(note(done, reason))
+                elif rewrite is swap_norm:
+                    raise Unfit("Inductor's own code is as fast")
+            except Unfit as unfit:
+                found.append(note(left, str(unfit)))
+    return found
+
+
+def _note(place: int, origin: tuple[str, str], action: Any, reason: str) -> tuple[int, Decision]:
+    return place, Decision(*origin, action, reason)
+
+
+def _origin(node: Node) -> tuple[str, str]:
+    """Dynamo has a module's path as the expression that reached it from the frame."""
+    if modules := list(node.meta.get("nn_module_stack", {}).values()):
+        path, cls = modules[-1]
+        steps = [
+            each for each in re.findall(r"\w+", path)[2:] if each not in ("_modules", "_orig_mod")
+        ]
+        return ".".join(steps), getattr(cls, "__name__", str(cls))
+    lines = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
+    place = f"{Path(lines[-1][0]).name}:{lines[-1][1]}" if lines else node.name
+    return place, name_of(node)
