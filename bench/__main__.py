@@ -18,7 +18,7 @@ from bench.machines.cpu import Cpu
 from bench.machines.cuda import Cuda
 from bench.measure import measure
 from bench.memory import measure_memory
-from bench.models.measure import measure_model
+from bench.models.measure import measure_models
 from bench.options import parse_options
 from bench.overhead import measure_overhead
 from bench.peers import compiled
@@ -69,7 +69,9 @@ def main() -> int:
         record.overhead = measure_overhead(machine.device)
         print_overhead(record.overhead)
         record.save(options.json)
-    run_table(options.models, partial(measure_model, machine=machine), ModelReport, record.models)
+    models = measure_models(options.models, options.device_type, options.compile_seconds)
+    run_table(options.models, lambda _: next(models), ModelReport, record.models)
+    models.close()
     run_table(options.memory, partial(measure_memory, machine=machine), MemoryReport, record.memory)
     run_table(
         options.scaling, partial(measure_growth, machine=machine), ScalingReport, record.scaling

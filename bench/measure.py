@@ -47,7 +47,7 @@ def attempt(measurement: Callable[[], None], outcome: Outcome) -> None:
     try:
         measurement()
     except Exception as error:
-        outcome.failure = _first_line(error)
+        outcome.failure = first_line(error)
     # Compiling leaves cycles that hold this row's CUDA graphs. Freed later, in the middle of
     # another capture, they would spoil it.
     gc.collect()
@@ -86,7 +86,7 @@ def _check_and_time(row: Row, peers: Mapping[str, Peer], machine: Machine, resul
             result.peer_errors[name] = error_of(calls)
             stopwatches[name] = machine.stopwatch(calls, captured=peer.captured)
         except Exception as error:
-            result.missing_peers[name] = _first_line(error)
+            result.missing_peers[name] = first_line(error)
 
     times = interleave(stopwatches, machine.spare_seconds)
     result.time, result.floor = times.pop("trimtab") / row.repeats, times.pop("floor", None)
@@ -98,6 +98,6 @@ def _check_and_time(row: Row, peers: Mapping[str, Peer], machine: Machine, resul
     )
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__

@@ -12,7 +12,7 @@ from bench import overhead, sweep
 from bench.case import Pass, Row
 from bench.families import all_rows
 from bench.memory import Budget, budgets
-from bench.models import Workload, workloads
+from bench.models import WORKLOADS, Workload
 from bench.peers import PEERS, Peer
 from bench.scaling import Growth, growths
 from bench.sweep.names import parse_case
@@ -34,6 +34,7 @@ class Options:
     scaling: list[Growth]
     sweep: list[Row]
     peers: dict[str, Peer]
+    compile_seconds: int
     json: Path | None
 
 
@@ -58,7 +59,9 @@ def parse_options() -> Options:
     except ValueError as error:
         parser.error(f"--case: {error}")
     tables = ["sweep"] if cases else arguments.tables
-    tables = tables or (TIMED_TABLES if arguments.patterns else TABLES[:-1])
+    # Inductor would take an hour over the models on a few cores.
+    usual = [name for name in TABLES[:-1] if name != "models" or device_type == "cuda"]
+    tables = tables or (TIMED_TABLES if arguments.patterns else usual)
     cases = cases or random_cases(device_type, arguments.seed, arguments.count)
     names = [overhead.NAME] if "overhead" in tables else []
 
@@ -75,11 +78,12 @@ def parse_options() -> Options:
         device_type,
         rows=select("speed", rows),
         overhead="overhead" in tables and _matches(overhead.NAME, arguments.patterns),
-        models=select("models", workloads(device_type)),
+        models=select("models", WORKLOADS),
         memory=select("memory", budgets(rows)),
         scaling=select("scaling", (each for each in growths(device_type) if is_wanted(each.usual))),
         sweep=select("sweep", filter(is_wanted, sweep.rows(cases, device_type))),
         peers={peer: known[peer] for peer in peers},
+        compile_seconds=arguments.compile_seconds if "compiled" in peers else 0,
         json=arguments.json,
     )
     if not names:
@@ -115,7 +119,8 @@ def _parser() -> argparse.ArgumentParser:
         "--tables",
         nargs="+",
         choices=TABLES,
-        help=f"default: all but the sweep, or with a pattern {', '.join(TIMED_TABLES)}",
+        help="default: all but the sweep and, on the CPU, the models; "
+        f"or with a pattern {', '.join(TIMED_TABLES)}",
     )
     tables.add_argument(
         "--case",
@@ -135,6 +140,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--passes", nargs="+", choices=passes, default=passes)
     parser.add_argument(
         "--peers", nargs="*", metavar="PEER", help=f"name none to time trimtab alone ({peers})"
+    )
+    parser.add_argument(
+        "--compile-seconds",
+        type=int,
+        default=600,
+        help="after which Inductor is given up on a model (default: %(default)s)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     return parser

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench.measure import Result
 from bench.memory import MemoryResult
-from bench.models.measure import ModelResult
+from bench.models.result import ModelResult
 from bench.overhead import Overhead
 from bench.scaling import GrowthResult
 

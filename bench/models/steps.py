@@ -1,35 +1,58 @@
-"""What is timed on a model. Each step gives the model's output, and then any gradients."""
+"""What is timed on a model. A step gives the model's output, and leaves any gradients on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.utils._pytree import tree_map_only
 
-from bench.case import Tensors
-
-
-@torch.no_grad()
-def inference(model: nn.Module, x: Tensor) -> Tensors:
-    return (model(x),)
+Compiler = Callable[[Any], Any]
 
 
-def training(model: nn.Module, x: Tensor) -> Tensors:
-    logits = model(x)
-    return logits.detach(), *_weight_gradients(_loss(logits), model)
+@dataclass(frozen=True)
+class Step:
+    kind: Literal["training", "inference", "penalty"]
+    inputs: tuple[Tensor, ...]
+    named: dict[str, Tensor] = field(default_factory=dict)
+    autocast: bool = False  # to bfloat16
+
+    def widened(self, dtype: torch.dtype) -> "Step":
+        def cast(x: Tensor) -> Tensor:
+            return x.to(dtype) if x.is_floating_point() else x
+
+        inputs, named = tree_map_only(Tensor, cast, (self.inputs, self.named))
+        return replace(self, inputs=inputs, named=named, autocast=False)
+
+    def bound(
+        self, model: nn.Module, compile: Compiler = lambda f: f, traces_penalty: bool = False
+    ) -> Callable[[], Tensor]:
+        """Inductor has no double backward, and so must trace a penalty's first gradient too."""
+        is_whole = traces_penalty and self.kind == "penalty"
+        loss, call = (compile(_penalty), model) if is_whole else (_penalty, compile(model))
+
+        def step() -> Tensor:
+            model.zero_grad()
+            if self.kind == "penalty":
+                total: Tensor = loss(call, self.inputs[0].detach().requires_grad_())
+                torch.autograd.backward(total)
+                return total.detach()
+            device, is_training = self.inputs[0].device.type, self.kind == "training"
+            with (
+                torch.autocast(device, torch.bfloat16, self.autocast),
+                torch.set_grad_enabled(is_training),
+            ):
+                result = call(*self.inputs, **self.named)
+            y: Tensor = result if isinstance(result, Tensor) else result[0]
+            if is_training:
+                torch.autograd.backward(y, y.detach())
+            return y.detach()
+
+        return step
 
 
-def gradient_penalty(model: nn.Module, x: Tensor) -> Tensors:
-    x = x.detach().requires_grad_()
-    logits = model(x)
-    (dx,) = torch.autograd.grad(_loss(logits), x, create_graph=True)
-    return logits.detach(), *_weight_gradients(dx.square().sum(), model)
-
-
-def _loss(logits: Tensor) -> Tensor:
-    samples, classes = logits.shape
-    labels = torch.arange(samples, device=logits.device) % classes
-    return functional.cross_entropy(logits, labels, reduction="sum")
-
-
-def _weight_gradients(loss: Tensor, model: nn.Module) -> Tensors:
-    with torch.autocast(loss.device.type, enabled=False):  # it is for the forward pass alone
-        return torch.autograd.grad(loss, list(model.parameters()))
+def _penalty(model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    score = model(x).square().mean()
+    (dx,) = torch.autograd.grad(score, x, create_graph=True)
+    return score + dx.square().sum()

@@ -23,7 +23,6 @@ PASSES = {
     "bwd2": ("double backward", "#1fa27a"),
     "penalty": ("gradient penalty", "#1fa27a"),
 }
-PASS_OF_STEP = {"inference": "fwd", "training": "fwd+bwd", "gradient_penalty": "penalty"}
 STYLE: dict[Any, object] = {
     "svg.fonttype": "none",  # as text, not as outlines
     "svg.hashsalt": "trimtab",  # the same results then give the same file
@@ -39,12 +38,7 @@ SpeedUps = dict[tuple[str, str], float]
 
 
 def speed_ups(record: Record) -> SpeedUps:
-    found = {(row.case, row.pass_name): ratio for row in record.rows if (ratio := speed_up_of(row))}
-    for model in record.models:
-        times = model.times
-        best = min(times["stock"], times.get("channels-first", times["stock"]))
-        found[model.name, PASS_OF_STEP[model.name.split()[1]]] = best / times["trimtab"]
-    return found
+    return {(row.case, row.pass_name): ratio for row in record.rows if (ratio := speed_up_of(row))}
 
 
 def draw(title: str, measured: SpeedUps, output: Path) -> None:

@@ -21,6 +21,9 @@ def rewrite(page: str, machine: str, own: Mapping[str, Cells], shared: Mapping[s
         elif name in shared:
             others = [line for line in lines[2:] if not line.startswith(f"| {machine} |")]
             ours = [_line([machine, *each]) for each in shared[name]]
+            if name == "goals":  # a run may have only some of its tables
+                old = [line for line in lines[2:] if line not in others]
+                ours = list({line.split("|")[2]: line for line in old + ours}.values())
             lines[2:] = ours + others if machine == "GPU" else others + ours
         return "\n".join((f"<!-- {name} -->", *lines, ""))
 

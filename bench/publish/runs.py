@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from bench.measure import Result
-from bench.models.measure import ModelResult
+from bench.models.result import BACKEND, EAGER, INDUCTOR, ModelResult, speed_up
 from bench.overhead import Overhead
 from bench.record import Record
 from bench.report import divide
-from bench.report.models import model_over_target
 
 Line = TypeVar("Line")
 
@@ -24,7 +23,6 @@ FAMILIES = {
     "arithmetic": ("add", "mul", "div"),
     "reductions": ("sum", "var_mean", "amax", "vector_norm"),
     "GRU": ("gru", "gru_step"),
-    "whole models": ("resnet18", "resnet50", "decoder"),
 }
 
 
@@ -64,7 +62,7 @@ def read_runs(paths: Sequence[Path]) -> Record:
         models=_medians(
             (ModelResult(**line) for run in runs for line in run["models"]),
             lambda line: line.name,
-            model_over_target,
+            lambda line: divide(1, speed_up(line.wall, BACKEND, EAGER, INDUCTOR)),
         ),
     )
 

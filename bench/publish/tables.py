@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from bench.measure import Result
-from bench.models.measure import ModelResult
+from bench.models.result import CONTENDERS, ModelResult
 from bench.overhead import TARGET_RATIO
 from bench.publish.cells import (
     Cells,
@@ -23,7 +23,7 @@ from bench.publish.cells import (
 from bench.publish.runs import FAMILIES, family_of
 from bench.record import Record
 from bench.report import cell, divide
-from bench.report.models import CONTENDERS, measured_cells, model_over_target
+from bench.report.models import GOALS, other_cells, time_cells
 from bench.report.speed import is_cliff, over_target
 from bench.sweep import CLIFF_RATIO
 
@@ -54,7 +54,9 @@ def own_tables(record: Record) -> dict[str, Cells]:
         "gru": _times(grus),
         "gru reset before": _times(resets_before),
         "gru penalty": _times(penalties, "best cuDNN"),
-        "models": _models(record.models),
+        "models": [["step", *CONTENDERS], *([m.name, *time_cells(m)] for m in record.models)],
+        "model goals": _model_goals(record.models),
+        "first steps": _first_steps(record.models),
         "sweep": _sweep(rated),
         "worst rows": _worst_rows(rated),
     }
@@ -98,12 +100,20 @@ def _times(rows: Sequence[Result], *left_out: str) -> Cells:
     return tabulate(rows, columns)
 
 
-def _models(models: Sequence[ModelResult]) -> Cells:
-    lines = [["step", *CONTENDERS, "speed-up", "time/target"]]
-    for model in models:
-        ratio = cell(model_over_target(model), ".2f")
-        lines.append([model.name.replace("_", " "), *measured_cells(model), ratio])
+def _model_goals(models: Sequence[ModelResult]) -> Cells:
+    lines = [["ratio", "geometric mean", "its goal", "worst", "its goal"]]
+    for title, ratio_of, mean, least in GOALS:
+        if ratios := {model.name: ratio for model in models if (ratio := ratio_of(model))}:
+            worst = min(ratios, key=ratios.__getitem__)
+            figures = show_ratio(statistics.geometric_mean(ratios.values())), cell(mean, "g")
+            lines.append([title, *figures, f"{show_ratio(ratios[worst])}, {worst}", f"{least:g}"])
     return lines
+
+
+def _first_steps(models: Sequence[ModelResult]) -> Cells:
+    """With the peak memory. They are published for a GPU only."""
+    lines = [[model.name, *other_cells(model)] for model in models if model.device]
+    return [["step", "first step, seconds", "peak memory, GiB"], *lines]
 
 
 def _speed_ups(rows: Sequence[Result], *peers: str) -> list[float]:
@@ -146,7 +156,6 @@ def _goals(record: Record) -> Cells:
         title: list(map(over_target, rows))
         for title, rows in zip(titles, _kinds(record.rows), strict=True)
     }
-    tables["whole models"] = list(map(model_over_target, record.models))
     tables["call overhead"] = [each.trimtab / each.eager / TARGET_RATIO for each in record.overhead]
     lines = []
     for title, figures in tables.items():

@@ -1,59 +1,101 @@
 """The table of whole models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from bench.models import Workload
-from bench.models.measure import ModelResult
-from bench.report import Rated, Table, cell, divide, print_failure, print_ratios
+from bench.models.result import (
+    BACKEND,
+    BEFORE_INDUCTOR,
+    CONTENDERS,
+    CONVERT,
+    EAGER,
+    INDUCTOR,
+    ModelResult,
+    speed_up,
+)
+from bench.report import Rated, Table, print_failure, print_ratios
 
 NOTE = (
-    "Whole models, channels-last: wall time in milliseconds, and in brackets a step's peak memory "
-    "in GiB. Errors are the output's / the gradients', relative to stock in float32 without TF32."
+    "Whole steps, in milliseconds: wall time and, on a GPU, device time / device time between the "
+    "products. Then the first step's seconds, and a step's peak memory in GiB, in the same order."
 )
-CONTENDERS = ("trimtab", "stock", "channels-first", "norms removed")
+
+
+class Goal(NamedTuple):
+    title: str
+    ratio: Callable[[ModelResult], float | None]
+    mean: float | None  # the least that the geometric mean should be
+    worst: float
+
+
+def _penalty_on_device(result: ModelResult) -> float | None:
+    return speed_up(result.device, BACKEND, EAGER, INDUCTOR) if result.is_penalty else None
+
+
+GOALS = (
+    Goal(
+        "backend over the better of eager and Inductor, wall time",
+        lambda r: speed_up(r.wall, BACKEND, EAGER, INDUCTOR),
+        1.25,
+        0.9,
+    ),
+    Goal("the same for the penalty steps, device time", _penalty_on_device, 2, 1.25),
+    Goal("backend over eager, wall time", lambda r: speed_up(r.wall, BACKEND, EAGER), None, 1),
+    Goal(
+        "backend over `convert`, between the products",
+        lambda r: speed_up(r.between, BACKEND, CONVERT),
+        None,
+        1,
+    ),
+    Goal(
+        "`trimtab_inductor` over Inductor, between the products",
+        lambda r: speed_up(r.between, BEFORE_INDUCTOR, INDUCTOR),
+        1.3,
+        0.98,
+    ),
+    Goal(
+        "the same in wall time", lambda r: speed_up(r.wall, BEFORE_INDUCTOR, INDUCTOR), None, 0.98
+    ),
+    Goal("`convert` over eager, wall time", lambda r: speed_up(r.wall, CONVERT, EAGER), None, 0.98),
+    Goal(
+        "eager's peak memory over the backend's",
+        lambda r: speed_up(r.peak_bytes, BACKEND, EAGER),
+        None,
+        1,
+    ),
+)
 
 
 class ModelReport:
     def __init__(self, workloads: Sequence[Workload]) -> None:
-        titles = [name.rjust(len("000.0 (00.0)")) for name in CONTENDERS]
-        self._table = Table(
-            NOTE,
-            {"step": (workload.name for workload in workloads)},
-            [*titles, "speed-up", "target", "time/target", "trimtab's error", "  stock's error"],
-        )
+        titles = [name.rjust(len("000.0 / 000.0 / 000.0")) for name in CONTENDERS]
+        others = [title.rjust(32) for title in ("first step", "peak memory")]
+        self._table = Table(NOTE, {"step": (each.name for each in workloads)}, [*titles, *others])
 
     def print_result(self, result: ModelResult) -> None:
-        if result.failure:
-            self._table.print_line([result.name, "FAILED"])
-            return
-        self._table.print_line(
-            [
-                result.name,
-                *measured_cells(result),
-                cell(divide(result.target, 1e3), ".1f"),
-                cell(model_over_target(result), ".2f"),
-                *(" / ".join(f"{e:.0e}" for e in errors) for errors in result.errors.values()),
-            ]
-        )
+        cells = ["FAILED"] if result.failure else [*time_cells(result), *other_cells(result)]
+        self._table.print_line([result.name, *cells])
 
     def print_summary(self, results: Sequence[ModelResult]) -> None:
-        print_ratios("Time/target", (Rated(model_over_target(each), each.name) for each in results))
+        for goal in GOALS:
+            print_ratios(goal.title, (Rated(goal.ratio(each), each.name) for each in results), min)
         for result in results:
-            if result.must_save_memory and result.peak_bytes:
-                ratio = result.peak_bytes["trimtab"] / result.peak_bytes["stock"]
-                print(f"- Peak memory over stock's, to be under 1: {ratio:.2f}, {result.name}")
+            for name, reason in result.missing.items():
+                print(f"- No {name} for {result.name}: {reason}")
             print_failure(result.name, result.failure)
 
 
-def measured_cells(result: ModelResult) -> list[str]:
-    """Each contender's time and peak, and then the speed-up."""
-    times, peaks = result.times, result.peak_bytes
-    figures = (
-        f"{times[name] / 1e3:.1f} ({peaks[name] / 2**30:.1f})" if name in times else "-"
+def time_cells(result: ModelResult) -> list[str]:
+    tables = [each for each in (result.wall, result.device, result.between) if each]
+    return [
+        " / ".join(f"{each[name] / 1e3:.1f}" for each in tables) if name in result.wall else "-"
         for name in CONTENDERS
-    )
-    return [*figures, f"{times['stock'] / times['trimtab']:.2f}"]
+    ]
 
 
-def model_over_target(result: ModelResult) -> float | None:
-    return divide(result.times.get("trimtab"), result.target)
+def other_cells(result: ModelResult) -> list[str]:
+    return [
+        " / ".join(f"{figures[name] / unit:.1f}" if name in figures else "-" for name in CONTENDERS)
+        for figures, unit in ((result.first_step, 1e6), (result.peak_bytes, 2**30))
+    ]

@@ -93,7 +93,15 @@ def assert_same_step(ours, stock, tolerance):
             expected = actual
         pairs = enumerate(zip(actual, expected, strict=True))
         assert not [(name, at) for at, (a, e) in pairs if a is None and e is not None]
+        if name == "penalty_gradients" and any(each is not None for each in expected):
+            actual, expected = as_one_vector(actual, expected), as_one_vector(expected, actual)
         assert_matches(list(actual), list(expected), tolerance)
+
+
+def as_one_vector(gradients, others):
+    """A bias before a batch norm has a gradient of zero, but for the rounding of the others."""
+    pairs = [(a, b) for a, b in zip(gradients, others, strict=True) if not a is b is None]
+    return [torch.cat([(torch.zeros_like(b) if a is None else a).flatten() for a, b in pairs])]
 
 
 def check(model, *inputs, order=2, tolerance=1e-9, context=nullcontext, prepare=None, **keywords):

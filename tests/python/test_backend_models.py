@@ -13,10 +13,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 EVERY = [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
 # Stock's norms compute in float32, whatever they are given.
 IN_FLOAT32 = re.compile("llama|t5|gemma|qwen|olmo|cohere|deberta")
+FIRST_ORDER_ONLY = re.compile("mobilenet v3|ghostnet")  # stock's hardsigmoid has no second
 NORMS = (nn.LayerNorm, nn.GroupNorm, nn.modules.batchnorm._NormBase)
 
 
-def built(name, device, dtype, is_last):
+def built(name, device, is_last):
+    dtype = torch.float64
     model, shape = (QUICK | OTHERS)[name]()
     model, x = randomised(model).to(device, dtype), torch.randn(shape, device=device, dtype=dtype)
     if is_last and x.dim() == 4:
@@ -37,22 +39,28 @@ def count_norms(model, x):
     return len(calls)
 
 
-@pytest.mark.parametrize("name", EVERY)
-def test_a_penalty_step_matches_stock(name, device):
-    model, x = built(name, device, torch.float64, is_last=True)
-    tolerance = 2e-5 if IN_FLOAT32.search(name) else 1e-8
-    attention = partial(sdpa_kernel, SDPBackend.MATH)  # the only one with a second derivative
-    report = check(model.train(), x, tolerance=tolerance, context=attention, fullgraph=False)
+def check_against_stock(name, model, x, **keywords):
+    report = check(
+        model,
+        x,
+        order=1 if FIRST_ORDER_ONLY.search(name) else 2,
+        tolerance=2e-5 if IN_FLOAT32.search(name) else 1e-8,
+        context=partial(sdpa_kernel, SDPBackend.MATH),  # the only one with a second derivative
+        fullgraph=False,
+        **keywords,
+    )
     assert not report.reasons("left alone")
     assert report.count_of("swapped", " norm") >= count_norms(model, x)
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) for n in QUICK | OTHERS])
+@pytest.mark.parametrize("name", EVERY)
+def test_a_channels_last_penalty_step_matches_stock(name, device):
+    model, x = built(name, device, is_last=True)
+    check_against_stock(name, model.train(), x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", QUICK | OTHERS)
 def test_eval_mode_with_dynamic_shapes_matches_stock(name, device):
-    model, x = built(name, device, torch.float64, is_last=False)
-    tolerance = 2e-5 if IN_FLOAT32.search(name) else 1e-8
-    attention = partial(sdpa_kernel, SDPBackend.MATH)
-    report = check(
-        model.eval(), x, tolerance=tolerance, context=attention, fullgraph=False, dynamic=True
-    )
-    assert report.count_of("swapped", " norm") >= count_norms(model, x)
+    model, x = built(name, device, is_last=False)
+    check_against_stock(name, model.eval(), x, dynamic=True)

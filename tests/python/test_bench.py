@@ -18,8 +18,8 @@ from bench.families.gru import Gru
 from bench.families.norms import Norm
 from bench.machines.cpu import Cpu
 from bench.measure import Result
-from bench.models.decoder import decoder
-from bench.models.resnet import resnet18, resnet50
+from bench.models import WORKLOADS, kernels
+from bench.models.measure import measure_models
 from bench.options import parse_options
 from bench.peers import PEERS
 from bench.report.speed import SweepReport
@@ -125,12 +125,18 @@ def test_direct_batch_norm_is_right(gpu: str, peer: str, pass_: Pass, channels_l
     assert accuracy.relative_error(call(), expected) < 1e-4
 
 
-def test_models_have_the_known_sizes() -> None:
-    with torch.device("meta"):
-        sizes = [sum(map(torch.numel, build().parameters())) for build in (resnet18, resnet50)]
-        model = decoder()
-    assert sizes == [11_689_512, 25_557_032]
-    assert sum(isinstance(layer, torch.nn.GroupNorm) for layer in model) == 24
+def test_a_model_is_checked_and_timed_in_a_process_of_its_own() -> None:
+    (result,) = measure_models(WORKLOADS[-1:], "cpu", compile_seconds=0)
+    assert (result.name, result.failure) == ("critic_penalty", None)
+    assert list(result.wall) == list(result.peak_bytes) == ["eager", "convert", "trimtab"]
+    assert max(result.errors["trimtab"]) < 1e-3
+
+
+def test_device_time_counts_overlapping_kernels_once_and_knows_the_products() -> None:
+    assert kernels.covered([(5, 6), (0, 2), (1, 3), (1, 2)]) == 4
+    products = "sm90_xmma_fprop_implicit_gemm", "nvjet_tst_128x256", "pytorch_flash::flash_fwd"
+    others = "triton_poi_fused_convolution_3", "cudnn::bn_fw_tr_1C11", "convertTensor_kernel"
+    assert list(filter(kernels.is_product, products + others)) == list(products)
 
 
 def test_a_case_on_the_command_line_runs_alone(monkeypatch: pytest.MonkeyPatch) -> None:

@@ -11,8 +11,8 @@ sys.path.insert(0, str(Path(__file__).parents[2]))  # the benchmark is not insta
 
 from bench.families import all_rows
 from bench.measure import Result
-from bench.models import workloads
-from bench.models.measure import ModelResult
+from bench.models import WORKLOADS
+from bench.models.result import ModelResult
 from bench.overhead import Overhead
 from bench.publish import pages, tables
 from bench.publish.runs import read_runs
@@ -80,6 +80,11 @@ def test_a_machine_rewrites_only_what_is_its_own():
     assert after == page("| c |\n| --- |\n| 5 |\n", "| CPU | 6 |\n")
 
 
+def test_a_run_of_some_tables_keeps_the_goals_of_the_others():
+    page = "<!-- goals -->\n| on | table | x |\n| --- |\n| GPU | a | 1 |\n| GPU | b | 2 |\n"
+    assert pages.rewrite(page, "GPU", {}, {"goals": [["a", "3"]]}) == page.replace("1", "3")
+
+
 def test_the_docs_have_a_place_for_each_table_and_no_other():
     made = set()
     for machine, device_type in ("GPU", "cuda"), ("CPU", "cpu"):
@@ -87,14 +92,13 @@ def test_the_docs_have_a_place_for_each_table_and_no_other():
             Result(row.case.name, row.pass_.value, time=2, target=1, peer_times={"eager": 3})
             for row in all_rows(device_type)
         ]
-        times = {"trimtab": 1, "stock": 2}
+        times = {"trimtab": 1, "eager": 2}
+        on_device = times if machine == "GPU" else {}
         record = replace(
             run_of(*rows),
             sweep=rows,
             overhead=[Overhead("fwd", 1, 2)],
-            models=[
-                ModelResult(each.name, False, 1, times, times) for each in workloads(device_type)
-            ],
+            models=[ModelResult(each.name, times, on_device) for each in WORKLOADS],
         )
         made |= {f"{machine} {name}" for name in tables.own_tables(record)}
         made |= set(tables.shared_lines(record))

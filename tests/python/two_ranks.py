@@ -159,23 +159,34 @@ def test_data_parallel_trains_as_one_process_does(device, sizes):
     assert all(torch.equal(summed(buffer), 2 * buffer) for buffer in ours.buffers())
 
 
+class Chain(nn.Sequential):
+    """Dynamo starts no graph in torch.nn's own code."""
+
+    def forward(self, x):
+        for layer in self:
+            x = layer(x)
+        return x
+
+
 @pytest.mark.parametrize("is_converted", [False, True])
 @pytest.mark.parametrize("wrapper", ["DDP", "FSDP2"])
 def test_the_backend_trains_as_one_process_does(device, wrapper, is_converted):
     if wrapper == "FSDP2" and device != "cpu":
         pytest.skip("gloo cannot scatter a sum from a GPU")
     torch.compiler.reset()
-    blocks = [nn.Sequential(nn.Conv1d(4, 4, 1), nn.GroupNorm(2, 4), nn.ReLU()) for _ in range(3)]
-    stock = nn.Sequential(*blocks, nn.Conv1d(4, 4, 1), nn.ReLU()).to(device, torch.float64)
+    blocks = [
+        nn.Sequential(nn.Conv1d(400, 400, 1), nn.GroupNorm(2, 400), nn.ReLU()) for _ in range(3)
+    ]
+    stock = nn.Sequential(*blocks, nn.Conv1d(400, 400, 1), nn.ReLU()).to(device, torch.float64)
     parallel = ours = tt.convert(copy.deepcopy(stock)) if is_converted else copy.deepcopy(stock)
-    if wrapper == "DDP":  # buckets so small make Dynamo split the graph
-        parallel = DistributedDataParallel(ours, bucket_cap_mb=1e-4)
+    if wrapper == "DDP":  # each weight fills a bucket, at which Dynamo splits the graph
+        parallel = DistributedDataParallel(ours, bucket_cap_mb=1)
     else:
         for each in *ours[:3], ours:
             fully_shard(each, mesh=init_device_mesh(device, (2,)))
     call, report = compiled(parallel)
     for _ in range(3):
-        x = torch.randn(6, 4, 5).to(device, torch.float64)
+        x = torch.randn(6, 400, 5).to(device, torch.float64)
         train(stock, stock, x, 1, with_penalty=wrapper == "DDP")
         train(call, ours, own(x, (3, 3)), 2, with_penalty=wrapper == "DDP")
     whole = [each.full_tensor() if wrapper == "FSDP2" else each for each in ours.parameters()]

@@ -16,7 +16,7 @@ from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _functorch
 
 from trimtab.torch._checkpoint import is_checkpointed
-from trimtab.torch._function import BareFunction, wanted_gradients
+from trimtab.torch._function import BareFunction, starts_no_graph, wanted_gradients
 from trimtab.torch._modes import is_forward_mode
 from trimtab.torch._pass import Tensors
 from trimtab.torch._stock import PLAIN_TYPES
@@ -58,6 +58,7 @@ def route_convolutions_since(y: Tensor, sequence_number: int) -> None:
             nodes += [each for each, _ in node.next_functions]
 
 
+@starts_no_graph
 def _replace_nodes(gradients: Tensors, _: Tensors) -> Tensors | None:
     if not is_grad_enabled():
         return None
@@ -129,6 +130,7 @@ class _UnderTransforms(torch.autograd.Function):
         _save(ctx, inputs)
 
     @staticmethod
+    @starts_no_graph
     def backward(ctx: Any, *directions: Any) -> Tensors:
         return _differentiate(ctx, directions[0], *wanted_gradients(ctx)[:2])
 

@@ -1,13 +1,33 @@
 """The base of the binding's autograd functions."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import torch
 from torch._C import _will_engine_execute_node
 from torch.autograd.function import _SingleLevelFunction
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_frames: Any = torch._C._dynamo.eval_frame
+
+
+def starts_no_graph(function: Function, nor_do_callees: bool = True) -> Function:
+    """Dynamo may trace into the function from a caller, but never starts a graph in its frame.
+
+    It would in a hook or a backward method, if a compiled function ran `autograd.grad` on the CPU.
+    """
+    skip, trace = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
+    strategy = _frames._FrameExecStrategy(skip, skip if nor_do_callees else trace)
+    _frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
 
 
 class BareFunction(_SingleLevelFunction):
     """`torch.autograd.Function` without its Python wrapper, which costs microseconds."""
+
+    def __init_subclass__(cls) -> None:
+        starts_no_graph(cls.backward)
 
     @staticmethod
     def _compiled_autograd_key(ctx: Any) -> tuple[int]:

@@ -63,6 +63,8 @@ def norm_layout(kind: str, x: Tensor, strides: Strides, uses_cudnn: Callable[[],
             return "kept"  # every back end agrees
         if x.is_cuda and not uses_cudnn():
             return "kept"
+        if not (x.is_cuda or strides.is_contiguous) and shared_layout(x) == "kept":
+            return "channels_last"  # whatever the strides of its axes of size 1
     if not strides.suggests_last:
         return "contiguous"
     if kind == "rms":

@@ -51,14 +51,14 @@ def compiled_strides(x: Tensor) -> Strides:
     if x.is_contiguous():
         return Strides(True, False, True, False)
     is_last = x.dim() > 2 and x.movedim(1, -1).is_contiguous()
-    return Strides(False, is_last, False, _suggests_last(x.shape, x.stride()))
+    return Strides(False, is_last, False, suggests_last(x.shape, x.stride()))
 
 
 def _strides(shape: Sequence[int], strides: Sequence[int], is_contiguous: bool) -> Strides:
     rank = len(shape)
     is_first = _is_fresh(shape, strides, range(rank - 1, -1, -1))
     is_last = rank > 2 and _is_fresh(shape, strides, _channels_fastest(rank))
-    return Strides(is_first, is_last, is_contiguous, _suggests_last(shape, strides))
+    return Strides(is_first, is_last, is_contiguous, suggests_last(shape, strides))
 
 
 _known_strides = lru_cache(4096)(_strides)
@@ -77,7 +77,7 @@ def _is_fresh(shape: Sequence[int], strides: Sequence[int], fastest_first: Seque
     return True
 
 
-def _suggests_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
+def suggests_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
     if len(shape) not in (4, 5) or strides[1] == 0:
         return False
     least = strides[1]

@@ -10,7 +10,7 @@ from torch import Tensor, is_grad_enabled
 from trimtab import _native
 from trimtab.torch import _habits as habits
 from trimtab.torch._function import BareFunction
-from trimtab.torch._layouts import Strides, fresh_copy, strides_of, unviewed
+from trimtab.torch._layouts import Strides, fresh_copy, is_channels_last, strides_of, unviewed
 from trimtab.torch._modes import is_traced
 from trimtab.torch._norm.functional import normalise, short_route
 from trimtab.torch._norm.options import KIND_CODES, Options
@@ -120,7 +120,7 @@ class FusedNorm:
         is_fresh = strides.is_fresh_last if layout == "channels_last" else strides.is_fresh_first
         if is_fresh or layout == "kept":
             return "kept", True
-        if self.may_stay_channels_last and strides.is_fresh_last:
+        if self.may_stay_channels_last and is_channels_last(x):
             return "kept", False
         return layout, True
 

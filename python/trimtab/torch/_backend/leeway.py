@@ -14,7 +14,7 @@ from torch.fx import Node
 from trimtab.torch._backend import operators as ops
 from trimtab.torch._backend.flow import Flow
 from trimtab.torch._backend.operators import first_input, operator_of
-from trimtab.torch._layouts import compiled_strides
+from trimtab.torch._layouts import suggests_last
 
 
 class LayoutLeeway(IntEnum):
@@ -67,7 +67,11 @@ def _layout_leeway(flow: Flow, node: Node, reader: Node) -> LayoutLeeway:
 def _is_channels_last(flow: Flow, weight: Any) -> bool:
     """Dynamo guards the strides of the graph's inputs."""
     value = flow.tensor(weight)
-    return value is not None and weight.op == "placeholder" and compiled_strides(value).suggests_last
+    return (
+        value is not None
+        and weight.op == "placeholder"
+        and suggests_last(value.shape, value.stride())
+    )
 
 
 def is_reshape(flow: Flow, node: Node) -> bool:

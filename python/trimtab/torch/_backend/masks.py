@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, is_grad_enabled
 
 from trimtab.torch._backend.operators import stands_for
-from trimtab.torch._function import BareFunction, wanted_gradients
+from trimtab.torch._function import BareFunction, starts_no_graph, wanted_gradients
 from trimtab.torch._modes import is_transformed
 from trimtab.torch._pass import Tensors
 
@@ -47,6 +47,7 @@ def route_mask(y: Tensor, token: Tensor | None) -> None:
         node.register_hook(partial(_mask, token))
 
 
+@starts_no_graph
 def _mask(token: Tensor, gradients: Tensors, _: Tensors) -> Tensors | None:
     dx = gradients[0]
     if not is_grad_enabled() or dx is None or dx._is_view() or is_transformed():
@@ -59,6 +60,7 @@ def _mask(token: Tensor, gradients: Tensors, _: Tensors) -> Tensors | None:
     return _Tied.apply(dx, token), *gradients[1:]
 
 
+@starts_no_graph
 def _without_zeros(edge: int, gradients: Tensors, directions: Tensors) -> Tensors | None:
     if any(each is not None for each in directions[1:]):
         return None  # a norm's gradient for its weight does vary with its input

@@ -6,12 +6,12 @@ from functools import partial
 from types import MethodType
 from typing import Any, ClassVar
 
-import torch
 from torch import nn
 from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling
 
 from trimtab.torch._convert.bound import RUNNER, Bound, rebound
+from trimtab.torch._function import starts_no_graph
 
 
 class Runner:
@@ -130,7 +130,5 @@ def _redirect(module: nn.Module, old: Any, new: Any, bind: Callable[..., Any]) -
 
 # All converted modules share these frames. If Dynamo started a graph in them, and not in the
 # runner's, one model's modules would use up the recompilations of another's.
-_frames: Any = torch._C._dynamo.eval_frame
 for _function in forward, Bound.__call__:
-    _skip_this_only = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
-    _frames.set_code_exec_strategy(_function.__code__, _frames._FrameExecStrategy(*_skip_this_only))
+    starts_no_graph(_function, nor_do_callees=False)

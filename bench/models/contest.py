@@ -1,0 +1,142 @@
+"""The contenders on one model. It lives in a process of its own, and goes through these stages."""
+
+import copy
+import gc
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import trimtab.torch
+from bench.machines import Machine
+from bench.machines.cpu import Cpu
+from bench.machines.cuda import Cuda
+from bench.measure import first_line
+from bench.models import Workload
+from bench.models.kernels import device_time
+from bench.models.result import BACKEND, BEFORE_INDUCTOR, CONVERT, EAGER, INDUCTOR, ModelResult
+from bench.timing import host_microseconds, interleave
+
+# Rounding flips ReLUs, so two right gradients differ by far more than rounding. Ours may be this
+# many times as far from the reference as stock's, plus the slack.
+ERROR_FACTOR, ERROR_SLACK = 2, 0.01
+SPARE_SECONDS = 1.5
+
+
+class Contest:
+    def __init__(self, workload: Workload, device_type: str) -> None:
+        self.result = ModelResult(workload.name)
+        self._workload, self._device_type = workload, device_type
+        self._steps: dict[str, Callable[[], Tensor]] = {}
+        self._models: dict[str, nn.Module] = {}
+
+    def build(self) -> None:
+        self._machine: Machine = Cuda() if self._device_type == "cuda" else Cpu()
+        torch.manual_seed(0)
+        with self._machine.device:
+            self._model, self._step = self._workload.build()
+        dtype = torch.float32 if self._device_type == "cuda" else torch.float64
+        reference = copy.deepcopy(self._model).to(dtype)
+        torch.backends.cuda.matmul.allow_tf32 = False
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            self._expected = _seeded(self._step.widened(dtype).bound(reference), reference)
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
+
+    def start(self) -> None:
+        """Eager's first step pays for cuDNN's autotuning, which the others then find done."""
+        self._enter(EAGER, self._model)
+        converted = copy.deepcopy(self._model)
+        self._enter(CONVERT, trimtab.torch.convert(converted, convolutions=self.result.is_penalty))
+        left: list[trimtab.torch.Decision] = []
+        options = {"report": lambda each: each.action == "left alone" and left.append(each)}
+        self._enter(BACKEND, self._model, partial(torch.compile, backend=BACKEND, options=options))
+        if norms := [str(each) for each in left if "Norm" in each.class_name]:
+            raise RuntimeError(f"the backend left a norm to PyTorch: {norms[0]}")
+
+    def compile(self, seconds: int) -> None:
+        self._cache = tempfile.TemporaryDirectory()  # so that nothing is found compiled already
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = self._cache.name
+        torch._dynamo.config.trace_autograd_ops = True
+        # With eager's random numbers, the results can be checked.
+        options = {"fallback_random": True, "compile_threads": 1}
+        for name in INDUCTOR, BEFORE_INDUCTOR:
+            compiler = partial(torch.compile, backend=name.lower(), options=options)
+            try:
+                with _within(seconds):
+                    self._enter(name, self._model, compiler, traces_penalty=True)
+            except _TooSlow:
+                self.result.missing[name] = f"it did not compile in {seconds} s"
+            except Exception as error:
+                if name != INDUCTOR and INDUCTOR not in self.result.missing:
+                    raise
+                self.result.missing[name] = first_line(error)
+
+    def measure(self) -> None:
+        """The profiler slows every later launch, and so comes last."""
+        result, steps = self.result, self._steps
+        stopwatches = {name: partial(host_microseconds, step) for name, step in steps.items()}
+        gc.freeze()  # or a collection in the middle of a step would walk all that a compiler left
+        result.wall = interleave(stopwatches, SPARE_SECONDS)
+        gc.unfreeze()
+        for name, step in steps.items():
+            self._models[name].zero_grad()
+            result.peak_bytes[name] = self._machine.footprint(step).peak
+        for name, step in steps.items() if self._device_type == "cuda" else ():
+            result.device[name], result.between[name], result.kernels[name] = device_time(step)
+
+    def _enter(self, name: str, model: nn.Module, *compiler: Any, **how: bool) -> None:
+        unsynchronised = self._step.bound(model, *compiler, **how)
+
+        def step() -> Tensor:
+            y = unsynchronised()
+            self._machine.synchronize()
+            return y
+
+        start = time.perf_counter()
+        found = _seeded(step, model)
+        self.result.first_step[name] = (time.perf_counter() - start) * 1e6
+        errors = self.result.errors[name] = [
+            float(torch.dist(each, exact) / exact.norm())
+            for each, exact in zip(found, self._expected, strict=True)
+        ]
+        for ours, stocks in zip(errors, self.result.errors[EAGER], strict=True):
+            if name != INDUCTOR and not ours <= ERROR_FACTOR * stocks + ERROR_SLACK:  # NaN too
+                raise RuntimeError(
+                    f"{name} is wrong: its error is {ours:.1e}, stock's {stocks:.1e}"
+                )
+        self._steps[name], self._models[name] = step, model
+
+
+def _seeded(step: Callable[[], Tensor], model: nn.Module) -> list[Tensor]:
+    """The output, and any gradients as one vector, since some of them are zero but for rounding."""
+    torch.manual_seed(1)
+    output = step().float()
+    gradients = [
+        each.grad.flatten().float() for each in model.parameters() if each.grad is not None
+    ]
+    model.zero_grad()
+    return [output, torch.cat(gradients)] if gradients else [output]
+
+
+class _TooSlow(BaseException):
+    """Dynamo would wrap an Exception."""
+
+
+@contextmanager
+def _within(seconds: int) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise _TooSlow
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
