@@ -1,5 +1,5 @@
 # make                 the shared and static libraries, in build/library
-# make demo            train a small classifier, stock and converted
+# make demo            train a small classifier: stock, converted and compiled
 # make test            test-c, test-gpu and test-python
 # make bench ARGS=...  time the kernels beside their peers; ARGS=--help lists the options
 # make test-install    install by every route, and run programs against each install

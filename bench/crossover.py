@@ -27,7 +27,7 @@ def _run(
 ) -> Callable[[], None]:
     def result() -> Tensor:
         found = function(*operands)
-        return found if isinstance(found, Tensor) else found[0]  # type: ignore[no-any-return]
+        return found if isinstance(found, Tensor) else found[0]
 
     gradient = torch.ones_like(result())
 

@@ -1,4 +1,4 @@
-"""Trains a digit classifier with a gradient penalty twice: on PyTorch's norms and on trimtab's.
+"""Trains a digit classifier with a gradient penalty three times: stock, converted and compiled.
 
 The penalty is a function of a gradient, so every step runs each norm's double backward.
 """
@@ -7,6 +7,8 @@ import copy
 import statistics
 import sys
 import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from sklearn.datasets import load_digits  # type: ignore[import-untyped]
@@ -75,12 +77,13 @@ class Training:
         return logits
 
 
-def agree(what: str, stock: object, converted: object, limit: float) -> bool:
-    """Prints the relative difference in the 2-norm."""
-    expected, actual = (torch.as_tensor(v, dtype=torch.float64) for v in (stock, converted))
-    difference = float((actual - expected).norm() / expected.norm())
-    close = difference <= limit
-    print(f"  {what:<24}{difference:8.1e}   {'within' if close else 'NOT WITHIN'} {limit:.0e}")
+def agree(what: str, stock: object, ours: Sequence[object], limit: float) -> bool:
+    """Prints the relative differences in the 2-norm."""
+    expected, *actual = (torch.as_tensor(each, dtype=torch.float64) for each in (stock, *ours))
+    differences = [float((each - expected).norm() / expected.norm()) for each in actual]
+    close = all(each <= limit for each in differences)
+    cells = "".join(f"{each:10.1e}" for each in differences)
+    print(f"  {what:<24}{cells}   {'within' if close else 'NOT WITHIN'} {limit:.0e}")
     return close
 
 
@@ -97,37 +100,41 @@ def main() -> int:
     images, test_images, labels, test_labels = (torch.tensor(part, device=device) for part in split)
 
     model = classifier().to(device)
-    converted_model = trimtab.torch.convert(copy.deepcopy(model))  # all that trimtab asks of you
+    # Either of these two lines is all that trimtab asks of you.
+    converted = trimtab.torch.convert(copy.deepcopy(model), convolutions=True)
+    compiled: Any = torch.compile(copy.deepcopy(model), backend="trimtab")
 
     batches = len(images) // BATCH_SIZE
-    stock, converted = (Training(each, EPOCHS * batches) for each in (model, converted_model))
+    models = {"stock": model, "converted": converted, "compiled": compiled}
+    runs = {name: Training(each, EPOCHS * batches) for name, each in models.items()}
     print(f"Training on {len(images)} digits with a gradient penalty, on {device}\n")
-    print("  epoch   stock loss   trimtab loss")
+    print("  epoch" + "".join(f"{name + ' loss':>17}" for name in runs))
     for epoch in range(1, EPOCHS + 1):
         for batch in torch.randperm(len(images)).split(BATCH_SIZE)[:batches]:
-            stock.step(images[batch], labels[batch])
-            converted.step(images[batch], labels[batch])
-        losses = [statistics.mean(run.losses[-batches:]) for run in (stock, converted)]
-        print(f"  {epoch:5}   {losses[0]:10.6f}   {losses[1]:12.6f}", flush=True)
+            for run in runs.values():
+                run.step(images[batch], labels[batch])
+        losses = (statistics.mean(run.losses[-batches:]) for run in runs.values())
+        print(f"  {epoch:5}" + "".join(f"{loss:17.6f}" for loss in losses), flush=True)
 
-    stock_logits, converted_logits = stock.logits(test_images), converted.logits(test_images)
-    print("\nRelative difference between the two (training compounds their rounding)")
-    checks = [
-        agree("first step's loss", stock.losses[0], converted.losses[0], 1e-5),
-        agree("first step's gradients", stock.first_gradients, converted.first_gradients, 1e-4),
-        agree(f"losses of all {len(stock.losses)} steps", stock.losses, converted.losses, 1e-3),
-        agree("logits after training", stock_logits, converted_logits, 1e-3),
+    print("\nRelative difference from stock (training compounds their rounding)")
+    print(f"{'converted':>36}{'compiled':>10}")
+    figures: list[tuple[str, Callable[[Training], object], float]] = [
+        ("first step's loss", lambda run: run.losses[0], 1e-5),
+        ("first step's gradients", lambda run: run.first_gradients, 1e-4),
+        (f"losses of all {EPOCHS * batches} steps", lambda run: run.losses, 1e-3),
+        ("logits after training", lambda run: run.logits(test_images), 1e-3),
     ]
-    alike = int((stock_logits.argmax(1) == converted_logits.argmax(1)).sum())
-    print(f"  The same prediction for {alike} of {len(test_images)} unseen digits")
+    stock, *ours = runs.values()
+    checks = [agree(what, of(stock), [*map(of, ours)], limit) for what, of, limit in figures]
 
-    print("\n            accuracy   time a step")
-    for name, run in ("stock", stock), ("trimtab", converted):
+    print("\n             accuracy   time a step   first step")
+    for name, run in runs.items():
         accuracy = float((run.logits(test_images).argmax(1) == test_labels).float().mean())
-        print(f"  {name:<8}  {accuracy:8.1%}   {1e3 * statistics.median(run.seconds):8.2f} ms")
+        times = f"{1e3 * statistics.median(run.seconds):8.2f} ms   {run.seconds[0]:8.2f} s"
+        print(f"  {name:<9}  {accuracy:8.1%}   {times}")
 
     print(f"\ntrimtab's code path: {trimtab.torch.code_path(device)}")
-    print("The two models agree." if all(checks) else "The two models DISAGREE.")
+    print("The models agree." if all(checks) else "The models DISAGREE.")
     return 0 if all(checks) else 1
 
 

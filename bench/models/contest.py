@@ -6,15 +6,15 @@ import os
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import trimtab.torch
+from bench.case import Call, Tensors
 from bench.machines import Machine
 from bench.machines.cpu import Cpu
 from bench.machines.cuda import Cuda
@@ -22,6 +22,7 @@ from bench.measure import first_line
 from bench.models import Workload
 from bench.models.kernels import device_time
 from bench.models.result import BACKEND, BEFORE_INDUCTOR, CONVERT, EAGER, INDUCTOR, ModelResult
+from bench.models.steps import Compiler
 from bench.timing import host_microseconds, interleave
 
 # Rounding flips ReLUs, so two right gradients differ by far more than rounding. Ours may be this
@@ -34,7 +35,7 @@ class Contest:
     def __init__(self, workload: Workload, device_type: str) -> None:
         self.result = ModelResult(workload.name)
         self._workload, self._device_type = workload, device_type
-        self._steps: dict[str, Callable[[], Tensor]] = {}
+        self._steps: dict[str, Call] = {}
         self._models: dict[str, nn.Module] = {}
 
     def build(self) -> None:
@@ -54,11 +55,11 @@ class Contest:
         self._enter(EAGER, self._model)
         converted = copy.deepcopy(self._model)
         self._enter(CONVERT, trimtab.torch.convert(converted, convolutions=self.result.is_penalty))
-        left: list[trimtab.torch.Decision] = []
-        options = {"report": lambda each: each.action == "left alone" and left.append(each)}
+        decisions: list[trimtab.torch.Decision] = []
+        options = {"report": decisions.append}
         self._enter(BACKEND, self._model, partial(torch.compile, backend=BACKEND, options=options))
-        if norms := [str(each) for each in left if "Norm" in each.class_name]:
-            raise RuntimeError(f"the backend left a norm to PyTorch: {norms[0]}")
+        if left := [d for d in decisions if d.action == "left alone" and "Norm" in d.class_name]:
+            raise RuntimeError(f"the backend left a norm to PyTorch: {left[0]}")
 
     def compile(self, seconds: int) -> None:
         self._cache = tempfile.TemporaryDirectory()  # so that nothing is found compiled already
@@ -70,7 +71,7 @@ class Contest:
             compiler = partial(torch.compile, backend=name.lower(), options=options)
             try:
                 with _within(seconds):
-                    self._enter(name, self._model, compiler, traces_penalty=True)
+                    self._enter(name, self._model, compiler)
             except _TooSlow:
                 self.result.missing[name] = f"it did not compile in {seconds} s"
             except Exception as error:
@@ -91,13 +92,13 @@ class Contest:
         for name, step in steps.items() if self._device_type == "cuda" else ():
             result.device[name], result.between[name], result.kernels[name] = device_time(step)
 
-    def _enter(self, name: str, model: nn.Module, *compiler: Any, **how: bool) -> None:
-        unsynchronised = self._step.bound(model, *compiler, **how)
+    def _enter(self, name: str, model: nn.Module, compiler: Compiler | None = None) -> None:
+        unsynchronised = self._step.bound(model, compiler, name in (INDUCTOR, BEFORE_INDUCTOR))
 
-        def step() -> Tensor:
-            y = unsynchronised()
+        def step() -> Tensors:
+            results = unsynchronised()
             self._machine.synchronize()
-            return y
+            return results
 
         start = time.perf_counter()
         found = _seeded(step, model)
@@ -114,10 +115,10 @@ class Contest:
         self._steps[name], self._models[name] = step, model
 
 
-def _seeded(step: Callable[[], Tensor], model: nn.Module) -> list[Tensor]:
+def _seeded(step: Call, model: nn.Module) -> list[Tensor]:
     """The output, and any gradients as one vector, since some of them are zero but for rounding."""
     torch.manual_seed(1)
-    output = step().float()
+    output = step()[0].float()
     gradients = [
         each.grad.flatten().float() for each in model.parameters() if each.grad is not None
     ]

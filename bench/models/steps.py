@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from bench.case import Call, Tensors
+
 Compiler = Callable[[Any], Any]
 
 
@@ -26,18 +28,19 @@ class Step:
         return replace(self, inputs=inputs, named=named, autocast=False)
 
     def bound(
-        self, model: nn.Module, compile: Compiler = lambda f: f, traces_penalty: bool = False
-    ) -> Callable[[], Tensor]:
+        self, model: nn.Module, compile: Compiler | None = None, traces_penalty: bool = False
+    ) -> Call:
         """Inductor has no double backward, and so must trace a penalty's first gradient too."""
+        compile = compile or (lambda function: function)
         is_whole = traces_penalty and self.kind == "penalty"
         loss, call = (compile(_penalty), model) if is_whole else (_penalty, compile(model))
 
-        def step() -> Tensor:
+        def step() -> Tensors:
             model.zero_grad()
             if self.kind == "penalty":
                 total: Tensor = loss(call, self.inputs[0].detach().requires_grad_())
                 torch.autograd.backward(total)
-                return total.detach()
+                return (total.detach(),)
             device, is_training = self.inputs[0].device.type, self.kind == "training"
             with (
                 torch.autocast(device, torch.bfloat16, self.autocast),
@@ -47,7 +50,7 @@ class Step:
             y: Tensor = result if isinstance(result, Tensor) else result[0]
             if is_training:
                 torch.autograd.backward(y, y.detach())
-            return y.detach()
+            return (y.detach(),)
 
         return step
 

@@ -126,14 +126,27 @@ def test_graph_breaks(device):
     assert report.count_of("fused", "relu") >= 1
 
 
-def saving_convolutions():
-    def policy(context, operator, *args, **kwargs):
-        is_saved = operator is torch.ops.aten.bernoulli_.float
-        return (
-            CheckpointPolicy.PREFER_RECOMPUTE if not is_saved else CheckpointPolicy.MUST_RECOMPUTE
-        )
+def test_a_nested_region(device):
+    @torch.compiler.nested_compile_region
+    def block(x):
+        return F.silu(F.layer_norm(x, (6,)))
 
-    return create_selective_checkpoint_contexts(policy)
+    report = check(lambda x: block(block(x.sin())), *doubles(device, SHAPE))
+    assert report.count_of("fused", "silu") == 1
+
+
+def test_compiled_autograd(device):
+    stock, x = network(device), last(*doubles(device, SHAPE))
+    ours = copy.deepcopy(stock.eval())
+    loss = compiled(ours)[0](x).square().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    stock(x).square().sum().backward()
+    assert_matches(*([each.grad for each in model.parameters()] for model in (ours, stock)))
+
+
+def recomputing_all():
+    return create_selective_checkpoint_contexts(lambda *_, **__: CheckpointPolicy.PREFER_RECOMPUTE)
 
 
 @pytest.mark.parametrize("order", [1, 2])
@@ -149,7 +162,7 @@ def test_a_checkpoint_recomputes_with_the_same_random_numbers(order, device):
 
 @pytest.mark.parametrize(
     "keywords",
-    [{"use_reentrant": True}, {"use_reentrant": False, "context_fn": saving_convolutions}],
+    [{"use_reentrant": True}, {"use_reentrant": False, "context_fn": recomputing_all}],
 )
 def test_reentrant_and_selective_checkpoints(keywords, device):
     stock = Calling(device, lambda model, x: checkpoint(model, x, **keywords), dropout=0)

@@ -2,6 +2,7 @@
 
 import operator
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -128,6 +129,16 @@ def test_a_norm_that_is_written_out(norm, dynamic, device):
 @spellings("function", LOOKALIKES)
 def test_a_lookalike_stays(function, device):
     assert not check(function, *doubles(device, SHAPE, 6, 6)).reasons("swapped")
+
+
+@pytest.mark.parametrize(
+    "dtypes", product([torch.float64, torch.float32, torch.float16], repeat=3), ids=str
+)
+def test_mixed_dtypes_promote_as_stocks(dtypes, device):
+    inputs = [
+        each.to(dtype) for each, dtype in zip(doubles(device, SHAPE, 6, 6), dtypes, strict=True)
+    ]
+    check(WRITTEN_OUT["var"], *inputs, order=1, tolerance=2**-7)
 
 
 @pytest.mark.parametrize("weight_dtype", [torch.bfloat16, torch.float32])
@@ -294,6 +305,29 @@ def test_a_stream_stays_channels_last_and_16_bit(norm, samples, device):
     assert not [e for e in profile.events() if e.name == "aten::copy_" and inner in e.input_shapes]
 
 
+@pytest.mark.parametrize(
+    ("norm", "is_fused"),
+    [
+        (lambda y, w, b: F.layer_norm(y.permute(0, 2, 3, 1), (6,), w, b), True),
+        (lambda y, w, b: over_channels(y.movedim(1, -1), w, b), True),
+        (lambda y, w, b: F.layer_norm(y, y.shape[1:]), False),
+    ],
+)
+def test_a_bias_is_fused_into_a_layer_norm_over_the_channels(norm, is_fused, device):
+    def block(x, weight, bias, w, b):
+        return norm(F.conv2d(x, weight, bias), w, b)
+
+    x, *parameters = doubles(device, SHAPE, (6, 4, 1, 1), 6, 6, 6)
+    assert check(block, last(x), *parameters).count_of("fused", "convolution") == is_fused
+
+
+def test_the_batch_norms_are_counted_in_one_call(device):
+    shared = nn.BatchNorm2d(4)
+    model = nn.Sequential(nn.BatchNorm2d(4), shared, nn.BatchNorm2d(4), shared)
+    check(model.to(device, torch.float64), *doubles(device, SHAPE))
+    assert ran(compiled(model)[0], *doubles(device, SHAPE)).count("aten::_foreach_add_") == 1
+
+
 ROUTED = {
     "add": lambda x, c: x + c,
     "sub": lambda x, c: torch.sub(c, x),
@@ -314,13 +348,13 @@ def test_arithmetic_and_reductions_are_routed_from_a_size_on(name, layout, devic
     x, column = doubles(device, SHAPE, (4, 1, 1))
     for fewest in x.numel(), x.numel() + 1:
         torch.compiler.reset()
-        monkeypatch.setitem(FEWEST_ELEMENTS, device, {name: fewest})
+        monkeypatch.setitem(FEWEST_ELEMENTS, device, {name: (fewest, fewest)})
         report = check(ROUTED[name], layout(x), column)
         assert len(report.reasons("swapped")) == (fewest == x.numel())
 
 
 def test_a_large_convolutions_bias_is_routed(device, monkeypatch):
-    monkeypatch.setitem(FEWEST_ELEMENTS, device, {"add": 1})
+    monkeypatch.setitem(FEWEST_ELEMENTS, device, {"add": (1, 1)})
     model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(True), nn.ConvTranspose2d(4, 2, 2, 2))
     report = check(model.to(device, torch.float64), last(*doubles(device, SHAPE)))
-    assert report.count_of("swapped", "its bias") == 2
+    assert report.count_of("swapped", "its bias") == (2 if device == "cuda" else 0)

@@ -119,7 +119,7 @@ def changing_its_outputs(call, *inputs):
 def test_a_random_graph_does_what_it_does_in_eager_mode(seed, device, monkeypatch):
     rng = random.Random(seed)
     if rng.random() < 0.3:
-        monkeypatch.setitem(FEWEST_ELEMENTS, device, dict.fromkeys(FEWEST_ELEMENTS["cuda"], 1))
+        monkeypatch.setitem(FEWEST_ELEMENTS, device, dict.fromkeys(FEWEST_ELEMENTS["cuda"], (1, 1)))
     context = rng.choice([nullcontext] * 5 + [torch.no_grad])
     wrap = partial(partial, changing_its_outputs) if rng.random() < 0.2 else lambda call: call
 

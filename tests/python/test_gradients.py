@@ -138,3 +138,13 @@ def test_checkpointing(reentrant):
     expected = grad(norm.formula(*inputs)[0].sum(), inputs)
     checkpoint(norm.fused, *inputs, use_reentrant=reentrant).sum().backward()
     assert_matches([each.grad for each in inputs], expected)
+
+
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_a_penaltys_first_pass_finds_no_gradient_for_the_weights(device, has_residual):
+    x, weight = (torch.randn(each, device=device, requires_grad=True) for each in ((3, 4), (4,)))
+    y, found = tt.layer_norm(x, (4,), weight, residual=x.sin() if has_residual else None), []
+    y.grad_fn.register_hook(lambda gradients, _: found.append(gradients[-1] is not None))
+    for wanted in (x,), (x, weight):
+        torch.autograd.grad(y.sin().sum(), wanted, create_graph=True)
+    assert found == [False, True]

@@ -168,25 +168,31 @@ class Chain(nn.Sequential):
         return x
 
 
+class Stage(nn.Sequential):
+    """Dynamo gives up on the code of a loop that meets FSDP2's hooks, and so on `Chain`."""
+
+    def forward(self, x):
+        return self[2](self[1](self[0](x)))
+
+
 @pytest.mark.parametrize("is_converted", [False, True])
 @pytest.mark.parametrize("wrapper", ["DDP", "FSDP2"])
 def test_the_backend_trains_as_one_process_does(device, wrapper, is_converted):
     if wrapper == "FSDP2" and device != "cpu":
         pytest.skip("gloo cannot scatter a sum from a GPU")
     torch.compiler.reset()
-    blocks = [
-        nn.Sequential(nn.Conv1d(400, 400, 1), nn.GroupNorm(2, 400), nn.ReLU()) for _ in range(3)
-    ]
-    stock = nn.Sequential(*blocks, nn.Conv1d(400, 400, 1), nn.ReLU()).to(device, torch.float64)
+    blocks = [Stage(nn.Conv1d(400, 400, 1), nn.GroupNorm(2, 400), nn.ReLU()) for _ in range(3)]
+    stock = Chain(*blocks, nn.Conv1d(400, 400, 1), nn.ReLU()).to(device, torch.float64)
     parallel = ours = tt.convert(copy.deepcopy(stock)) if is_converted else copy.deepcopy(stock)
     if wrapper == "DDP":  # each weight fills a bucket, at which Dynamo splits the graph
         parallel = DistributedDataParallel(ours, bucket_cap_mb=1)
     else:
-        for each in *ours[:3], ours:
+        for each in *list(ours)[:3], ours:
             fully_shard(each, mesh=init_device_mesh(device, (2,)))
     call, report = compiled(parallel)
     for _ in range(3):
         x = torch.randn(6, 400, 5).to(device, torch.float64)
+        ours.zero_grad()  # after the forward pass, FSDP2's module has other parameters
         train(stock, stock, x, 1, with_penalty=wrapper == "DDP")
         train(call, ours, own(x, (3, 3)), 2, with_penalty=wrapper == "DDP")
     whole = [each.full_tensor() if wrapper == "FSDP2" else each for each in ours.parameters()]
@@ -194,9 +200,10 @@ def test_the_backend_trains_as_one_process_does(device, wrapper, is_converted):
     assert report.count_of("fused", "relu") > 0
 
 
-def test_a_compiled_model_keeps_its_collectives_in_order(device):
+@pytest.mark.parametrize("backend", ["inductor", "trimtab"])
+def test_a_compiled_model_keeps_its_collectives_in_order(device, backend):
     stock, ours = stock_and_ours(device)
-    call = torch.compile(ours, fullgraph=True, dynamic=True)
+    call = torch.compile(ours, fullgraph=True, dynamic=True, backend=backend)
     for sizes in (2, 40), (0, 5):
         x = torch.randn(sum(sizes), 3, 6).to(device, torch.float64)
         y, expected = call(own(x, sizes)), stock(x)

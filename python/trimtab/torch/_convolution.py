@@ -115,7 +115,7 @@ class _Gradient(BareFunction):
 
     @staticmethod
     def backward(ctx: Any, direction: Tensor | None) -> Tensors:
-        return _differentiate(ctx, direction, *wanted_gradients(ctx))
+        return _differentiate(ctx, direction, *wanted_gradients(ctx)[:2])
 
 
 class _UnderTransforms(torch.autograd.Function):

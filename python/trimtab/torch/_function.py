@@ -34,12 +34,10 @@ class BareFunction(_SingleLevelFunction):
         return (ctx._autograd_function_id,)
 
 
-def wanted_gradients(ctx: Any) -> list[bool]:
-    """For each tensor that a function took: whether this backward pass will use its gradient.
-
-    `needs_input_grad` says only whether any could.
-    """
-    return [node is not None and _is_reached(node) for node, _ in ctx.next_functions]
+def wanted_gradients(ctx: Any) -> tuple[bool, ...]:
+    """`needs_input_grad`, less the gradients that this backward pass will not use."""
+    nodes = (node for node, _ in ctx.next_functions if node is not None)
+    return tuple([is_needed and _is_reached(next(nodes)) for is_needed in ctx.needs_input_grad])
 
 
 def _is_reached(node: Any) -> bool:

@@ -1,7 +1,10 @@
 """Drops the operators that do nothing, and routes those that trimtab's kernels do faster."""
 
+from math import inf
 from typing import Any
 
+import torch
+from torch import Tensor
 from torch.fx import Node
 
 from trimtab.torch._arithmetic import functional as arithmetic
@@ -22,31 +25,27 @@ from trimtab.torch._layouts import is_channels_last, is_stored_in_order
 from trimtab.torch._reduction import functional as reductions
 from trimtab.torch._report import Unfit
 
-# The fewest elements from which a kernel saves more than its call costs the host, forward and
-# backward together. docs/performance.md has the method.
-FEWEST_ELEMENTS = {
+# From this many elements on, a kernel is faster than PyTorch's, the host's cost included: with no
+# gradient, and with one. `python -m bench.crossover` measures them.
+FEWEST_ELEMENTS: dict[str, dict[str, tuple[float, float]]] = {
     "cuda": {
-        "add": 2**23,
-        "sub": 2**23,
-        "mul": 2**22,
-        "div": 2**21,
-        "sum": 2**23,
-        "mean": 2**22,
-        "amax": 2**21,
-        "amin": 2**21,
-        "var_mean": 2**21,
-        "vector_norm": 2**21,
+        **dict.fromkeys(("add", "sub"), (2**23, 2**25)),
+        "mul": (2**23, 2**24),
+        "div": (2**22, 2**22),
+        "sum": (2**24, 2**27),
+        "mean": (2**24, 2**26),
+        "sum, channels-last": (inf, inf),
+        "mean, channels-last": (inf, 2**26),
+        **dict.fromkeys(("amax", "amin", "var_mean", "vector_norm"), (2**23, 2**22)),
     },
     "cpu": {
-        "mul": 2**19,
-        "div": 2**18,
-        "amax": 2**17,
-        "amin": 2**17,
-        "var_mean": 2**15,
-        "vector_norm": 2**18,
+        **dict.fromkeys(("add", "sub"), (2**23, inf)),
+        "mul": (2**23, 2**19),
+        **dict.fromkeys(("div", "amax", "amin"), (2**23, 2**15)),
+        "var_mean": (2**15, 2**15),
+        "vector_norm": (inf, 2**15),
     },
 }
-
 
 for _name in ARITHMETIC:
     stands_for(_name)(getattr(arithmetic, _name))
@@ -90,6 +89,28 @@ def _can_stand_for_copy(flow: Flow, x: Node, copy: Node) -> bool:
     return is_unsaved or (flow.stays(x, after=copy) and flow.stays(copy, after=copy))
 
 
+def count_together(flow: Flow, node: Node) -> None:
+    """Each batch norm adds 1 to its `num_batches_tracked`. One launch does so for them all."""
+    _, is_in_place, given = operator_of(node)
+    counter = flow.tensor(given.get("input"))
+    if counter is None or not is_in_place or counter.dtype is not torch.int64 or counter.dim():
+        return
+    nodes = flow.storage(node).nodes
+    is_unread = nodes == [given["input"], node] and len(nodes[0].users) == 1 and not node.users
+    if not (is_unread and nodes[0].op == "placeholder" and equals(given["other"], 1)):
+        return
+    calls = flow.graph.find_nodes(op="call_function", target=_count)
+    call = next((each for each in calls if flow.are_together(each, node)), None)
+    call = call or flow.insert(node, _count)
+    call.args += (nodes[0],)
+    flow.erase([node])
+
+
+@stands_for("count")
+def _count(*counters: Tensor) -> None:
+    torch._foreach_add_(counters, 1)
+
+
 def route_arithmetic(flow: Flow, node: Node) -> str | None:
     """Only a broadcast. Between tensors of one shape, PyTorch's kernels are as fast."""
     name, is_in_place, given = operator_of(node)
@@ -99,7 +120,7 @@ def route_arithmetic(flow: Flow, node: Node) -> str | None:
         return None
     is_plain = x.dtype is y.dtype is z.dtype and min(x.dim(), y.dim()) > 0
     full = [each for each in (x, y) if is_same_shape(each.shape, z.shape)]
-    if not (is_plain and full and _is_worth_it(name, full[0])):
+    if not (is_plain and full and _is_worth_it(name, full[0], z.requires_grad)):
         return None
     check_operands(flow, *operands)
     _call(node, getattr(arithmetic, name), *operands)
@@ -109,8 +130,8 @@ def route_arithmetic(flow: Flow, node: Node) -> str | None:
 def route_reduction(flow: Flow, node: Node) -> str | None:
     name, _, given = operator_of(node)
     operand, others = given.get("input"), {k: v for k, v in given.items() if k != "input"}
-    x, result = flow.tensor(operand), node.meta.get("example_value")
-    if x is None or not _is_worth_it(name, x) or isinstance(given["dim"], bool):
+    x, result = flow.tensor(operand), node.meta["example_value"]
+    if x is None or not _is_worth_it(name, x, x.requires_grad) or isinstance(given["dim"], bool):
         return None
     if (result[0] if name == "var_mean" else result).dtype is not x.dtype:
         return None  # autocast widens it
@@ -120,25 +141,29 @@ def route_reduction(flow: Flow, node: Node) -> str | None:
 
 
 def route_convolution_bias(flow: Flow, node: Node) -> str | None:
-    """cuDNN leaves it to a broadcast addition. PyTorch's own depthwise kernel does not."""
+    """cuDNN leaves it to a broadcast addition. oneDNN and PyTorch's depthwise kernel do not."""
     given = operator_of(node).arguments
     if flow.tensor(given.get("bias")) is None or not is_batched(flow, node):
         return None
     y, weight = flow.tensor(node), flow.tensor(given["weight"])
-    if not _is_worth_it("add", y) or (equals(weight.shape[1], 1) and not is_channels_last(y)):
+    is_added_apart = y.is_cuda and (is_channels_last(y) or not equals(weight.shape[1], 1))
+    if not (is_added_apart and _is_worth_it("add", y, y.requires_grad)):
         return None
     check_operands(flow, node)
     flow.take_result(node, flow.insert(node.next, arithmetic.add, node, take_bias(flow, node)))
     return "its bias is added by trimtab's kernel, which is faster at this size"
 
 
-def _is_worth_it(name: str, x: Any) -> bool:
+def _is_worth_it(name: str, x: Any, is_trained: bool) -> bool:
     """Any other layout would be copied first. A dynamic size counts as it was when traced."""
-    fewest = FEWEST_ELEMENTS.get(x.device.type, {}).get(name)
+    table = FEWEST_ELEMENTS.get(x.device.type, {})
     count = x.numel() if type(x.numel()) is int else x.numel().node.hint
-    if fewest is None or count is None or count < fewest or not x.is_floating_point():
+    fewest = table.get(name, (inf, inf))
+    if count is None or count < fewest[is_trained] or not x.is_floating_point():
         return False
-    return is_stored_in_order(x) or is_channels_last(x)
+    if is_stored_in_order(x):
+        return True
+    return is_channels_last(x) and count >= table.get(f"{name}, channels-last", fewest)[is_trained]
 
 
 def _call(node: Node, function: Any, *args: Any, **kwargs: Any) -> None:

@@ -54,23 +54,16 @@ class FusedNorm:
         num_groups: int = 1,
         negative_slope: float = 0.0,
     ) -> Any:
-        x = input if self.moved_axis is None else input.movedim(self.moved_axis, -1)
+        x, addend = input, residual
+        if self.moved_axis is not None:
+            x = x.movedim(self.moved_axis, -1)
+            residual = None if residual is None else residual.movedim(self.moved_axis, -1)
         strides = strides_of(x)
         layout, is_stocks = self._layout(x, strides, weight, bias)
-        if residual is not None and not (layout == "kept" and self._can_add(x, strides, residual)):
-            total = residual + input if self.residual_is_first else input + residual
-            y = self(
-                total,
-                weight,
-                bias,
-                eps,
-                None,
-                running_mean,
-                running_var,
-                momentum,
-                num_groups,
-                negative_slope,
-            )
+        if addend is not None and not (layout == "kept" and self._can_add(x, strides, residual)):
+            total = addend + input if self.residual_is_first else input + addend
+            others = running_mean, running_var, momentum, num_groups, negative_slope
+            y = self(total, weight, bias, eps, None, *others)
             return (y[0], total) if self.returns_sum else y
         given = x
         if layout != "kept" and not self.is_over_rows:
@@ -93,8 +86,8 @@ class FusedNorm:
         total = None
         if residual is None:
             x = x.clone() if must_copy and x is given else x
-            y = short_route(options, x.shape[self.axis :], x, *operands)
-            y = normalise(options, x, None, *operands) if y is None else y
+            plain = short_route(options, x.shape[self.axis :], x, *operands)
+            y = normalise(options, x, None, *operands) if plain is None else plain
         elif not self.returns_sum:
             y = normalise(options, x, residual, *operands)
         elif self.is_sum_public and is_grad_enabled():
@@ -124,14 +117,14 @@ class FusedNorm:
             return "kept", False
         return layout, True
 
-    def _can_add(self, x: Tensor, strides: Strides, residual: Tensor) -> bool:
+    def _can_add(self, x: Tensor, strides: Strides, residual: Any) -> bool:
         """Whether the sum would have the layout of x."""
         if self.is_sum_public and is_traced():
             return False
         if not (strides.is_fresh_first or (strides.is_fresh_last and not strides.is_contiguous)):
             return False
         if residual.shape == x.shape:
-            return residual.stride() == x.stride()
+            return bool(residual.stride() == x.stride())
         return not self.residual_is_first or (strides.is_fresh_first and residual.is_contiguous())
 
 

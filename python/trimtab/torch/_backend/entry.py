@@ -9,7 +9,7 @@ from torch.fx import GraphModule
 
 from trimtab.torch._backend.flow import Flow
 from trimtab.torch._backend.patterns import rewrite
-from trimtab.torch._backend.subgraphs import checkpointed_bodies, run_regions_eagerly
+from trimtab.torch._backend.subgraphs import bodies_of, run_regions_eagerly
 from trimtab.torch._report import Decision, Reporter, check_reporter
 
 
@@ -51,7 +51,7 @@ def trimtab_inductor(
 
 def _rewrite(module: GraphModule, is_before_inductor: bool) -> list[Decision]:
     decisions = rewrite(Flow(module.graph), is_before_inductor)
-    bodies = checkpointed_bodies(module)
+    bodies = bodies_of(module)
     if not is_before_inductor:
         run_regions_eagerly(module)
     for body in bodies:

@@ -1,9 +1,11 @@
 """Takes the operators before and after a norm into its kernel. Each takes the norm's node."""
 
 import operator
+from itertools import pairwise
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.fx import Node
 
 from trimtab._activations import Activation, activation_code
@@ -14,6 +16,7 @@ from trimtab.torch._backend.operators import (
     ACTIVATIONS,
     CONVOLUTIONS,
     arguments_of,
+    first_input,
     name_of,
     operator_of,
 )
@@ -21,6 +24,7 @@ from trimtab.torch._backend.written import as_row, cast_operand, either_order, i
 from trimtab.torch._host import FLOATS
 from trimtab.torch._report import Unfit
 
+_PERMUTATIONS = ("permute", "transpose", "movedim")
 _ACTIVATIONS: dict[tuple[str, str | None], Activation] = {
     ("relu", None): "relu",
     ("leaky_relu", None): "leaky_relu",
@@ -113,8 +117,11 @@ def fuse_activation(flow: Flow, node: Node) -> str | None:
         raise Unfit(f"no kernel has the {name} after it")
     if set(readers) != set(steps) or not flow.are_together(node, *steps):
         raise Unfit(f"the {name} after it is not its only reader")
-    if isinstance(slope, Node) and flow.place(slope) > flow.place(node):
-        flow.move(slope, before=node)  # it only unwraps an input of the graph
+    is_made_later = isinstance(slope, Node) and flow.place(slope) > flow.place(node)
+    if is_made_later and any(each.op != "placeholder" for each in slope.all_input_nodes):
+        raise Unfit(f"the slope of the {name} after it is found only later")
+    if is_made_later:
+        flow.move(slope, before=node)
     _norm_of(node).activation = activation_code(activation)
     node.update_kwarg("negative_slope", slope)
     _take_over(flow, node, steps[-1])
@@ -127,7 +134,7 @@ def use_leeway(flow: Flow, node: Node) -> str | None:
     norm, x = _norm_of(node), flow.tensor(node.kwargs["input"])
     has_channels_in_rows = not norm.is_over_rows or x.dim() + norm.axis <= 1
     norm.may_stay_channels_last = bool(layout_leeway(node)) and has_channels_in_rows
-    if dtype_read(node) is not x.dtype:
+    if dtype_read(node) != x.dtype:
         return None
     norm.dtype = x.dtype
     return "the casts to float32 and back, since autocast rounds its result for every reader"
@@ -182,22 +189,42 @@ def _parameters(node: Node) -> list[Any]:
 
 def fuse_convolution_bias(flow: Flow, node: Node) -> str | None:
     """cuDNN leaves the bias, and its gradient, to passes of their own."""
-    convolution: Any = node.kwargs["input"]
     norm, residual = _norm_of(node), node.kwargs.get("residual")
-    bias = arguments_of(convolution, *CONVOLUTIONS).get("bias")
-    if flow.tensor(bias) is None or not is_batched(flow, convolution):
+    path: list[Any] = [node.kwargs["input"]]  # from the convolution to the norm
+    while name_of(path[0]) in _PERMUTATIONS and path[0].all_input_nodes == [*path[0].args[:1]]:
+        path.insert(0, first_input(path[0]))
+    bias = arguments_of(path[0], *CONVOLUTIONS).get("bias")
+    if flow.tensor(bias) is None or not is_batched(flow, path[0]):
         return None
-    x = flow.tensor(convolution)
-    if flow.only_reader(convolution) is not node or convolution in _parameters(node):
+    is_read = any(flow.only_reader(each) is not reader for each, reader in pairwise((*path, node)))
+    if is_read or path[-1] in _parameters(node):
         raise Unfit("others read the convolution before it, so that keeps its bias")
+    x = flow.tensor(path[-1])
     is_full = residual is not None and is_same_shape(flow.tensor(residual).shape, x.shape)
-    if is_full or norm.moved_axis is not None or norm.residual_is_first:
+    if is_full or norm.residual_is_first:
         raise Unfit("the kernel has no operand left for the bias of the convolution before it")
-    column = take_bias(flow, convolution)
+    if _channel_axis(path, x.dim()) != _fastest_parameter_axis(norm, x.dim()):
+        raise Unfit("the kernel would first expand the bias of the convolution before it")
+    column = take_bias(flow, path[0])
+    for step in path[1:]:
+        column = flow.insert(node, step.target, column, *step.args[1:], **step.kwargs)
     if residual is not None:
         column = flow.insert(node, operator.add, residual, column, value=flow.tensor(residual))
     node.update_kwarg("residual", column)
     return "the bias of the convolution before it"
+
+
+def _channel_axis(path: list[Any], rank: int) -> int:
+    """Where the permutations take the convolution's channels."""
+    column = torch.empty([2 if axis == 1 else 1 for axis in range(rank)], device="meta")
+    for step in path[1:]:
+        function = getattr(Tensor, step.target) if step.op == "call_method" else step.target
+        column = function(column, *step.args[1:], **step.kwargs)
+    return column.shape.index(2)
+
+
+def _fastest_parameter_axis(norm: FusedNorm, rank: int) -> int:
+    return (rank - 1 if norm.is_over_rows else 1) if norm.moved_axis is None else norm.moved_axis
 
 
 def is_batched(flow: Flow, convolution: Node) -> bool:
@@ -215,7 +242,7 @@ def take_bias(flow: Flow, convolution: Node) -> Node:
     value = flow.tensor(bias)
     if value.dtype is not y.dtype or flow.is_written(bias, convolution):
         bias = flow.insert(convolution, "to", bias, y.dtype, copy=True, value=value)
-    return flow.insert(convolution, "view", bias, -1, *[1] * (y.dim() - 2), value=value)
+    return flow.insert(convolution, "view", bias, 1, -1, *[1] * (y.dim() - 2), value=value)
 
 
 def note_whether_input_stays(flow: Flow, node: Node) -> None:

@@ -105,7 +105,7 @@ class _Tokens(BareFunction):
             if is_wanted and reached >> at & 1
             else None
             for at, ((shape, dtype, device), is_wanted) in enumerate(
-                zip(ctx.inputs, wanted_gradients(ctx), strict=True)
+                zip(ctx.inputs, wanted_gradients(ctx)[:-1], strict=True)
             )
         ]
         return *zeros, None

@@ -62,6 +62,7 @@ def _takes_gradients(flow: Flow, node: Node) -> bool:
 _CLEARING = (
     Pattern(ops.DROPOUTS | ops.CASTS, arithmetic.drop_idle, _always),
     Pattern(("mul", "div"), arithmetic.drop_factor_of_one, _never),
+    Pattern(("add",), arithmetic.count_together, _never),
 )
 _FUSING = (
     Pattern(("view",), layouts.allow_any_layout, _always),
@@ -78,7 +79,7 @@ _FUSING = (
     Pattern(ops.CONVOLUTIONS, arithmetic.route_convolution_bias, _never),
     Pattern(ops.ARITHMETIC, arithmetic.route_arithmetic, _never),
     Pattern(ops.REDUCTIONS, arithmetic.route_reduction, _never),
-    Pattern(ops.CONVOLUTIONS, second_order.route_derivatives, _takes_gradients),
+    Pattern(ops.CONVOLUTIONS | {"convolution"}, second_order.route_derivatives, _takes_gradients),
 )
 
 

@@ -13,11 +13,15 @@ from trimtab.torch._function import BareFunction
 from trimtab.torch._modes import is_transformed
 
 
-def checkpointed_bodies(module: GraphModule) -> list[GraphModule]:
-    return [_body(module, each.args[0]) for each in _calls(module, "tag_activation_checkpoint")]
+def bodies_of(module: GraphModule) -> list[GraphModule]:
+    """Of its checkpoints and its nested regions. Several calls may share one."""
+    calls = _calls(module, "tag_activation_checkpoint") + _calls(module, "invoke_subgraph")
+    return list(dict.fromkeys(_body(module, each.args[0]) for each in calls))
 
 
 def run_regions_eagerly(module: GraphModule) -> None:
+    for node in _calls(module, "invoke_subgraph"):
+        node.target = _invoke
     for node in _calls(module, "tag_activation_checkpoint"):
         body, *operands = node.args
         node.target, node.args = (
@@ -27,8 +31,8 @@ def run_regions_eagerly(module: GraphModule) -> None:
     for node in _calls(module, "autograd_function_apply"):
         for body in node.args[:2]:
             _leave_gradient_mode_alone(_body(module, body))
-        node.args = (node.target, *node.args)
-        node.target = _apply
+        operator: Any = node.target
+        node.target, node.args = _apply, (operator, *node.args)
 
 
 def _calls(module: GraphModule, name: str) -> list[Node]:
@@ -40,6 +44,10 @@ def _body(module: GraphModule, node: Any) -> GraphModule:
     body = module.get_submodule(node.target)
     assert isinstance(body, GraphModule)
     return body
+
+
+def _invoke(body: GraphModule, _: str, *args: Any) -> Any:
+    return body.forward(*args)
 
 
 def _states(body: GraphModule, operands: list[Any]) -> tuple[int, ...]:

@@ -54,6 +54,8 @@ def is_row_parameter(flow: Flow, parameter: Any, x: Any, axes: Axes) -> bool:
     value, shape = flow.tensor(parameter), flow.tensor(x).shape
     if value is None or not value.is_floating_point() or value.device != flow.tensor(x).device:
         return False
+    if len(axes) > 1 and not (value.is_contiguous() and flow.tensor(x).is_contiguous()):
+        return False  # the product might have the parameter's layout
     expected = [size if axis in axes else 1 for axis, size in enumerate(shape)]
     return is_same_shape((*[1] * (len(shape) - value.dim()), *value.shape), expected)
 

@@ -39,6 +39,7 @@ class NormRunner(Runner):
     """Gives a norm's input the dtype and the layout that its class would give the result."""
 
     is_norm_alone = True
+    is_synchronised = False
     leaves_weights_to_function = False  # whose stock route is then the class's own computation
 
     def __init__(self, kind: str, cls: type[nn.Module], replaces: Any, *arguments: Any) -> None:
@@ -78,7 +79,8 @@ class NormRunner(Runner):
     _run_alone: Callable[..., Any] = normalise
 
     def _takes(self, module: Any, x: Any) -> bool:
-        if is_dynamo_compiling() and is_for_our_backend():
+        is_shared = self.is_synchronised and state.group_in_use(module) is not None
+        if is_dynamo_compiling() and not is_shared and is_for_our_backend():
             return False  # it fuses more, from the class's own operators
         takes = kernels_take(x, *module._parameters.values()) or (
             self.kind in ROW_KINDS and has_local_rows(x, 1)

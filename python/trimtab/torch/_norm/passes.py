@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from torch import Tensor, empty_like
+from torch import Tensor, empty_like, is_grad_enabled
 
 from trimtab import _native
 from trimtab.torch._batch import Batch, with_rank
 from trimtab.torch._checkpoint import is_recomputing, stopping_late
-from trimtab.torch._modes import is_forward_mode
+from trimtab.torch._function import wanted_gradients
+from trimtab.torch._modes import is_forward_mode, is_traced
 from trimtab.torch._norm import running
 from trimtab.torch._norm.batching import Role, fold_norm
 from trimtab.torch._norm.composed import compose
@@ -94,7 +95,7 @@ class Norm(Pass):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None, dsum: Tensor | None, *_: None) -> Tensors:
-        wants_x, wants_residual, wants_weight, wants_bias = ctx.needs_input_grad[:4]
+        wants_x, wants_residual, wants_weight, wants_bias = wanted_by(ctx)[:4]
         broadcast_shape = ctx.broadcast_shape if wants_residual else None
         shares_dx = wants_residual and broadcast_shape is None
         if dy is None:  # autograd sums a gradient over its input's broadcast axes
@@ -134,6 +135,11 @@ class Norm(Pass):
             arguments[6],
             sums_over_rows=False,
         )
+
+
+def wanted_by(ctx: Any) -> tuple[bool, ...]:
+    """A penalty's first pass wants only dx. Other passes are spared the time that asking takes."""
+    return wanted_gradients(ctx) if is_grad_enabled() and not is_traced() else ctx.needs_input_grad
 
 
 def _allocate_forward(

@@ -14,7 +14,7 @@ from trimtab._native import plain_norm_backward
 from trimtab.torch._function import BareFunction
 from trimtab.torch._modes import is_traced
 from trimtab.torch._norm.options import Options
-from trimtab.torch._norm.passes import NormBackward
+from trimtab.torch._norm.passes import NormBackward, wanted_by
 from trimtab.torch._pass import Tensors
 
 
@@ -26,11 +26,10 @@ class PlainNorm(BareFunction):
     def backward(ctx: Any, dy: Tensor | None) -> Tensors:
         if dy is None:
             return None, None, None, None
-        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad
-        gradients = None
+        saved, gradients = ctx.saved_tensors, None
         if not (is_grad_enabled() or is_traced()):
-            gradients = plain_norm_backward(ctx.options, wanted, *saved, dy)
-        return gradients or _general_backward(Options(*ctx.options), wanted[:3], *saved, dy)
+            gradients = plain_norm_backward(ctx.options, ctx.needs_input_grad, *saved, dy)
+        return gradients or _general_backward(Options(*ctx.options), wanted_by(ctx)[:3], *saved, dy)
 
 
 def _general_backward(options: Options, wanted: tuple[bool, ...], *tensors: Any) -> Tensors:
