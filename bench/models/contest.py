@@ -136,8 +136,8 @@ def _within(seconds: int) -> Iterator[None]:
         raise _TooSlow
 
     signal.signal(signal.SIGALRM, stop)
-    signal.alarm(seconds)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 1)  # again, since a finaliser may swallow it
     try:
         yield
     finally:
-        signal.alarm(0)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)

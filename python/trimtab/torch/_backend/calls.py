@@ -54,7 +54,8 @@ class FusedNorm:
         num_groups: int = 1,
         negative_slope: float = 0.0,
     ) -> Any:
-        x, addend = input, residual
+        x = input
+        addend = residual
         if self.moved_axis is not None:
             x = x.movedim(self.moved_axis, -1)
             residual = None if residual is None else residual.movedim(self.moved_axis, -1)
@@ -83,7 +84,7 @@ class FusedNorm:
             self.is_over_rows and layout != "kept",
         )
         operands = weight, bias, running_mean, running_var
-        total = None
+        total: Any = None
         if residual is None:
             x = x.clone() if must_copy and x is given else x
             plain = short_route(options, x.shape[self.axis :], x, *operands)

@@ -108,7 +108,7 @@ def _apply(flow: Flow, patterns: Sequence[Pattern], is_before_inductor: bool) ->
                     if reason := rewrite(flow, node):
                         found.append(note(done, reason))
                 elif rewrite is swap_norm:
-                    raise Unfit("Inductor's own code is as fast")
+                    raise Unfit("Inductor can fuse more with it")
             except Unfit as unfit:
                 found.append(note(left, str(unfit)))
     return found
