@@ -38,11 +38,13 @@ class Contest:
         self._steps: dict[str, Call] = {}
         self._models: dict[str, nn.Module] = {}
 
-    def build(self) -> None:
+    def load(self) -> None:
         self._machine: Machine = Cuda() if self._device_type == "cuda" else Cpu()
         torch.manual_seed(0)
         with self._machine.device:
             self._model, self._step = self._workload.build()
+
+    def find_reference(self) -> None:
         dtype = torch.float32 if self._device_type == "cuda" else torch.float64
         reference = copy.deepcopy(self._model).to(dtype)
         torch.backends.cuda.matmul.allow_tf32 = False

@@ -83,8 +83,7 @@ class FusedNorm:
             momentum,
             self.is_over_rows and layout != "kept",
         )
-        operands = weight, bias, running_mean, running_var
-        total: Any = None
+        operands, total = (weight, bias, running_mean, running_var), input
         if residual is None:
             x = x.clone() if must_copy and x is given else x
             plain = short_route(options, x.shape[self.axis :], x, *operands)
