@@ -69,7 +69,9 @@ def main() -> int:
         record.overhead = measure_overhead(machine.device)
         print_overhead(record.overhead)
         record.save(options.json)
-    models = measure_models(options.models, options.device_type, options.compile_seconds)
+    models = measure_models(
+        options.models, options.device_type, options.compile_seconds, options.autotunes
+    )
     run_table(options.models, lambda _: next(models), ModelReport, record.models)
     models.close()
     run_table(options.memory, partial(measure_memory, machine=machine), MemoryReport, record.memory)

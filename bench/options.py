@@ -35,6 +35,7 @@ class Options:
     sweep: list[Row]
     peers: dict[str, Peer]
     compile_seconds: int
+    autotunes: bool
     json: Path | None
 
 
@@ -84,6 +85,7 @@ def parse_options() -> Options:
         sweep=select("sweep", filter(is_wanted, sweep.rows(cases, device_type))),
         peers={peer: known[peer] for peer in peers},
         compile_seconds=arguments.compile_seconds if "compiled" in peers else 0,
+        autotunes=not arguments.no_autotuning,
         json=arguments.json,
     )
     if not names:
@@ -146,6 +148,9 @@ def _parser() -> argparse.ArgumentParser:
         type=int,
         default=600,
         help="after which Inductor is given up on a model (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--no-autotuning", action="store_true", help="leave cuDNN to its heuristics in the models"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     return parser

@@ -50,10 +50,11 @@ class Contest:
         torch.backends.cuda.matmul.allow_tf32 = False
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             self._expected = _seeded(self._step.widened(dtype).bound(reference), reference)
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
+        torch.backends.cuda.matmul.allow_tf32 = True
 
-    def start(self) -> None:
+    def start(self, autotunes: bool) -> None:
         """Eager's first step pays for cuDNN's autotuning, which the others then find done."""
+        torch.backends.cudnn.benchmark = autotunes
         self._enter(EAGER, self._model)
         converted = copy.deepcopy(self._model)
         self._enter(CONVERT, trimtab.torch.convert(converted, convolutions=self.result.is_penalty))

@@ -22,7 +22,7 @@ _contests: list[Contest] = []  # in a model's process, its own
 
 
 def measure_models(
-    workloads: Sequence[Workload], device_type: str, compile_seconds: int
+    workloads: Sequence[Workload], device_type: str, compile_seconds: int, autotunes: bool = True
 ) -> Generator[ModelResult, None, None]:
     """With no seconds to compile in, Inductor is left out."""
     room = torch.cuda.mem_get_info()[0] if device_type == "cuda" else 0
@@ -40,7 +40,7 @@ def measure_models(
             _side_by_side(
                 processes, -(-width // 2), "find_reference"
             )  # its floats are twice as wide
-            _side_by_side(processes, 1, "start")
+            _side_by_side(processes, 1, "start", autotunes)
             if compile_seconds:  # the penalties, which come last, take longest
                 _side_by_side(processes[::-1], width, "compile", compile_seconds)
             for process in processes:

@@ -54,9 +54,8 @@ def own_tables(record: Record) -> dict[str, Cells]:
         "gru": _times(grus),
         "gru reset before": _times(resets_before),
         "gru penalty": _times(penalties, "best cuDNN"),
-        "models": [["step", *CONTENDERS], *([m.name, *time_cells(m)] for m in record.models)],
+        "models": _models(record.models),
         "model goals": _model_goals(record.models),
-        "first steps": _first_steps(record.models),
         "sweep": _sweep(rated),
         "worst rows": _worst_rows(rated),
     }
@@ -100,6 +99,15 @@ def _times(rows: Sequence[Result], *left_out: str) -> Cells:
     return tabulate(rows, columns)
 
 
+def _models(models: Sequence[ModelResult]) -> Cells:
+    """Leaves out the columns that would be empty."""
+    names = [name for name in CONTENDERS if any(name in model.wall for model in models)]
+    lines = [["step", *names, "first step, seconds", "peak memory, GiB"]]
+    lines += [[m.name, *time_cells(m, names), *other_cells(m, names)] for m in models]
+    columns = [each for each in zip(*lines, strict=True) if set(each[1:]) != {"-"}]
+    return [list(line) for line in zip(*columns, strict=True)]
+
+
 def _model_goals(models: Sequence[ModelResult]) -> Cells:
     lines = [["ratio", "geometric mean", "its goal", "worst", "its goal"]]
     for title, ratio_of, mean, least in GOALS:
@@ -108,12 +116,6 @@ def _model_goals(models: Sequence[ModelResult]) -> Cells:
             figures = show_ratio(statistics.geometric_mean(ratios.values())), cell(mean, "g")
             lines.append([title, *figures, f"{show_ratio(ratios[worst])}, {worst}", f"{least:g}"])
     return lines
-
-
-def _first_steps(models: Sequence[ModelResult]) -> Cells:
-    """With the peak memory. They are published for a GPU only."""
-    lines = [[model.name, *other_cells(model)] for model in models if model.device]
-    return [["step", "first step, seconds", "peak memory, GiB"], *lines]
 
 
 def _speed_ups(rows: Sequence[Result], *peers: str) -> list[float]:

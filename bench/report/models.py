@@ -29,48 +29,53 @@ class Goal(NamedTuple):
     worst: float
 
 
-def _penalty_on_device(result: ModelResult) -> float | None:
-    return speed_up(result.device, BACKEND, EAGER, INDUCTOR) if result.is_penalty else None
+def _over(
+    figures: str, ours: str, *peers: str, penalties: bool = False
+) -> Callable[[ModelResult], float | None]:
+    """A run without Inductor says nothing of a goal that names it. One that gave up on it does."""
+
+    def ratio(result: ModelResult) -> float | None:
+        was_tried = all(each in result.wall or each in result.missing for each in peers)
+        is_counted = was_tried and (result.is_penalty or not penalties)
+        return speed_up(getattr(result, figures), ours, *peers) if is_counted else None
+
+    return ratio
 
 
+_BEST = "the better of eager and Inductor"
 GOALS = (
+    Goal(f"backend over {_BEST}, wall time", _over("wall", BACKEND, EAGER, INDUCTOR), 1.25, 0.9),
     Goal(
-        "backend over the better of eager and Inductor, wall time",
-        lambda r: speed_up(r.wall, BACKEND, EAGER, INDUCTOR),
+        f"backend over {_BEST}, penalties' device time",
+        _over("device", BACKEND, EAGER, INDUCTOR, penalties=True),
+        2,
         1.25,
-        0.9,
     ),
-    Goal("the same for the penalty steps, device time", _penalty_on_device, 2, 1.25),
-    Goal("backend over eager, wall time", lambda r: speed_up(r.wall, BACKEND, EAGER), None, 1),
+    Goal("backend over eager, wall time", _over("wall", BACKEND, EAGER), None, 1),
     Goal(
-        "backend over `convert`, between the products",
-        lambda r: speed_up(r.between, BACKEND, CONVERT),
-        None,
-        1,
+        "backend over `convert`, between the products", _over("between", BACKEND, CONVERT), None, 1
     ),
     Goal(
         "`trimtab_inductor` over Inductor, between the products",
-        lambda r: speed_up(r.between, BEFORE_INDUCTOR, INDUCTOR),
+        _over("between", BEFORE_INDUCTOR, INDUCTOR),
         1.3,
         0.98,
     ),
     Goal(
-        "the same in wall time", lambda r: speed_up(r.wall, BEFORE_INDUCTOR, INDUCTOR), None, 0.98
-    ),
-    Goal("`convert` over eager, wall time", lambda r: speed_up(r.wall, CONVERT, EAGER), None, 0.98),
-    Goal(
-        "eager's peak memory over the backend's",
-        lambda r: speed_up(r.peak_bytes, BACKEND, EAGER),
+        "`trimtab_inductor` over Inductor, wall time",
+        _over("wall", BEFORE_INDUCTOR, INDUCTOR),
         None,
-        1,
+        0.98,
     ),
+    Goal("`convert` over eager, wall time", _over("wall", CONVERT, EAGER), None, 0.98),
+    Goal("eager's peak memory over the backend's", _over("peak_bytes", BACKEND, EAGER), None, 1),
 )
 
 
 class ModelReport:
     def __init__(self, workloads: Sequence[Workload]) -> None:
         titles = [name.rjust(len("000.0 / 000.0 / 000.0")) for name in CONTENDERS]
-        others = [title.rjust(32) for title in ("first step", "peak memory")]
+        others = [title.rjust(34) for title in ("first step", "peak memory")]
         self._table = Table(NOTE, {"step": (each.name for each in workloads)}, [*titles, *others])
 
     def print_result(self, result: ModelResult) -> None:
@@ -86,16 +91,21 @@ class ModelReport:
             print_failure(result.name, result.failure)
 
 
-def time_cells(result: ModelResult) -> list[str]:
+def time_cells(result: ModelResult, names: Sequence[str] = CONTENDERS) -> list[str]:
     tables = [each for each in (result.wall, result.device, result.between) if each]
     return [
         " / ".join(f"{each[name] / 1e3:.1f}" for each in tables) if name in result.wall else "-"
-        for name in CONTENDERS
+        for name in names
     ]
 
 
-def other_cells(result: ModelResult) -> list[str]:
+def other_cells(result: ModelResult, names: Sequence[str] = CONTENDERS) -> list[str]:
+    """The first step's seconds, and the peak memory."""
     return [
-        " / ".join(f"{figures[name] / unit:.1f}" if name in figures else "-" for name in CONTENDERS)
-        for figures, unit in ((result.first_step, 1e6), (result.peak_bytes, 2**30))
+        " / ".join(
+            f"{figures[name] / unit:.{digits}f}" if name in figures else "-" for name in names
+        )
+        if figures
+        else "-"
+        for figures, unit, digits in ((result.first_step, 1e6, 1), (result.peak_bytes, 2**30, 2))
     ]

@@ -93,12 +93,11 @@ def test_the_docs_have_a_place_for_each_table_and_no_other():
             for row in all_rows(device_type)
         ]
         times = {"trimtab": 1, "eager": 2}
-        on_device = times if machine == "GPU" else {}
         record = replace(
             run_of(*rows),
             sweep=rows,
             overhead=[Overhead("fwd", 1, 2)],
-            models=[ModelResult(each.name, times, on_device) for each in WORKLOADS],
+            models=[ModelResult(each.name, times) for each in WORKLOADS],
         )
         made |= {f"{machine} {name}" for name in tables.own_tables(record)}
         made |= set(tables.shared_lines(record))
