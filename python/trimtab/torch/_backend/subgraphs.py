@@ -90,8 +90,9 @@ def _apply(
     operator: Any, forward: GraphModule, backward: GraphModule, *args: Any, **kwargs: Any
 ) -> Any:
     """Dynamo's operator hides what it saves from checkpoints, and never frees it."""
-    constants, saved = kwargs["non_differentiable_idx"], kwargs["saved_for_backward_idx"]
-    if is_transformed() or sum(map(bool, kwargs.values())) > bool(constants) + bool(saved):
+    constants, saved = kwargs["non_differentiable_idx"], kwargs.get("saved_for_backward_idx")
+    is_unusual = sum(map(bool, kwargs.values())) > bool(constants) + bool(saved)
+    if saved is None or is_unusual or is_transformed():  # PyTorch 2.10 does not say what is saved
         return operator(forward, backward, *args, **kwargs)
     return _Traced.apply(*args, (forward, backward, constants, saved))
 
