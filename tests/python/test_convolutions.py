@@ -172,6 +172,14 @@ def test_a_feature_that_the_caller_holds_gets_its_zeros(device):
     assert not any(each.any() for each in zeros)
 
 
+def test_a_sparse_embedding_keeps_a_sparse_gradient(device):
+    model, (x,) = critic(device), doubles(device, (2, 3, 4, 4))
+    embedding = nn.Embedding(5, 4, sparse=True).to(device, torch.float64)
+    labels = torch.arange(4, device=device)
+    penalise(compiled(lambda x: model(x + embedding(labels)))[0], x, (Passes(), Passes()))
+    assert embedding.weight.grad.is_sparse
+
+
 def meta_loss(model, parameters, x, gradient_of):
     def loss(parameters):
         return functional_call(model, parameters, (x,)).square().mean()

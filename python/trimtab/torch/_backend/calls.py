@@ -54,8 +54,7 @@ class FusedNorm:
         num_groups: int = 1,
         negative_slope: float = 0.0,
     ) -> Any:
-        x = input
-        addend = residual
+        x, addend = input, residual
         if self.moved_axis is not None:
             x = x.movedim(self.moved_axis, -1)
             residual = None if residual is None else residual.movedim(self.moved_axis, -1)

@@ -16,11 +16,12 @@ from trimtab.torch._backend.operators import (
     ACTIVATIONS,
     CONVOLUTIONS,
     arguments_of,
+    either_order,
     first_input,
     name_of,
     operator_of,
 )
-from trimtab.torch._backend.written import as_row, cast_operand, either_order, is_row_parameter
+from trimtab.torch._backend.written import as_row, cast_operand, is_row_parameter
 from trimtab.torch._host import FLOATS
 from trimtab.torch._report import Unfit
 

@@ -21,12 +21,8 @@ def allow_any_layout(flow: Flow, node: Node) -> None:
     """A `view` would raise for some."""
     if name_of(node) == "view" and layout_leeway(first_input(node)):
         sizes = node.args[1:] or (node.kwargs["size"],)
-        node.op, node.target, node.args, node.kwargs = (
-            "call_method",
-            "reshape",
-            (node.args[0], *sizes),
-            {},
-        )
+        node.op, node.target = "call_method", "reshape"
+        node.args, node.kwargs = (node.args[0], *sizes), {}
 
 
 def keep_channels_last(flow: Flow, node: Node) -> str | None:

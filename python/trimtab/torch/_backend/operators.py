@@ -169,6 +169,11 @@ def arguments_of(node: Any, *names: str) -> Arguments:
     return operator.arguments if operator.name in names else {}
 
 
+def either_order(arguments: Arguments) -> list[tuple[Any, Any]]:
+    pair = (arguments["input"], arguments["other"]) if "other" in arguments else None
+    return [pair, (pair[1], pair[0])] if pair else []
+
+
 def first_input(node: Node) -> Any:
     return node.args[0] if node.args else next(iter(node.all_input_nodes), None)
 

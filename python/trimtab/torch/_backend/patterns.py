@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from torch.fx import Node
 
-from trimtab.torch._backend import arithmetic, fusions, layouts, second_order
+from trimtab.torch._backend import arithmetic, clearing, fusions, layouts, second_order
 from trimtab.torch._backend import operators as ops
 from trimtab.torch._backend.calls import FusedNorm
 from trimtab.torch._backend.flow import Flow, is_same_shape
@@ -60,9 +60,9 @@ def _takes_gradients(flow: Flow, node: Node) -> bool:
 
 
 _CLEARING = (
-    Pattern(ops.DROPOUTS | ops.CASTS, arithmetic.drop_idle, _always),
-    Pattern(("mul", "div"), arithmetic.drop_factor_of_one, _never),
-    Pattern(("add",), arithmetic.count_together, _never),
+    Pattern(ops.DROPOUTS | ops.CASTS, clearing.drop_idle, _always),
+    Pattern(("mul", "div"), clearing.drop_factor_of_one, _never),
+    Pattern(("add",), clearing.count_together, _never),
 )
 _FUSING = (
     Pattern(("view",), layouts.allow_any_layout, _always),

@@ -45,9 +45,9 @@ def route_masks(flow: Flow) -> list[Node]:
         if name in _PRODUCTS or (is_straight and follows_product & {*operands}):
             follows_product.add(node)
             is_mask = name in ops.PIECEWISE_LINEAR | ops.POOLS or _is_straight_norm(node)
-            if is_mask and flow.tensor(node) is not None:
+            if is_mask and all(flow.tensor(each) is not None for each in (node, *sources[node])):
                 masks.append((node, sources[node]))
-        if _is_held_outside(node):
+        if _is_held_outside(node) or name.startswith("embedding"):  # whose zeros may be sparse
             sources[node] = frozenset([node])
             follows_product.discard(node)
     # One call makes as many tokens as it can, since each call costs a first-order step.

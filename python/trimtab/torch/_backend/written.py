@@ -8,7 +8,13 @@ from torch.fx import Node
 from trimtab.torch._backend.calls import FusedNorm
 from trimtab.torch._backend.flow import Flow, equals, is_same_shape, number
 from trimtab.torch._backend.norms import check_operands, insert_norm
-from trimtab.torch._backend.operators import CASTS, arguments_of, first_input, operator_of
+from trimtab.torch._backend.operators import (
+    CASTS,
+    arguments_of,
+    either_order,
+    first_input,
+    operator_of,
+)
 from trimtab.torch._report import Unfit
 
 Axes = tuple[int, ...]
@@ -33,11 +39,6 @@ def swap_written_norm(flow: Flow, node: Node) -> str | None:
             if spread is not None and (found := _standardised(flow, numerator, spread)):
                 return _swap(flow, node, *found, eps)
     return None
-
-
-def either_order(arguments: dict[str, Any]) -> list[tuple[Any, Any]]:
-    pair = (arguments["input"], arguments["other"]) if "other" in arguments else None
-    return [pair, (pair[1], pair[0])] if pair else []
 
 
 def cast_operand(flow: Flow, node: Any) -> Any:
