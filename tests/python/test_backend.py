@@ -18,6 +18,7 @@ from torch.utils.checkpoint import (
 )
 
 import trimtab.torch as tt
+from trimtab.torch._backend import patterns
 
 SHAPE = (3, 4, 6, 6)
 
@@ -250,7 +251,8 @@ def test_a_cuda_graph_replays_a_penalty_step(gpu):
 
 @pytest.mark.usefixtures("_no_tf32")
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_before_inductor_only_the_group_norm_is_ours(dynamic, device):
+def test_before_inductor_only_the_group_norm_is_ours(dynamic, device, monkeypatch):
+    monkeypatch.setattr(patterns, "FEWEST_BEFORE_INDUCTOR", 3 * 8 * 6 * 6)
     model, x = network(device, torch.float32, dropout=0), last(torch.randn(SHAPE, device=device))
     report = check(model, x, order=1, tolerance=1e-4, backend="trimtab_inductor", dynamic=dynamic)
     assert [(each.name, each.action) for each in report] == [

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from norm_cases import assert_matches, assert_same_state, penalty_step
+from stock_cases import watching_kernels
 from torch import nn
 
 import trimtab.torch as tt
@@ -12,11 +13,13 @@ import trimtab.torch as tt
 pytestmark = pytest.mark.pretrained
 
 
-def assert_converts(stock, x, norm_type, count, loss):
+def assert_converts(stock, x, count, loss):
     """In float64, where rounding can neither flip a ReLU nor hide a fault."""
     ours = tt.convert(copy.deepcopy(stock))
-    assert sum(isinstance(each, norm_type) for each in ours.modules()) == count
-    assert_matches(penalty_step(ours, x, loss), penalty_step(stock, x, loss))
+    with watching_kernels() as kernels:
+        actual = penalty_step(ours, x, loss)
+    assert kernels.count("norm_forward") == count
+    assert_matches(actual, penalty_step(stock, x, loss))
     assert_same_state(ours, stock)
 
 
@@ -31,7 +34,7 @@ def test_resnet18(training, layout):
     def loss(logits):
         return nn.functional.cross_entropy(logits, torch.arange(4))
 
-    assert_converts(model.to(torch.float64, memory_format=layout), x, tt.BatchNorm2d, 20, loss)
+    assert_converts(model.to(torch.float64, memory_format=layout), x, 20, loss)
 
 
 class FromEmbeddings(nn.Module):
@@ -51,4 +54,4 @@ def test_distilgpt2():
     # PyTorch's fused attention has no second derivative.
     gpt2 = AutoModel.from_pretrained("distilbert/distilgpt2", attn_implementation="eager").double()
     x = gpt2.wte(torch.randint(50000, (2, 8)))
-    assert_converts(FromEmbeddings(gpt2), x, tt.LayerNorm, 13, lambda y: y.tanh().mean())
+    assert_converts(FromEmbeddings(gpt2), x, 13, lambda y: y.tanh().mean())

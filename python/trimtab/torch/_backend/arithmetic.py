@@ -6,7 +6,7 @@ from typing import Any
 from torch.fx import Node
 
 from trimtab.torch._arithmetic import functional as arithmetic
-from trimtab.torch._backend.flow import Flow, equals, is_same_shape
+from trimtab.torch._backend.flow import Flow, element_count, equals, is_same_shape
 from trimtab.torch._backend.fusions import is_batched, take_bias
 from trimtab.torch._backend.norms import check_operands
 from trimtab.torch._backend.operators import (
@@ -90,11 +90,11 @@ def route_convolution_bias(flow: Flow, node: Node) -> str | None:
 
 
 def _is_worth_it(name: str, x: Any, is_trained: bool) -> bool:
-    """Any other layout would be copied first. A dynamic size counts as it was when traced."""
+    """Any other layout would be copied first."""
     table = FEWEST_ELEMENTS.get(x.device.type, {})
-    count = x.numel() if type(x.numel()) is int else x.numel().node.hint
+    count = element_count(x)
     fewest = table.get(name, (inf, inf))
-    if count is None or count < fewest[is_trained] or not x.is_floating_point():
+    if count < fewest[is_trained] or not x.is_floating_point():
         return False
     if is_stored_in_order(x):
         return True

@@ -235,6 +235,12 @@ def equals(argument: Any, expected: Any) -> bool:
     return (value := number(argument)) is not None and guard_or_false(value == expected)
 
 
+def element_count(x: Any) -> int:
+    """A dynamic size counts as it was when traced, and one that the data decides as 0."""
+    count = x.numel()
+    return count if type(count) is int else count.node.hint or 0
+
+
 def is_same_shape(first: Iterable[Any], second: Iterable[Any]) -> bool:
     first, second = tuple(first), tuple(second)
     pairs = zip(first, second, strict=False)

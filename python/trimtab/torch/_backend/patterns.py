@@ -11,7 +11,7 @@ from torch.fx import Node
 from trimtab.torch._backend import arithmetic, clearing, fusions, layouts, second_order
 from trimtab.torch._backend import operators as ops
 from trimtab.torch._backend.calls import FusedNorm
-from trimtab.torch._backend.flow import Flow, is_same_shape
+from trimtab.torch._backend.flow import Flow, element_count, is_same_shape
 from trimtab.torch._backend.leeway import LayoutLeeway, find_leeway, layout_leeway
 from trimtab.torch._backend.norms import swap_norm
 from trimtab.torch._backend.operators import arguments_of, first_input, name_of
@@ -20,6 +20,8 @@ from trimtab.torch._layouts import is_channels_last
 from trimtab.torch._report import Decision, Unfit
 
 Condition = Callable[[Flow, Node], bool]
+
+FEWEST_BEFORE_INDUCTOR = 2**17  # elements; on fewer, an operator's call costs more than it saves
 
 
 class Pattern(NamedTuple):
@@ -44,7 +46,8 @@ def _is_over_channels_last_groups(flow: Flow, node: Node) -> bool:
     x = flow.tensor(first_input(node))
     if x is None or x.dim() < 4 or name_of(node) not in ("group_norm", "instance_norm"):
         return False
-    return is_channels_last(x) or layout_leeway(node) is LayoutLeeway.WANTS_CHANNELS_LAST
+    is_last = is_channels_last(x) or layout_leeway(node) is LayoutLeeway.WANTS_CHANNELS_LAST
+    return is_last and element_count(x) >= FEWEST_BEFORE_INDUCTOR
 
 
 def _adds_a_broadcast(flow: Flow, node: Node) -> bool:
@@ -108,7 +111,7 @@ def _apply(flow: Flow, patterns: Sequence[Pattern], is_before_inductor: bool) ->
                     if reason := rewrite(flow, node):
                         found.append(note(done, reason))
                 elif rewrite is swap_norm:
-                    raise Unfit("Inductor can fuse more with it")
+                    raise Unfit("Inductor can fuse more with it, or it is small")
             except Unfit as unfit:
                 found.append(note(left, str(unfit)))
     return found
