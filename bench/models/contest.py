@@ -110,7 +110,11 @@ class Contest:
             float(torch.dist(each, exact) / exact.norm())
             for each, exact in zip(found, self._expected, strict=True)
         ]
-        for ours, stocks in zip(errors, self.result.errors[EAGER], strict=True):
+        # Inductor rounds in its own way, which an ill-conditioned model magnifies.
+        peers = (EAGER, INDUCTOR) if name == BEFORE_INDUCTOR else (EAGER,)
+        known = [self.result.errors[each] for each in peers if each in self.result.errors]
+        for ours, *theirs in zip(errors, *known, strict=True):
+            stocks = max(theirs)
             if name != INDUCTOR and not ours <= ERROR_FACTOR * stocks + ERROR_SLACK:  # NaN too
                 raise RuntimeError(
                     f"{name} is wrong: its error is {ours:.1e}, stock's {stocks:.1e}"
