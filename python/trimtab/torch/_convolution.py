@@ -16,12 +16,11 @@ from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _functorch
 
 from trimtab.torch._checkpoint import is_checkpointed
-from trimtab.torch._function import BareFunction, starts_no_graph, wanted_gradients
+from trimtab.torch._function import NODES, BareFunction, node_of, starts_no_graph, wanted_gradients
 from trimtab.torch._modes import is_forward_mode
 from trimtab.torch._pass import Tensors
 from trimtab.torch._stock import PLAIN_TYPES
 
-_NODES: Any = torch._C._functions
 _INPUT, _WEIGHT = 0, 1
 
 
@@ -36,14 +35,10 @@ class _Geometry(NamedTuple):
     groups: int
 
 
-def route_convolution(y: Tensor) -> Tensor:
-    """Takes a convolution's result, and gives it back."""
-    node: Any = y.grad_fn
-    if type(node) is _NODES.SqueezeBackward1:  # the input had no batch axis
-        node = node.next_functions[0][0]
-    if type(node) is _NODES.ConvolutionBackward0:
+def route_convolution(y: Tensor) -> None:
+    """Takes a convolution's result."""
+    if type(node := node_of(y)) is NODES.ConvolutionBackward0:
         node.register_hook(_replace_nodes)
-    return y
 
 
 def route_convolutions_since(y: Tensor, sequence_number: int) -> None:
@@ -53,7 +48,7 @@ def route_convolutions_since(y: Tensor, sequence_number: int) -> None:
         node: Any = nodes.pop()
         if node is not None and node not in seen and node._sequence_nr() >= sequence_number:
             seen.add(node)
-            if type(node) is _NODES.ConvolutionBackward0:
+            if type(node) is NODES.ConvolutionBackward0:
                 node.register_hook(_replace_nodes)
             nodes += [each for each, _ in node.next_functions]
 
@@ -82,7 +77,7 @@ def _recorded_node(gradient: Tensor | None) -> Any:
     """
     if gradient is None or type(gradient) not in PLAIN_TYPES or is_forward_mode():
         return None
-    if type(gradient.grad_fn) is not _NODES.ConvolutionBackwardBackward0 or is_checkpointed():
+    if type(gradient.grad_fn) is not NODES.ConvolutionBackwardBackward0 or is_checkpointed():
         return None
     if _are_functorch_transforms_active() and not _is_recorded_outside(gradient):
         return None
@@ -115,7 +110,7 @@ class _Gradient(BareFunction):
 
     @staticmethod
     def backward(ctx: Any, direction: Tensor | None) -> Tensors:
-        return _differentiate(ctx, direction, *wanted_gradients(ctx)[:2])
+        return _differentiate(ctx, direction)
 
 
 class _UnderTransforms(torch.autograd.Function):
@@ -132,7 +127,7 @@ class _UnderTransforms(torch.autograd.Function):
     @staticmethod
     @starts_no_graph
     def backward(ctx: Any, *directions: Any) -> Tensors:
-        return _differentiate(ctx, directions[0], *wanted_gradients(ctx)[:2])
+        return _differentiate(ctx, directions[0])
 
 
 def _save(ctx: Any, arguments: tuple[Any, ...]) -> None:
@@ -141,14 +136,16 @@ def _save(ctx: Any, arguments: tuple[Any, ...]) -> None:
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, direction: Any, wants_dy: bool, wants_other: bool) -> Tensors:
+def _differentiate(ctx: Any, direction: Any) -> Tensors:
     """The direction stands in for the operand whose gradient this was."""
     ddy = dother = None
     if direction is not None:
         (dy, other), (which, geometry) = ctx.saved_tensors, ctx.made_by
         x, weight = (direction, other) if which == _INPUT else (other, direction)
+        wants_dy, wants_other = wanted_gradients(ctx)[:2]
         if wants_dy:
-            ddy = route_convolution(torch.convolution(x, weight, None, *geometry))
+            ddy = torch.convolution(x, weight, None, *geometry)
+            route_convolution(ddy)
         if wants_other:
             mask = which == _WEIGHT, which == _INPUT, False
             found = torch.ops.aten.convolution_backward.default(

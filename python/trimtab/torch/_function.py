@@ -9,6 +9,7 @@ from torch.autograd.function import _SingleLevelFunction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+NODES: Any = torch._C._functions  # the classes of PyTorch's own nodes
 _frames: Any = torch._C._dynamo.eval_frame
 
 
@@ -32,6 +33,12 @@ class BareFunction(_SingleLevelFunction):
     @staticmethod
     def _compiled_autograd_key(ctx: Any) -> tuple[int]:
         return (ctx._autograd_function_id,)
+
+
+def node_of(y: torch.Tensor) -> Any:
+    """Of the operator that gave y, beneath the squeeze that takes away an axis it had added."""
+    node: Any = y.grad_fn
+    return node.next_functions[0][0] if type(node) is NODES.SqueezeBackward1 else node
 
 
 def wanted_gradients(ctx: Any) -> tuple[bool, ...]:

@@ -74,6 +74,11 @@ def norm_layout(kind: str, x: Tensor, strides: Strides, uses_cudnn: Callable[[],
     return "contiguous" if not x.is_cuda and strides.is_contiguous else "channels_last"
 
 
+def has_layout(strides: Strides, layout: Layout) -> bool:
+    is_fresh = strides.is_fresh_last if layout == "channels_last" else strides.is_fresh_first
+    return is_fresh or layout == "kept"
+
+
 def shared_layout(x: Tensor) -> Layout:
     """Of a batch norm across processes."""
     return "kept" if x.dim() in (4, 5) and x.movedim(1, -1).is_contiguous() else "contiguous"

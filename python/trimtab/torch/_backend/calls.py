@@ -109,8 +109,7 @@ class FusedNorm:
             strides,
             lambda: habits.batch_norm_uses_cudnn(x, weight, bias, self.uses_running_statistics),
         )
-        is_fresh = strides.is_fresh_last if layout == "channels_last" else strides.is_fresh_first
-        if is_fresh or layout == "kept":
+        if habits.has_layout(strides, layout):
             return "kept", True
         if self.may_stay_channels_last and is_channels_last(x):
             return "kept", False

@@ -23,7 +23,7 @@ from trimtab.torch._backend.operators import (
 from trimtab.torch._stock import PLAIN_TYPES
 
 _CHANGE_THEIR_STATE = re.compile(r"(batch|instance)_norm|embedding|rrelu|fake_quant")
-_CHANGE_THE_SHAPE = re.compile(r"t|transpose|swap.*|(un)?squeeze|resize.*|as_strided|set|")
+_CHANGE_THE_SHAPE = re.compile(r"t|transpose|swap.*|(un)?squeeze|resize.*|as_strided|set")
 _TAKE_GRADIENTS = (torch.autograd.grad, torch._functorch.eager_transforms._autograd_grad)
 _MAY_BE_VIEWS = RESHAPES | {"view_as", "reshape_as", "ravel", "rearrange", "to"}
 
@@ -217,11 +217,8 @@ def _address(tensor: Tensor) -> int:
 
 
 def _keeps_dtype(node: Node) -> bool:
-    return (
-        [each.dtype for each in _tensors(node)]
-        == [t.dtype for t in _tensors(first_input(node))]
-        != []
-    )
+    before, after = ([each.dtype for each in _tensors(n)] for n in (first_input(node), node))
+    return bool(after) and after == before
 
 
 def number(argument: Any) -> Any:

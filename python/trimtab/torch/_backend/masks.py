@@ -14,11 +14,10 @@ import torch
 from torch import Tensor, is_grad_enabled
 
 from trimtab.torch._backend.operators import stands_for
-from trimtab.torch._function import BareFunction, starts_no_graph, wanted_gradients
+from trimtab.torch._function import BareFunction, node_of, starts_no_graph, wanted_gradients
 from trimtab.torch._modes import is_transformed
 from trimtab.torch._pass import Tensors
 
-_NODES: Any = torch._C._functions
 # By the node of the backward pass: which of its edges leads to the operator's input.
 _EDGES = {
     f"{name}BackwardBackward0": 1
@@ -40,10 +39,7 @@ def tokens(sources: tuple[int, ...], *inputs: Tensor) -> Sequence[Tensor | None]
 
 @stands_for("route")
 def route_mask(y: Tensor, token: Tensor | None) -> None:
-    node: Any = y.grad_fn
-    if type(node) is _NODES.SqueezeBackward1:  # a pool over one axis
-        node = node.next_functions[0][0]
-    if node is not None and token is not None:
+    if token is not None and (node := node_of(y)) is not None:
         node.register_hook(partial(_mask, token))
 
 

@@ -6,12 +6,12 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from trimtab import _native
 from trimtab.torch import _habits as habits
 from trimtab.torch._backend.calls import FusedNorm
 from trimtab.torch._backend.flow import Flow, number
 from trimtab.torch._backend.operators import operator_of
-from trimtab.torch._host import FLOATS, code_path
+from trimtab.torch._convert.refusal import is_within_limits
+from trimtab.torch._host import code_path
 from trimtab.torch._layouts import compiled_strides
 from trimtab.torch._norm.options import compute_dtype
 from trimtab.torch._report import Unfit
@@ -19,10 +19,8 @@ from trimtab.torch._report import Unfit
 _OPERANDS = ("running_mean", "running_var", "momentum", "num_groups")
 
 
-def swap_norm(flow: Flow, node: Node) -> str | None:
+def swap_norm(flow: Flow, node: Node) -> str:
     name, _, given = operator_of(node)
-    if isinstance(node.target, FusedNorm):
-        return None
     if not given:
         raise Unfit("its arguments are unusual")
     x, weight, bias = given["input"], given["weight"], given.get("bias")
@@ -39,7 +37,7 @@ def swap_norm(flow: Flow, node: Node) -> str | None:
         eps = torch.finfo(compute_dtype(value.dtype)).eps if eps is None else eps
     else:
         _check_channels(flow, norm, value, given)
-    if number(eps) is None or not guard_or_false(number(eps) >= 0):
+    if may_be_negative(eps):
         raise Unfit("its eps may be negative")
     norm.saves_input = norm.dtype is value.dtype and (
         norm.kind != "rms"
@@ -48,6 +46,10 @@ def swap_norm(flow: Flow, node: Node) -> str | None:
     others = {name: given[name] for name in _OPERANDS if given.get(name) is not None}
     insert_norm(flow, node, norm, input=x, weight=weight, bias=bias, eps=eps, **others)
     return f"it is PyTorch's {norm.kind} norm"
+
+
+def may_be_negative(eps: Any) -> bool:
+    return number(eps) is None or not guard_or_false(number(eps) >= 0)
 
 
 def insert_norm(flow: Flow, replaced: Node, norm: FusedNorm, **operands: Any) -> None:
@@ -60,7 +62,7 @@ def check_operands(flow: Flow, *nodes: Any) -> None:
     if any(each is None for each in values):
         raise Unfit("an operand is nested, a subclass, under vmap, or reshaped in place")
     for value in values:
-        if value.dtype not in FLOATS or value.dim() > _native.MAX_RANK:
+        if not is_within_limits(value):
             raise Unfit(f"no kernel takes {value.dtype} of rank {value.dim()}")
         if value.device != values[0].device:
             raise Unfit("its operands are on different devices")

@@ -1,7 +1,6 @@
 """Adds the calls that route higher derivatives. They cost a first-order step one idle hook each."""
 
 import operator
-from typing import Any
 
 from torch import Tensor
 from torch.fx import Node
@@ -25,13 +24,8 @@ _LINEAR = (
 def route_derivatives(flow: Flow, node: Node) -> str | None:
     if not node.meta["example_value"].requires_grad:
         return None
-    flow.insert(node.next, _route, node)
+    flow.insert(node.next, ops.stands_for("route")(route_convolution), node)
     return "its higher derivatives come from the ordinary passes"
-
-
-@ops.stands_for("route")
-def _route(y: Any) -> None:
-    route_convolution(y)
 
 
 def route_masks(flow: Flow) -> list[Node]:

@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from trimtab.torch._backend.calls import FusedNorm
 from trimtab.torch._backend.flow import Flow, equals, is_same_shape, number
-from trimtab.torch._backend.norms import check_operands, insert_norm
+from trimtab.torch._backend.norms import check_operands, insert_norm, may_be_negative
 from trimtab.torch._backend.operators import (
     CASTS,
     arguments_of,
@@ -170,7 +170,7 @@ def _swap(flow: Flow, node: Node, x: Any, weight: Any, spread: _Spread, eps: Any
     is_trailing = axes == tuple(range(rank - len(axes), rank))
     if not (is_trailing or len(axes) == 1):
         raise Unfit("it is a norm written out, over axes that are not the last")
-    if not equals(abs(number(eps)), number(eps)):
+    if may_be_negative(eps):
         raise Unfit("it is a norm written out, and its eps may be negative")
     steps = _steps(flow, node, {x, spread.x, weight})
     _check_is_closed(flow, node, steps)

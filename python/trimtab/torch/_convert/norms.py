@@ -78,9 +78,11 @@ class NormRunner(Runner):
 
     _run_alone: Callable[..., Any] = normalise
 
+    def _group(self, module: Any) -> Any:
+        return state.group_in_use(module) if self.is_synchronised else None
+
     def _takes(self, module: Any, x: Any) -> bool:
-        is_shared = self.is_synchronised and state.group_in_use(module) is not None
-        if is_dynamo_compiling() and not is_shared and is_for_our_backend():
+        if is_dynamo_compiling() and is_for_our_backend() and self._group(module) is None:
             return False  # it fuses more, from the class's own operators
         takes = kernels_take(x, *module._parameters.values()) or (
             self.kind in ROW_KINDS and has_local_rows(x, 1)
@@ -104,14 +106,13 @@ class NormRunner(Runner):
         """Takes the class's habits. Gives the input, the result's dtype, and whether a layer or RMS
         norm must make its result contiguous."""
         given, is_rows, makes_contiguous = x, self.kind in ROW_KINDS, False
-        is_last = layout == "channels_last"
-        if layout != "kept" and not (strides.is_fresh_last if is_last else strides.is_fresh_first):
+        if not habits.has_layout(strides, layout):
             if strides.is_fresh_last and site.reader_is_channels_last():
                 saves_input = saves_input and is_rows
             elif is_rows:
                 makes_contiguous = True
             else:
-                x = fresh_copy(x, is_last)
+                x = fresh_copy(x, layout == "channels_last")
         if dtype is not x.dtype:
             if dtype is torch.float32 and site.reader_casts(x):
                 dtype, saves_input = x.dtype, False
@@ -154,7 +155,7 @@ class StockNorm(NormRunner):
             module._check_input_dim(x)
             if x.dim() == module._get_no_batch_dim():
                 return self._normalise(module, x[None], activation, slope, ALONE).squeeze(0)
-        group = state.group_in_use(module) if self.is_synchronised else None
+        group = self._group(module)
         strides, dtype = strides_of(x), habits.norm_dtype(kind, x)
         layout = stock_layout(kind, module, x, strides)
         layout = layout if group is None else habits.shared_layout(x)
