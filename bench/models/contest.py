@@ -3,15 +3,18 @@
 import copy
 import gc
 import os
+import re
 import signal
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import trimtab.torch
 from bench.case import Call, Tensors
@@ -58,6 +61,11 @@ class Contest:
         self._enter(EAGER, self._model)
         converted = copy.deepcopy(self._model)
         self._enter(CONVERT, trimtab.torch.convert(converted, convolutions=self.result.is_penalty))
+        with _PyTorchsNorms() as seen:  # type: ignore[no-untyped-call]
+            self._steps[CONVERT]()
+        converted.zero_grad()
+        if seen.names:
+            raise RuntimeError(f"the converted model left norms to PyTorch: {sorted(seen.names)}")
         decisions: list[trimtab.torch.Decision] = []
         options = {"report": decisions.append}
         self._enter(BACKEND, self._model, partial(torch.compile, backend=BACKEND, options=options))
@@ -131,6 +139,15 @@ def _seeded(step: Call, model: nn.Module) -> list[Tensor]:
     ]
     model.zero_grad()
     return [output, torch.cat(gradients)] if gradients else [output]
+
+
+class _PyTorchsNorms(TorchDispatchMode):
+    names: frozenset[str] = frozenset()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace == "aten" and re.search("(batch|group|layer)_norm", func.name()):
+            self.names |= {func.name()}
+        return func(*args, **(kwargs or {}))
 
 
 class _TooSlow(BaseException):

@@ -37,9 +37,8 @@ def measure_models(
                 for each in workloads[first : first + wave]
             ]
             _side_by_side(processes, wave, "load")
-            _side_by_side(
-                processes, -(-width // 2), "find_reference"
-            )  # its floats are twice as wide
+            # The reference's floats are twice as wide.
+            _side_by_side(processes, -(-width // 2), "find_reference")
             _side_by_side(processes, 1, "start", autotunes)
             if compile_seconds:  # the penalties, which come last, take longest
                 _side_by_side(processes[::-1], width, "compile", compile_seconds)
