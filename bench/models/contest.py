@@ -81,7 +81,8 @@ class Contest:
         for name in INDUCTOR, BEFORE_INDUCTOR:
             compiler = partial(torch.compile, backend=name.lower(), options=options)
             try:
-                with _within(seconds):
+                # A signal reaches only this thread, so the backward pass must compile on it too.
+                with _within(seconds), torch.autograd.set_multithreading_enabled(False):
                     self._enter(name, self._model, compiler)
             except _TooSlow:
                 self.result.missing[name] = f"it did not compile in {seconds} s"

@@ -277,3 +277,22 @@ def test_before_inductor_a_traced_penalty_has_its_convolutions_routed(device):
         assert ran(lambda: call(ours, x).backward()).count("aten::convolution") == 2
     (2 * loss(stock, x)).backward()
     assert_matches(*([each.grad for each in model.parameters()] for model in (ours, stock)), 1e-4)
+
+
+@pytest.mark.usefixtures("_no_tf32")
+def test_before_inductor_a_traced_penalty_may_shrink_to_one_pixel(device):
+    if not hasattr(torch._dynamo.config, "trace_autograd_ops"):
+        pytest.skip("this Dynamo cannot trace autograd.grad")
+
+    def loss(model, x):
+        return torch.autograd.grad(model(x).square().sum(), x, create_graph=True)[0].square().sum()
+
+    layers = nn.Conv2d(8, 8, 2), nn.Tanh(), nn.Conv2d(8, 8, 3, padding=1), nn.Tanh()
+    stock = nn.Sequential(*layers).to(device, memory_format=torch.channels_last)
+    ours, x = copy.deepcopy(stock), last(torch.randn(4, 8, 2, 2, device=device)).requires_grad_()
+    with torch._dynamo.config.patch(trace_autograd_ops=True):
+        call, report = compiled(loss, "trimtab_inductor", fullgraph=True)
+        call(ours, x).backward()
+    assert len(report.reasons("swapped")) == 1
+    loss(stock, x).backward()
+    assert_matches(*([each.grad for each in model.parameters()] for model in (ours, stock)), 1e-4)

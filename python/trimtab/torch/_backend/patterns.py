@@ -58,8 +58,13 @@ def _adds_a_broadcast(flow: Flow, node: Node) -> bool:
 
 
 def _takes_gradients(flow: Flow, node: Node) -> bool:
-    """Inductor has no double backward, but may be given a graph that takes the first itself."""
-    return flow.takes_gradients
+    """Inductor has no double backward, but may be given a graph that takes the first itself.
+
+    An image of one pixel has both layouts. Inductor then mistakes that of cuDNN's weight gradient.
+    """
+    x = flow.tensor(first_input(node))
+    is_one_pixel = x is not None and is_same_shape(x.shape[2:], [1] * max(x.dim() - 2, 2))
+    return flow.takes_gradients and not is_one_pixel
 
 
 _CLEARING = (
