@@ -42,7 +42,7 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-lto>)
 
 include(cmake/libraries.cmake)
-file(GLOB sources CONFIGURE_DEPENDS src/api/*.c src/plan/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/core/*.c src/ops/*.c src/plan/*.c)
 target_sources(trimtab_objects PRIVATE ${sources})
 add_subdirectory(src/cpu)
 
@@ -55,7 +55,7 @@ if(TRIMTAB_WITH_CUDA AND CMAKE_CUDA_COMPILER)
   include(src/cuda/cuda.cmake)
 else()
   message(STATUS "trimtab: no CUDA toolkit, or TRIMTAB_WITH_CUDA is off: this build is CPU-only")
-  target_sources(trimtab_objects PRIVATE src/cuda/absent.c)
+  target_sources(trimtab_objects PRIVATE src/cuda/runtime/absent.c)
 endif()
 add_subdirectory(src/blas)
 

@@ -2,8 +2,8 @@
  * _native.pyi has the signatures. */
 #include "call.h"
 
-#include "api/error.h"
 #include "blas/cublas_gemm.h"
+#include "core/error.h"
 
 static tt_cublas_functions cublas;
 

@@ -1,6 +1,6 @@
 #include "blas/blas.h"
 
-#include "api/error.h"
+#include "core/error.h"
 
 #include <limits.h>
 

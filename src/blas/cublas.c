@@ -1,6 +1,6 @@
-#include "api/error.h"
 #include "blas/cublas_gemm.h"
-#include "cuda/context.h"
+#include "core/error.h"
+#include "cuda/runtime/context.h"
 
 #include <cublas_v2.h>
 #include <pthread.h>

@@ -1,4 +1,5 @@
-target_sources(trimtab_objects PRIVATE backend.c copy.c threads.c gru/backend.c gru/team.c)
+target_sources(trimtab_objects PRIVATE
+  runtime/backend.c runtime/copy.c runtime/threads.c rnn/backend.c rnn/team.c)
 
 trimtab_depend_on(pthread m)
 if(TRIMTAB_OPENMP)
@@ -21,12 +22,12 @@ function(add_code_path name)
     set(families binary extreme sum)
     set(gru)
     if(NOT is_whole)
-      set(gru cells engine grid multiply product round sweep weights)
+      set(gru elements engine grid multiply product round scan weights)
       list(PREPEND families norm_forward norm_backward norm_double_backward l2 variance)
     endif()
     list(TRANSFORM families REPLACE ".+" "families/\\0.c")
-    list(TRANSFORM gru REPLACE ".+" "gru/\\0.c")
-    add_library(trimtab_${variant} OBJECT engine.c ${families} ${gru})
+    list(TRANSFORM gru REPLACE ".+" "rnn/\\0.c")
+    add_library(trimtab_${variant} OBJECT runtime/engine.c ${families} ${gru})
     target_include_directories(trimtab_${variant} PRIVATE ../../include ..)
     target_compile_definitions(trimtab_${variant} PRIVATE
       TT_SIMD_HEADER="cpu/simd/${name}.h" TT_REAL_BITS=${bits} IS_WHOLE=${is_whole}

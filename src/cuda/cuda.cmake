@@ -19,7 +19,7 @@ endfunction()
 
 # Adds a source with the kernels of some of a family's formulas.
 function(trimtab_cuda_instances family dtypes)
-  set(content "#define TT_FAMILY_HEADER \"formula/${family}.h\"\n#include \"cuda/instance.cuh\"\n")
+  set(content "#define TT_FAMILY_HEADER \"formula/${family}.h\"\n#include \"cuda/kernels/instance.cuh\"\n")
   foreach(dtype ${dtypes})
     foreach(formula ${ARGN})
       string(APPEND content
@@ -50,7 +50,7 @@ endforeach()
 # The GRU's sweeps: a dtype, and whether it uses tensor cores.
 foreach(arithmetic FLOAT64,true FLOAT32,false FLOAT32,true FLOAT16,true BFLOAT16,true)
   string(MAKE_C_IDENTIFIER ${arithmetic} name)
-  trimtab_cuda_source(sweep_${name} "#include \"cuda/gru/instance.cuh\"
+  trimtab_cuda_source(sweep_${name} "#include \"cuda/rnn/instance.cuh\"
 template tt::SweepKernels tt::sweep_kernels<TRIMTAB_${arithmetic}>(tt_sweep_kind);\n")
 endforeach()
 

@@ -1,4 +1,4 @@
-/* One step of one hidden unit, in each sweep of plan/sweep.h. Whoever includes this defines what
+/* One step of one hidden unit, in each sweep of plan/scan.h. Whoever includes this defines what
  * formula/signature.h lists, and lane_tanh.
  *
  * A sweep calls gru_start and sends; then for each step, for each round, takes the products, calls

@@ -1,6 +1,6 @@
 /* Every plan for a GRU's sweep can be launched, and covers it. None of this needs a GPU. */
 #include "harness/planning.h"
-#include "plan/gpu_gru.h"
+#include "plan/gpu/rnn/plan.h"
 
 enum { SWEEPS = 20000 };
 

@@ -1,6 +1,6 @@
 /* Every GPU plan can be launched, and covers its job. None of this needs a GPU. */
 #include "harness/planning.h"
-#include "plan/gpu_product.h"
+#include "plan/gpu/rnn/product.h"
 
 #include <string.h>
 

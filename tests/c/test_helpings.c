@@ -1,7 +1,7 @@
 /* Threads that come one after another show who takes what, with no race in it. */
 #include "harness/suite.h"
 
-#include "cpu/threads.h"
+#include "cpu/runtime/threads.h"
 
 enum { MOST_ITEMS = 3000 };
 

@@ -2,7 +2,7 @@
 
 #include "formula/binary.h"
 
-#include "cpu/family.h"
+#include "cpu/traversals/family.h"
 
 /* clang-format off */
 #define WITH_GRADIENTS(X, kind)                                                                    \

@@ -2,7 +2,7 @@
 
 #include "formula/extreme.h"
 
-#include "cpu/family.h"
+#include "cpu/traversals/family.h"
 
 #define FORMULAS(X)                                                                                \
   X(EXTREME_FORWARD, 0, NUMBERS, GATHERS) X(EXTREME_GRADIENT, 0, FLOATS, GATHERS_AND_APPLIES)

@@ -12,7 +12,7 @@ INLINE bool haste_held(const lane *sums) {
   return lane_surely_between(sums[L2_MIDDLE], lane_of(l2_lowest()), lane_of(l2_highest()));
 }
 
-#include "cpu/family.h"
+#include "cpu/traversals/family.h"
 
 #define FORMULAS(X) X(L2_FORWARD, 0, FLOATS, GATHERS) X(L2_GRADIENT, 0, FLOATS, GATHERS_AND_APPLIES)
 

@@ -6,7 +6,7 @@
 
 #include "formula/norm.h"
 
-#include "cpu/family.h"
+#include "cpu/traversals/family.h"
 
 #define TRAVERSALS(X, ...) GATHERS_AND_APPLIES(X, __VA_ARGS__) LINES(X, __VA_ARGS__)
 

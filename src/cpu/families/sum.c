@@ -2,7 +2,7 @@
 
 #include "formula/sum.h"
 
-#include "cpu/family.h"
+#include "cpu/traversals/family.h"
 
 #define FORMULAS(X)                                                                                \
   X(SUM_FORWARD, 0, NUMBERS, GATHERS)                                                              \

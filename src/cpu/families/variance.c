@@ -2,7 +2,7 @@
 
 #include "formula/variance.h"
 
-#include "cpu/family.h"
+#include "cpu/traversals/family.h"
 
 #define FORWARDS(X, ...) GATHERS(X, __VA_ARGS__) PIVOTS(X, __VA_ARGS__)
 #define BACKWARDS(X, ...) FORWARDS(X, __VA_ARGS__) APPLIES(X, __VA_ARGS__)

@@ -30,7 +30,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "cpu/inline.h"
+#include "cpu/simd/inline.h"
 
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));

@@ -3,7 +3,7 @@
 #define TEST_PLANNING_H
 
 #include "harness/suite.h"
-#include "plan/gpu_plan.h"
+#include "plan/gpu/plan.h"
 
 /* An H100 first. */
 static const tt_gpu GPUS[] = {

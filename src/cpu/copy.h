@@ -1,9 +1,0 @@
-#ifndef TT_CPU_COPY_H
-#define TT_CPU_COPY_H
-
-#include "cpu/variant.h"
-
-/* `convert` is NULL if the dtypes are the same. */
-void tt_cpu_copy(const trimtab_context *context, const tt_copy *copy, tt_converter *convert);
-
-#endif

@@ -1,0 +1,9 @@
+#include "cpu/rnn/engine.h"
+
+#include "cpu/rnn/product.h"
+#include "cpu/rnn/scan.h"
+#include "cpu/rnn/weights.h"
+
+const tt_gru_engine VARIANT(gru_engine) = {
+    VARIANT(packed_bytes),  VARIANT(pack),    VARIANT(sweep_bytes), VARIANT(sweep),
+    VARIANT(product_bytes), VARIANT(product), VARIANT(project)};

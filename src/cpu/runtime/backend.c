@@ -1,0 +1,145 @@
+/* The CPU back end: picks an instruction set once, and hands each job to that one's engine. */
+#include "core/backend.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "cpu/rnn/engine.h"
+#include "cpu/runtime/copy.h"
+#include "cpu/runtime/variant.h"
+#include "plan/cpu/tiling.h"
+
+static bool always(void) { return true; }
+
+/* PATHS lists X(name, whether this machine can run it), best first, as CMakeLists.txt builds them.
+ */
+#if defined(TT_CPU_X86)
+#include <cpuid.h>
+
+static bool has_avx2(void) {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+         __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+
+static bool has_avx512(void) {
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+
+#define PATHS(X) X(avx512, has_avx512) X(avx2, has_avx2) X(portable, always)
+#elif defined(TT_CPU_ARM)
+#define PATHS(X) X(neon, always) X(portable, always)
+#else
+#define PATHS(X) X(portable, always)
+#endif
+
+#define DECLARE_PATH(name, test)                                                                   \
+  extern const tt_engine tt_engine_##name##_float32, tt_engine_##name##_float64,                   \
+      tt_engine_##name##_int64;                                                                    \
+  extern const tt_gru_engine tt_gru_engine_##name##_float32, tt_gru_engine_##name##_float64;
+#define LIST_PATH(name, test)                                                                      \
+  {#name,                                                                                          \
+   test,                                                                                           \
+   &tt_engine_##name##_float32,                                                                    \
+   &tt_engine_##name##_float64,                                                                    \
+   &tt_engine_##name##_int64,                                                                      \
+   &tt_gru_engine_##name##_float32,                                                                \
+   &tt_gru_engine_##name##_float64},
+#define NAME_PATH(name, test) " " #name
+
+PATHS(DECLARE_PATH)
+
+static const struct path {
+  const char *name;
+  bool (*is_available)(void);
+  const tt_engine *float32, *float64, *int64;
+  const tt_gru_engine *gru_float32, *gru_float64;
+} paths[] = {PATHS(LIST_PATH)};
+
+static const struct path *chosen;
+static char refusal[192]; /* why none was chosen */
+
+static void choose_path(void) {
+  const char *forced = getenv("TRIMTAB_CPU_PATH"); /* NOLINT(concurrency-mt-unsafe) */
+  const bool is_forced = forced && *forced;
+  bool is_built = false;
+  for (size_t i = 0; i < sizeof paths / sizeof *paths && !chosen; i++) {
+    if (!is_forced || strcmp(forced, paths[i].name) == 0) {
+      is_built = true;
+      chosen = paths[i].is_available() ? &paths[i] : NULL;
+    }
+  }
+  if (is_forced && !chosen) {
+    (void)snprintf(refusal, sizeof refusal, "TRIMTAB_CPU_PATH: \"%.64s\" %s", forced,
+                   is_built ? "needs instructions that this CPU lacks"
+                            : "is not one of this build's paths:" PATHS(NAME_PATH));
+  }
+}
+
+static trimtab_status open_call(const trimtab_context *context, const char **name) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  (void)context;
+  (void)pthread_once(&once, choose_path);
+  if (!chosen) {
+    return TT_FAIL(TRIMTAB_UNSUPPORTED, "%s", refusal);
+  }
+  *name = chosen->name;
+  return TRIMTAB_OK;
+}
+
+static const tt_engine *engine_of(trimtab_dtype dtype) {
+  return tt_is_whole(dtype)         ? chosen->int64
+         : dtype == TRIMTAB_FLOAT64 ? chosen->float64
+                                    : chosen->float32;
+}
+
+static const tt_engine *engine_for(tt_form form) { return engine_of(tt_cpu_compute_dtype(form)); }
+
+const tt_gru_engine *tt_gru_engine_of(trimtab_dtype dtype) {
+  return dtype == TRIMTAB_FLOAT64 ? chosen->gru_float64 : chosen->gru_float32;
+}
+
+static size_t scratch_bytes(const trimtab_context *context, const tt_job *job) {
+  (void)context;
+  return tt_tiling_of(job, engine_for(job->form)->lanes).scratch_bytes;
+}
+
+static trimtab_status run(const trimtab_context *context, const tt_job *job, void *scratch) {
+  return engine_for(job->form)->run(context, job, scratch)
+             ? TRIMTAB_OK
+             : TT_FAIL(TRIMTAB_UNSUPPORTED, "device: the CPU has no kernel for this operator");
+}
+
+static trimtab_status collect(const trimtab_context *context, const tt_collect *partials) {
+  engine_of(partials->dtype)->collect(context, partials);
+  return TRIMTAB_OK;
+}
+
+static trimtab_status copy(const trimtab_context *context, const tt_copy *given) {
+  const trimtab_dtype to = given->to_dtype, from = given->from_dtype;
+  /* Of two float types, one always fits in a float32. */
+  const trimtab_dtype between = to == TRIMTAB_INT8     ? from
+                                : from == TRIMTAB_INT8 ? to
+                                                       : TRIMTAB_FLOAT32;
+  tt_cpu_copy(context, given, to == from ? NULL : engine_of(between)->convert);
+  return TRIMTAB_OK;
+}
+
+static trimtab_status run_half(const trimtab_context *context, const tt_job *job,
+                               const tt_half *half, void *scratch) {
+  engine_for(job->form)->run_half(context, job, half, scratch);
+  return TRIMTAB_OK;
+}
+
+static trimtab_status merge(const trimtab_context *context, const tt_merge *given) {
+  (void)context;
+  engine_for(given->form)->merge(given);
+  return TRIMTAB_OK;
+}
+
+const tt_backend tt_cpu_backend = {open_call, scratch_bytes, run, copy, collect, run_half, merge};

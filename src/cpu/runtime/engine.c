@@ -1,0 +1,387 @@
+/* Runs a job: one parallel phase if its tiles are fused, and otherwise one each to gather, solve
+ * and apply. Partial totals are collected at the end. */
+#include "cpu/runtime/sums.h"
+#include "cpu/runtime/threads.h"
+#include "cpu/runtime/worker.h"
+
+/* ---- Collecting partial sums ---- */
+
+typedef double wide_lane __attribute__((vector_size(LANES * sizeof(double))));
+
+/* As a tree, since float64 has no wider type to hide a long chain's roundings in. */
+static void add_parts(wide_lane *total, const real *from, int64_t parts, int64_t pitch, int live) {
+  enum { LEAF_PARTS = 16 };
+  wide_lane sum = {0};
+  if (parts > LEAF_PARTS) {
+    const int64_t half = parts / 2;
+    add_parts(&sum, from, half, pitch, live);
+    add_parts(&sum, from + half * pitch, parts - half, pitch, live);
+  } else {
+    for (int64_t part = 0; part < parts; part++) {
+      const real *at = from + part * pitch;
+      sum += __builtin_convertvector(live == LANES ? lane_load(REAL_DTYPE, at)
+                                                   : lane_load_some(REAL_DTYPE, at, live),
+                                     wide_lane);
+    }
+  }
+  *total += sum;
+}
+
+/* An item is a vector of cells of one outer index. */
+static void collect_items(int64_t begin, int64_t end, void *state) {
+  const tt_collect *c = state;
+  const tt_cut vectors = {c->cells, LANES, tt_divide_up(c->cells, LANES)};
+  for (int64_t item = begin; item < end; item++) {
+    int64_t outer = item;
+    const tt_range cells = tt_take_range(vectors, &outer);
+    const real *from = (const real *)c->from + outer * c->parts * c->cells + cells.first;
+    wide_lane sum = {0};
+    add_parts(&sum, from, c->parts, c->cells, (int)cells.count);
+    real values[LANES];
+    lane_store(REAL_DTYPE, values, __builtin_convertvector(sum, lane));
+    write_sink(&c->sink, (tt_range){outer, 1}, cells, values);
+  }
+}
+
+static void collect(const trimtab_context *context, const tt_collect *given) {
+  tt_collect c = *given;
+  tt_parallel(context, c.outer * tt_divide_up(c.cells, LANES), c.outer * c.parts * c.cells,
+              collect_items, &c);
+}
+
+static void collect_totals(const trimtab_context *context, const work *w) {
+  for (int i = 0; i < w->signature.totals; i++) {
+    const struct tt_partials partials = w->tiling.partials[i];
+    if (partials.rows > 0) {
+      const bool sums_outer = w->job->total[i].to.outer_stride == 0;
+      collect(context,
+              &(tt_collect){.from = w->scratch + partials.at,
+                            .dtype = REAL_DTYPE,
+                            .outer = sums_outer ? 1 : partials.rows,
+                            .parts = w->tiling.cell_parts * (sums_outer ? partials.rows : 1),
+                            .cells = w->job->cells,
+                            .sink = w->job->total[i]});
+    }
+  }
+}
+
+/* ---- Phases: what is done to one tile, or to one of its parts ---- */
+
+static void copy_words(sheet to, int64_t at, sheet from, int count, int64_t units) {
+  for (int i = 0; i < count; i++) {
+    memcpy(to.values + i * to.pitch + at, from.values + i * from.pitch,
+           (size_t)units * sizeof(real));
+  }
+}
+
+static void gather_into(worker *self, const tile *t, int64_t part, sheet states) {
+  const piece p = piece_of(self->work, t, part);
+  copy_words(states, part * t->count, gather_piece(self, &p), self->work->signature.state,
+             t->count);
+}
+
+static void relay_phase(worker *self, const tile *t, int64_t part) {
+  const piece p = piece_of(self->work, t, part);
+  load_saved(self, t);
+  apply_piece(self, &p);
+  deliver_results(self, t);
+}
+
+static void fused_phase(worker *self, const tile *t, int64_t part) {
+  const work *w = self->work;
+  const int64_t parts = w->tiling.parts;
+  piece p = piece_of(w, t, parts - 1);
+  sheet states = {NULL, TABLE_PITCH};
+  load_saved(self, t);
+  if (w->job->gathers && parts == 1) {
+    states = gather_piece(self, &p);
+  } else if (w->job->gathers) {
+    states.values = (real *)self->part_state;
+    for (part = 0; part < parts; part++) {
+      gather_into(self, t, part, states);
+    }
+  }
+  solve_tile(self, t, states, parts);
+  for (part = parts - 1; w->tiling.applies && part >= 0; part--) {
+    if (part < parts - 1) {
+      p = piece_of(w, t, part);
+    }
+    apply_piece(self, &p);
+  }
+}
+
+/* A tile's sheet in scratch. */
+static sheet sheet_of(const work *w, const tile *t, size_t at, int count, int64_t pitch) {
+  const tt_tiling *tiling = &w->tiling;
+  const int64_t index = t->outers.first / tiling->tile_outers * tiling->units.count +
+                        t->units.first / tiling->units.step;
+  return (sheet){(real *)(w->scratch + at) + index * count * pitch, pitch};
+}
+
+static sheet states_of(const work *w, const tile *t) {
+  return sheet_of(w, t, w->tiling.states_at, w->signature.state, w->tiling.state_pitch);
+}
+
+static sheet coefficients_of(const work *w, const tile *t) {
+  return sheet_of(w, t, w->tiling.coefficients_at, w->signature.coefficients,
+                  w->tiling.coefficient_pitch);
+}
+
+static void gather_phase(worker *self, const tile *t, int64_t part) {
+  load_saved(self, t);
+  gather_into(self, t, part, states_of(self->work, t));
+}
+
+static void solve_into_scratch(worker *self, const tile *t, sheet states, int64_t parts) {
+  const work *w = self->work;
+  const sheet solved = {(real *)self->unit_coefficient, TABLE_PITCH};
+  load_saved(self, t);
+  solve_tile(self, t, states, parts);
+  copy_words(coefficients_of(w, t), 0, solved, w->signature.coefficients, t->count);
+}
+
+static void solve_phase(worker *self, const tile *t, int64_t part) {
+  const work *w = self->work;
+  (void)part;
+  solve_into_scratch(self, t, w->job->gathers ? states_of(w, t) : (sheet){NULL, 0},
+                     w->tiling.parts);
+}
+
+static void send_phase(worker *self, const tile *t, int64_t part) {
+  const work *w = self->work;
+  const sheet states = states_of(w, t);
+  (void)part;
+  merge_layers(w->kernel->merge, states, t->count, w->tiling.parts);
+  for (int i = 0; i < w->signature.state; i++) {
+    write_word(w->sums, i, t->units, states.values + i * states.pitch);
+  }
+  fill_values(self->tables.count, (real)w->job->settings.count, t->count);
+  write_word(w->sums, w->signature.state, t->units, self->tables.count);
+}
+
+static void receive_phase(worker *self, const tile *t, int64_t part) {
+  const work *w = self->work;
+  const sheet states = {(real *)self->part_state, TABLE_PITCH};
+  (void)part;
+  for (int64_t at = 0; at < t->count; at += LANES) {
+    few_sums sums = merged_sums(w->kernel, w->sums, few_units(t->units, at));
+    copy_words(states, at, (sheet){(real *)sums.word, LANES}, w->signature.state, LANES);
+  }
+  solve_into_scratch(self, t, states, 1);
+}
+
+static void apply_phase(worker *self, const tile *t, int64_t part) {
+  const work *w = self->work;
+  const sheet solved = {(real *)self->unit_coefficient, TABLE_PITCH};
+  const piece p = piece_of(w, t, part);
+  copy_words(solved, 0, coefficients_of(w, t), w->signature.coefficients, t->count);
+  apply_piece(self, &p);
+}
+
+/* ---- Tasks: a phase, for each tile of one band that has the same units ---- */
+
+typedef struct phase {
+  const work *work;
+  void (*visit)(worker *self, const tile *t, int64_t part);
+  int64_t parts;  /* tasks to a tile */
+  bool backwards; /* a thread starts with what it gathered last */
+} phase;
+
+static void do_task(worker *self, const phase *ph, int64_t task) {
+  const tt_tiling *tiling = &ph->work->tiling;
+  tile t = {.band = task};
+  /* Units vary fastest, since neighbouring tiles of columns share pages and cache lines. */
+  t.units = tt_take_range(tiling->units, &t.band);
+  const int64_t part = tt_take_range((tt_cut){ph->parts, 1, ph->parts}, &t.band).first;
+  const tt_range band = tt_range_at(tiling->bands, t.band);
+  for (int64_t index = 0; index * tiling->tile_outers < band.count; index++) {
+    t.outers = range_within(band, tiling->tile_outers, index);
+    t.count = t.outers.count * t.units.count;
+    ph->visit(self, &t, part);
+  }
+}
+
+static void do_tasks(tt_taker *taker, void *state) {
+  const phase *ph = state;
+  worker self;
+  self.work = ph->work;
+  self.block = ph->work->common_block;
+  self.block.tables = &self.tables;
+  memset(self.loaded, 0, sizeof self.loaded);
+  for (tt_range tasks; (tasks = tt_next_helping(taker)).count > 0;) {
+    for (int64_t i = 0; i < tasks.count; i++) {
+      do_task(&self, ph, tasks.first + (ph->backwards ? tasks.count - 1 - i : i));
+    }
+  }
+  finish_streams();
+}
+
+static void run_phase(const trimtab_context *context, phase ph, int64_t elements) {
+  const tt_tiling *tiling = &ph.work->tiling;
+  const int64_t tasks = tiling->bands.count * tiling->units.count * ph.parts;
+  tt_parallel_in_helpings(context, tasks, elements, ph.backwards, do_tasks, &ph);
+}
+
+static const kernel *kernel_of(tt_form form) {
+  static const family *const families[] = {
+#if !IS_WHOLE
+    &VARIANT(norm_forward),
+    &VARIANT(norm_backward),
+    &VARIANT(norm_double_backward),
+    &VARIANT(l2),
+    &VARIANT(variance),
+#endif
+    &VARIANT(sum),
+    &VARIANT(extreme),
+    &VARIANT(binary)
+  };
+  for (size_t f = 0; f < sizeof families / sizeof families[0]; f++) {
+    for (const kernel *k = families[f]->kernels; k < families[f]->kernels + families[f]->count;
+         k++) {
+      if (k->form.formula == form.formula && k->form.rule == form.rule &&
+          k->form.dtype == form.dtype) {
+        return k;
+      }
+    }
+  }
+  return NULL;
+}
+
+static int64_t moved_bytes(const tt_job *job) {
+  int64_t streams = 0;
+  for (int i = 0; i < TT_STREAMS; i++) {
+    streams += tt_stream_at(job, i)->data != NULL;
+  }
+  return streams * tt_elements_of(job) * tt_dtype_bytes(job->form.dtype);
+}
+
+/* An output that no cache will keep need not be read before it is written. One that is also an
+ * input has been read anyway. */
+static bool is_worth_streaming(const work *w) {
+  for (const tt_stream *to = w->job->output; to < w->job->output + TT_MAX_OUTPUTS; to++) {
+    for (int input = 0; to->data && input < TT_MAX_INPUTS; input++) {
+      if (w->job->input[input].data == to->data) {
+        return false;
+      }
+    }
+  }
+  return w->moved_bytes > L3_BYTES;
+}
+
+static void lay_out_work(work *w, const tt_job *job, const kernel *k, void *scratch) {
+  const tt_tiling tiling = tt_tiling_of(job, LANES);
+  w->job = job;
+  w->kernel = k;
+  w->signature = tt_signature_of(job->form);
+  w->tiling = tiling;
+  w->scratch = scratch;
+  w->sums = NULL;
+  tt_layout_of(job, &tiling, &w->layout);
+  w->moved_bytes = moved_bytes(job);
+  w->common_block = common_block(w, is_worth_streaming(w));
+}
+
+static bool run_job(const trimtab_context *context, const tt_job *job, void *scratch) {
+  const kernel *k = kernel_of(job->form);
+  if (!k) {
+    return false;
+  }
+  work w;
+  lay_out_work(&w, job, k, scratch);
+  const int64_t elements = tt_elements_of(job), parts = w.tiling.parts;
+  if (w.tiling.fused) {
+    run_phase(context, (phase){&w, w.tiling.relay > 0 ? relay_phase : fused_phase, 1, false},
+              elements);
+  } else {
+    if (job->gathers) {
+      run_phase(context, (phase){&w, gather_phase, parts, false}, elements);
+    }
+    run_phase(context, (phase){&w, solve_phase, 1, false},
+              job->outer * job->cells / job->group * parts * w.signature.state);
+    if (w.tiling.applies) {
+      run_phase(context, (phase){&w, apply_phase, parts, job->gathers}, elements);
+    }
+  }
+  collect_totals(context, &w);
+  return true;
+}
+
+/* ---- Shared jobs ---- */
+
+static void run_half(const trimtab_context *context, const tt_job *given, const tt_half *half,
+                     void *scratch) {
+  tt_job job = *given;
+  work w;
+  lay_out_work(&w, &job, kernel_of(job.form), scratch);
+  w.sums = &half->sums;
+  const int64_t parts = w.tiling.parts, values = job.cells * w.signature.state;
+  if (!half->is_second) {
+    run_phase(context, (phase){&w, gather_phase, parts, false}, tt_elements_of(&job));
+    run_phase(context, (phase){&w, send_phase, 1, false}, values * parts);
+    return;
+  }
+  job.settings.count =
+      (double)merged_sums(w.kernel, w.sums, (tt_range){0, 1}).word[w.signature.state][0];
+  for (int i = 0; i < w.signature.results; i++) {
+    job.result[i] = tt_sink_for_count(job.result[i], i, half->is_unbiased, job.settings.count);
+  }
+  run_phase(context, (phase){&w, receive_phase, 1, false}, values * w.sums->parts);
+  if (w.tiling.applies) {
+    run_phase(context, (phase){&w, apply_phase, parts, true}, tt_elements_of(&job));
+  }
+  collect_totals(context, &w);
+}
+
+static void merge(const tt_merge *given) {
+  const kernel *k = kernel_of(given->form);
+  for (int64_t at = 0; at < given->units; at += LANES) {
+    const tt_range units = few_units((tt_range){0, given->units}, at);
+    const few_sums sums = merged_sums(k, &given->from, units);
+    for (int i = 0; i < tt_sums_width(given->form); i++) {
+      write_word(&given->to, i, units, sums.word[i]);
+    }
+  }
+}
+
+/* ---- Conversions ---- */
+
+typedef double double_lane __attribute__((vector_size(LANES * sizeof(double))));
+typedef uint64_t double_lane_bits __attribute__((vector_size(sizeof(double_lane))));
+
+static void convert_floats(const tt_copy *copy, char *to, const char *from, int64_t count) {
+  const int to_bytes = tt_dtype_bytes(copy->to_dtype),
+            from_bytes = tt_dtype_bytes(copy->from_dtype);
+  for (int64_t at = 0; at < count; at += LANES) {
+    double_lane wide;
+    if (copy->from_dtype == TRIMTAB_FLOAT64) {
+      memcpy(&wide, from + at * from_bytes, sizeof wide);
+      if (to_bytes == 2) {
+        wide = (double_lane)ROUNDED_TO_ODD((double_lane_bits)wide);
+      }
+      lane_store(copy->to_dtype, to + at * to_bytes, __builtin_convertvector(wide, lane));
+    } else if (copy->to_dtype == TRIMTAB_FLOAT64) {
+      wide =
+          __builtin_convertvector(lane_load(copy->from_dtype, from + at * from_bytes), double_lane);
+      memcpy(to + at * to_bytes, &wide, sizeof wide);
+    } else {
+      lane_store(copy->to_dtype, to + at * to_bytes,
+                 lane_load(copy->from_dtype, from + at * from_bytes));
+    }
+  }
+}
+
+static void convert(const tt_copy *copy, char *to, const char *from, int64_t count) {
+  if (REAL_WORDS == 1 && tt_is_float(copy->to_dtype) && tt_is_float(copy->from_dtype)) {
+    convert_floats(copy, to, from, count);
+    return;
+  }
+  const int to_bytes = tt_dtype_bytes(copy->to_dtype),
+            from_bytes = tt_dtype_bytes(copy->from_dtype);
+  const real scale = (real)copy->scale;
+  for (int64_t at = 0; at < count; at += LANES) {
+    const lane value = lane_load(copy->from_dtype, from + at * from_bytes);
+    lane_store(copy->to_dtype, to + at * to_bytes, to_bytes == 1 ? value / scale : value * scale);
+  }
+}
+
+const tt_engine VARIANT(engine) = {LANES, run_job, run_half, merge, collect, convert};

@@ -1,0 +1,21 @@
+#ifndef TT_CPU_SIMD_INLINE_H
+#define TT_CPU_SIMD_INLINE_H
+
+/* Kernels get their speed from being inlined and unrolled for each form. A sanitizer finds the same
+ * faults in the one general copy, which it compiles tens of times faster. */
+#if defined(TT_GENERAL_KERNELS)
+#define INLINE static inline
+#define UNROLLED
+#elif defined(__clang__)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+/* A loop whose count is a constant once inlined. Unrolled, its arrays live in registers. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define EACH(i, count) UNROLLED for (int i = 0, i##_end = (int)(count); i < i##_end; i++)
+
+#endif

@@ -1,0 +1,197 @@
+/* How a sweep visits vectors of elements, for whichever family's formulas were included first. All
+ * is inlined with a constant form and stage, which leaves straight loops over registers. */
+#ifndef TT_CPU_TRAVERSALS_CURSOR_H
+#define TT_CPU_TRAVERSALS_CURSOR_H
+
+#include "cpu/traversals/fast_path.h"
+
+/* `lines` weigh each element as they gather it. */
+typedef enum stage { PIVOT, HASTEN, GATHER, WEIGH, APPLY } stage;
+
+/* A family may have a quicker gather to try on a row first, and a test of the sums that it gave. */
+#ifndef HASTENS
+#define hasten(input, sums) (void)0
+#define haste_held(sums) false
+enum { TRIES_HASTE = false };
+#else
+enum { TRIES_HASTE = true };
+#endif
+
+/* A sweep's registers. */
+typedef struct cursor {
+  formula_constants constants;
+  bool is_usual, prepares, streams, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
+  char *row[TT_STREAMS];
+  int64_t moving[TT_MAX_INPUTS];
+  lane parameter[TT_MAX_PARAMETERS], coefficient[TT_MAX_COEFFICIENTS];
+} cursor;
+
+INLINE int inputs_of(tt_form form, stage now) {
+  return now == APPLY ? tt_signature_of(form).inputs : tt_signature_of(form).gathered;
+}
+
+INLINE int coefficients_of(tt_form form, stage now) {
+  return now == APPLY ? tt_signature_of(form).coefficients : tt_signature_of(form).saved;
+}
+
+/* Copies what the loops need out of the block, which for all the compiler knows a store changes. */
+INLINE void begin(tt_form form, const block *given, bool is_usual, cursor *c) {
+  const tt_settings settings = is_usual ? usual_settings(*given->settings) : *given->settings;
+  c->constants = formula_constants_of(&settings);
+  c->is_usual = is_usual;
+  c->prepares = !is_usual && given->prepares;
+  EACH(i, TT_MAX_INPUTS) {
+    c->is_splat[i] = !is_usual && given->is_splat[i];
+    c->moving[i] = given->moving[i];
+  }
+  EACH(i, TT_MAX_OUTPUTS) { c->writes[i] = is_usual ? i < usual_outputs(form) : given->writes[i]; }
+  EACH(i, TT_STREAMS) { c->row[i] = given->data[i]; }
+  uintptr_t misalignment = 0;
+  EACH(i, tt_signature_of(form).outputs) {
+    misalignment |= (uintptr_t)given->data[TT_MAX_INPUTS + i];
+  }
+  c->streams = can_stream(tt_output_dtype(form)) && given->streams &&
+               misalignment % stream_alignment(form) == 0;
+}
+
+INLINE void skip_rows(const block *given, int64_t rows, cursor *c) {
+  EACH(i, TT_STREAMS) { c->row[i] += rows * given->stride[i]; }
+}
+
+/* Into L1 only if it is `due` soon: a line that arrives early pushes out one that is still needed.
+ */
+INLINE void prefetch(const char *from, int64_t bytes, bool is_due) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside the buffer */
+  const void *line = (const void *)((uintptr_t)from + (uintptr_t)bytes);
+  is_due ? __builtin_prefetch(line, 0, 3) : __builtin_prefetch(line, 0, 2);
+}
+
+INLINE bool is_splat(tt_form form, const cursor *c, int stream) {
+  return tt_signature_of(form).broadcasts && stream < TT_MAX_INPUTS && c->is_splat[stream];
+}
+
+INLINE bool is_absent(tt_form form, const cursor *c, int input) {
+  return c->is_usual && !usually_reads(form, input);
+}
+
+INLINE char *element_at(tt_form form, const cursor *c, int stream, int64_t at) {
+  const trimtab_dtype dtype = stream < TT_MAX_INPUTS ? form.dtype : tt_output_dtype(form);
+  const bool may_stay = stream < TT_MAX_INPUTS && (stream > 0 || tt_signature_of(form).broadcasts);
+  return c->row[stream] +
+         (may_stay && !c->is_usual ? at & c->moving[stream] : at) * tt_dtype_bytes(dtype);
+}
+
+/* ---- One vector of elements, of which the first `count` exist ---- */
+
+INLINE void read_inputs(tt_form form, stage now, const cursor *c, int64_t at, int count,
+                        lane *input) {
+  EACH(i, inputs_of(form, now)) {
+    const char *from = element_at(form, c, i, at);
+    input[i] = is_absent(form, c, i)                       ? lane_of(0)
+               : __builtin_expect(is_splat(form, c, i), 0) ? lane_splat(form.dtype, from)
+               : count == LANES                            ? lane_load(form.dtype, from)
+                                : lane_load_some(form.dtype, from, count);
+  }
+  if (__builtin_expect(c->prepares, 0)) {
+    formula_prepare(form, input, c->parameter);
+  }
+}
+
+INLINE void write_outputs(tt_form form, const cursor *c, int64_t at, int count,
+                          const lane *output) {
+  EACH(i, tt_signature_of(form).outputs) {
+    char *to = element_at(form, c, TT_MAX_INPUTS + i, at);
+    if (c->writes[i] && count == LANES) {
+      lane_put(tt_output_dtype(form), to, output[i], c->streams);
+    } else if (c->writes[i]) {
+      lane_store_some(tt_output_dtype(form), to, output[i], count);
+    }
+  }
+}
+
+/* Gathers into the sums, or applies and adds to the totals. Every lane takes part. */
+INLINE void compute(tt_form form, stage now, const cursor *c, const lane *input, lane *output,
+                    lane *sums) {
+  if (now == HASTEN) {
+    hasten(input, sums);
+  } else if (now == GATHER) {
+    formula_gather(form, &c->constants, input, c->parameter, c->coefficient, sums);
+  } else if (now == WEIGH) {
+    lane terms[TT_MAX_SUMS];
+    EACH(i, TT_MAX_SUMS) { terms[i] = -lane_of(0); } /* adding to this compiles to nothing */
+    formula_gather(form, &c->constants, input, c->parameter, c->coefficient, terms);
+    formula_weigh(form, c->parameter, c->coefficient, terms);
+    EACH(i, tt_signature_of(form).sums) { sums[i] += terms[i]; }
+  } else {
+    formula_apply(form, &c->constants, input, c->parameter, c->coefficient, output, sums);
+  }
+}
+
+INLINE void visit(tt_form form, stage now, const cursor *c, int64_t at, int count, lane *sums) {
+  lane input[TT_MAX_INPUTS], output[TT_MAX_OUTPUTS];
+  read_inputs(form, now, c, at, count, input);
+  compute(form, now, c, input, output, sums);
+  if (now == APPLY) {
+    write_outputs(form, c, at, count, output);
+  }
+}
+
+/* Two whole vectors of a row, both read before either is written, so that the compiler can
+ * interleave their long chains of dependent instructions. */
+INLINE void visit_pair(tt_form form, stage now, const cursor *first, const cursor *second,
+                       int64_t at, lane *sums, lane *second_sums) {
+  lane input[2][TT_MAX_INPUTS], output[2][TT_MAX_OUTPUTS];
+  read_inputs(form, now, first, at, LANES, input[0]);
+  read_inputs(form, now, second, at + LANES, LANES, input[1]);
+  compute(form, now, first, input[0], output[0], sums);
+  compute(form, now, second, input[1], output[1], second_sums);
+  EACH(i, now == APPLY ? tt_signature_of(form).outputs : 0) {
+    char *to = element_at(form, first, TT_MAX_INPUTS + i, at);
+    if (first->writes[i]) {
+      lane_put_pair(tt_output_dtype(form), to, output[0][i], output[1][i], first->streams);
+    }
+  }
+}
+
+INLINE int sums_of(tt_form form, stage now) {
+  return now == APPLY ? tt_signature_of(form).totals : tt_signature_of(form).sums;
+}
+
+INLINE int kept_sums(tt_form form, stage now, const cursor *c) {
+  return now == APPLY && c->is_usual ? (int)tt_min(sums_of(form, now), TT_DRESIDUAL)
+                                     : sums_of(form, now);
+}
+
+INLINE void load_parameters(tt_form form, const tables *t, int64_t at, int count, cursor *c) {
+  EACH(i, tt_signature_of(form).parameters) {
+    c->parameter[i] = table_load(&t->parameter[i][at], count);
+  }
+}
+
+/* ---- A row of them ---- */
+
+typedef struct row_cursor {
+  cursor c;
+  tables *tables;
+  int64_t ahead[TT_STREAMS];
+  bool totals, fetches_outputs;
+} row_cursor;
+
+INLINE void prefetch_ahead(tt_form form, stage now, const row_cursor *r, int64_t at, bool is_due) {
+  EACH(i, inputs_of(form, now)) {
+    const bool serves_residual = form.formula == TT_NORM_FORWARD && i == TT_RESIDUAL;
+    if (serves_residual ? r->c.prepares : !is_absent(form, &r->c, i)) {
+      prefetch(element_at(form, &r->c, i, at), r->ahead[i], is_due);
+    }
+  }
+}
+
+INLINE void begin_rows(tt_form form, const block *given, bool is_usual, row_cursor *r) {
+  begin(form, given, is_usual, &r->c);
+  r->tables = given->tables;
+  r->totals = given->total_count > 0;
+  r->fetches_outputs = given->fetches_outputs;
+  EACH(i, TT_STREAMS) { r->ahead[i] = given->ahead[i]; }
+}
+
+#endif

@@ -1,0 +1,95 @@
+/* Turns a family's formulas into kernels. Include the formulas first, and define FORMULAS(X) as
+ * X(formula, rule, dtypes, sweeps) for each of the family's forms, with one of each of the lists
+ * below. Then DEFINE_FAMILY(name). The macros only give names to calls with a constant form. */
+#ifndef TT_CPU_TRAVERSALS_FAMILY_H
+#define TT_CPU_TRAVERSALS_FAMILY_H
+
+#include "cpu/traversals/outer.h"
+#include "cpu/traversals/short_rows.h"
+#include "cpu/traversals/states.h"
+
+/* Lists of dtypes. Each has those that compute in this variant's type. */
+#if IS_WHOLE
+#define FLOATS(X, ...)
+#define NUMBERS(X, ...) X(__VA_ARGS__, INT32) X(__VA_ARGS__, INT64)
+#elif TT_REAL_BITS == 64
+#define FLOATS(X, ...) X(__VA_ARGS__, FLOAT64)
+#define NUMBERS FLOATS
+#define QUANTIZED(X, ...)
+#else
+#define FLOATS(X, ...) X(__VA_ARGS__, FLOAT32) X(__VA_ARGS__, FLOAT16) X(__VA_ARGS__, BFLOAT16)
+#define NUMBERS FLOATS
+#define QUANTIZED(X, ...) X(__VA_ARGS__, INT8)
+#endif
+
+/* Lists of sweeps, as X(name, the kernel's field, the call). Each costs much compile time, so a
+ * form names only those that its jobs can ask for. */
+#define GATHERS(X, ...)                                                                            \
+  X(gather_rows, gather[TT_ROWS], gather_any_rows(form, false, usual, given), __VA_ARGS__)         \
+  X(gather_columns, gather[TT_COLUMNS], sweep_columns(form, GATHER, usual, given), __VA_ARGS__)
+#define APPLIES(X, ...)                                                                            \
+  X(apply_rows, apply[TT_ROWS], apply_rows(form, false, usual, given), __VA_ARGS__)                \
+  X(apply_columns, apply[TT_COLUMNS], sweep_columns(form, APPLY, usual, given), __VA_ARGS__)
+#define PIVOTS(X, ...)                                                                             \
+  X(pivot, pivot_columns, sweep_columns(form, PIVOT, false, given), __VA_ARGS__)
+#define LINES(X, ...)                                                                              \
+  X(gather_lines, gather[TT_LINES], gather_any_rows(form, true, usual, given), __VA_ARGS__)        \
+  X(apply_lines, apply[TT_LINES], apply_any_lines(form, usual, given), __VA_ARGS__)
+#define GATHERS_AND_APPLIES(X, ...) GATHERS(X, __VA_ARGS__) APPLIES(X, __VA_ARGS__)
+
+#define FORM(formula, rule, dtype) ((tt_form){TT_##formula, rule, dtype})
+#define IF_USED static __attribute__((unused))
+
+#define DEFINE_SWEEP(name, field, call, formula, rule, dtype)                                      \
+  static void name##_##formula##_##rule##_##dtype(const block *given) {                            \
+    const tt_form form = FORM(formula, rule, TRIMTAB_##dtype);                                     \
+    if (is_usual_block(form, given)) {                                                             \
+      const bool usual = true;                                                                     \
+      (void)usual, call;                                                                           \
+    } else {                                                                                       \
+      const bool usual = false;                                                                    \
+      (void)usual, call;                                                                           \
+    }                                                                                              \
+  }
+
+#define DEFINE_SWEEPS(SWEEPS, ...) SWEEPS(DEFINE_SWEEP, __VA_ARGS__)
+
+#define DEFINE_KERNELS(formula, rule, DTYPES, SWEEPS)                                              \
+  DTYPES(DEFINE_SWEEPS, SWEEPS, formula, rule)                                                     \
+  IF_USED void open_##formula##_##rule##_##DTYPES(tables *t, int64_t count) {                      \
+    open_runs(FORM(formula, rule, REAL_DTYPE), t, count);                                          \
+  }                                                                                                \
+  IF_USED void close_##formula##_##rule##_##DTYPES(tables *t, int64_t count, bool weighs,          \
+                                                   bool merges) {                                  \
+    close_runs(FORM(formula, rule, REAL_DTYPE), t, count, weighs, merges);                         \
+  }                                                                                                \
+  IF_USED void merge_##formula##_##rule##_##DTYPES(sheet into, const real *other, int64_t count) { \
+    merge_states(FORM(formula, rule, REAL_DTYPE), into, other, count);                             \
+  }                                                                                                \
+  IF_USED void solve_##formula##_##rule##_##DTYPES(const tt_settings *settings, sheet state,       \
+                                                   table *coefficient, table *result,              \
+                                                   int64_t count) {                                \
+    solve_units(FORM(formula, rule, REAL_DTYPE), settings, state, coefficient, result, count);     \
+  }
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define LIST_SWEEP(name, field, call, formula, rule, dtype)                                        \
+  .field = name##_##formula##_##rule##_##dtype,
+
+#define LIST_KERNEL(SWEEPS, shared, formula, rule, dtype)                                          \
+  {.form = {TT_##formula, rule, TRIMTAB_##dtype},                                                  \
+   .open = open_##shared,                                                                          \
+   .close = close_##shared,                                                                        \
+   .merge = merge_##shared,                                                                        \
+   .solve = solve_##shared,                                                                        \
+   SWEEPS(LIST_SWEEP, formula, rule, dtype)},
+
+#define LIST_KERNELS(formula, rule, DTYPES, SWEEPS)                                                \
+  DTYPES(LIST_KERNEL, SWEEPS, formula##_##rule##_##DTYPES, formula, rule)
+
+#define DEFINE_FAMILY(name)                                                                        \
+  FORMULAS(DEFINE_KERNELS)                                                                         \
+  static const kernel kernels[] = {FORMULAS(LIST_KERNELS)};                                        \
+  const family VARIANT(name) = {kernels, sizeof kernels / sizeof *kernels}
+
+#endif

@@ -1,0 +1,105 @@
+/* How a thread of a direct launch finds and moves its elements. `lanes` threads share a cell and
+ * take its elements in turn, one at each step, so a warp's accesses are contiguous at any
+ * alignment. */
+#pragma once
+
+#include "cuda/arch/held.cuh"
+#include "cuda/kernels/op.cuh"
+
+namespace tt {
+
+/* Some steps in a row. */
+template <int SIZE> struct Steps {
+  int count;    /* that exist; any more than SIZE are ignored */
+  int at[SIZE]; /* for a lean Op, offsets into the cell; for any other, elements of it */
+};
+
+template <class Op> struct Elements {
+  using T = typename Op::type;
+
+  const Work &work;
+  int outer, cell, first, steps; /* `first` is the element of step 0 */
+
+  template <int SIZE> TT_DEVICE Steps<SIZE> from(int step) const {
+    const tt_direct_plan &direct = work.plan.direct;
+    const int lanes = work.plan.lanes.value;
+    int element = first + step * lanes;
+    make_opaque(element); /* or offsets are kept for later, and spill */
+    /* Unsigned, since the offsets past the last step may wrap. */
+    const unsigned pitch = Op::IS_LEAN && !Op::IS_BRIEF ? direct.pitch : 1, jump = direct.jump;
+    Steps<SIZE> found = {steps - step, {}};
+#pragma unroll
+    for (int e = 0; e < SIZE; e++) {
+      found.at[e] = e == 0 ? element * pitch : found.at[e - 1] + lanes * pitch;
+    }
+    if (Op::IS_LEAN && jump != 0) {
+#pragma unroll
+      for (int &at : found.at) {
+        at += quotient(at, direct.run) * jump;
+      }
+    }
+    return found;
+  }
+
+  /* Where this thread's cell starts. */
+  TT_DEVICE T *origin(const tt_stream &stream) const {
+    T *origin = static_cast<T *>(stream.data) + cell * stream.cell_stride +
+                offset_along(work, stream, 0, Op::IS_LEAN ? 1 : work.job.outer_rank, outer);
+    /* Or each address would be found from the stream's start, in 64 bits. */
+    make_opaque(origin);
+    return origin;
+  }
+
+  /* What does not exist reads as 0. */
+  template <int SIZE>
+  TT_DEVICE void load(int input, const T *origin, const Steps<SIZE> &these,
+                      Held<T> (&held)[SIZE]) const {
+    const int count = (input == 0 && !Op::BROADCASTS) || work.fetches[input] ? these.count : 0;
+    const auto offset = offsets(work.job.input[input], these);
+#pragma unroll
+    for (int e = 0; e < SIZE; e++) {
+      held[e] = {};
+      held[e].load(origin + offset.word[e], e < count);
+    }
+  }
+
+  template <int SIZE>
+  TT_DEVICE void store(int output, T *origin, const Steps<SIZE> &these,
+                       const Held<T> (&held)[SIZE]) const {
+    const int count = work.stores[output] ? these.count : 0;
+    const auto offset = offsets(work.job.output[output], these);
+#pragma unroll
+    for (int e = 0; e < SIZE; e++) {
+      held[e].store(origin + offset.word[e], e < count);
+    }
+  }
+
+private:
+  template <int SIZE>
+  TT_DEVICE auto offsets(const tt_stream &stream, const Steps<SIZE> &these) const {
+    constexpr bool ARE_KNOWN = Op::IS_LEAN;
+    const tt_job &job = work.job;
+    Words<std::conditional_t<ARE_KNOWN, int, int64_t>, SIZE> found;
+    const auto offset_of = [&](int segment, int rank) {
+      const int position = divide(segment, work.plan.direct.run);
+      return position + offset_along(work, stream, job.outer_rank, rank, segment);
+    };
+#pragma unroll
+    for (int e = 0; e < SIZE; e++) {
+      found[e] = ARE_KNOWN || job.segment_rank > 1 ? these.at[e] : offset_of(these.at[e], 1);
+    }
+    /* Unrolled, this rare case would be most of the kernel. */
+#pragma unroll 1
+    for (int e = 0; !ARE_KNOWN && job.segment_rank > 1 && e < SIZE; e++) {
+      const int64_t offset = offset_of(static_cast<int>(found[0]), job.segment_rank);
+#pragma unroll
+      for (int next = 1; next < SIZE; next++) {
+        found[next - 1] = found[next];
+      }
+      found[SIZE - 1] = offset;
+    }
+    return found;
+  }
+};
+
+} // namespace tt

@@ -1,0 +1,247 @@
+/* A formula as the kernels see it: one type that carries its sizes and its mathematics. */
+#pragma once
+
+#include "cuda/arch/lane.cuh"
+#include "cuda/kernels/work.cuh"
+
+namespace tt {
+
+constexpr int NO_RANK = TT_MAX_RESULTS; /* of a thread that publishes nothing */
+constexpr int ANY_RULE = -1;            /* the kernel reads it from the job */
+
+/* A few registers that can be passed by value. There may be none. */
+template <class real, int N> struct Words {
+  real word[N > 0 ? N : 1];
+  TT_DEVICE operator real *() { return word; }
+  TT_DEVICE operator const real *() const { return word; }
+};
+
+/* How N plain sums merge. An Op has the same members for its own state. */
+template <class Real, int N> struct Sums {
+  using real = Real;
+  using State = Words<real, N>;
+  static constexpr int STATE = N;
+  static constexpr bool ADDITIVE = true, PIVOTED = false;
+  static TT_DEVICE State empty() { return {}; }
+  static TT_DEVICE void merge(State &state, const State &other) {
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+      state[i] += other[i];
+    }
+  }
+};
+
+template <template <class> class Family, tt_formula FORMULA, int RULE, trimtab_dtype DTYPE>
+struct Op : Storage<DTYPE> {
+  using real = typename Storage<DTYPE>::real;
+  using Math = Family<real>;
+  using Constants = typename Math::formula_constants;
+
+  TT_CONSTEXPR tt_form form() { return {FORMULA, RULE, DTYPE}; }
+  static constexpr tt_signature SIGNATURE = tt_signature_of({FORMULA, RULE, DTYPE});
+  static constexpr int V = tt_chunk_elements(DTYPE);
+  static constexpr int INPUTS = SIGNATURE.inputs, GATHERED = SIGNATURE.gathered;
+  static constexpr int OUTPUTS = SIGNATURE.outputs, PARAMETERS = SIGNATURE.parameters;
+  static constexpr int SAVED = SIGNATURE.saved, SUMS = SIGNATURE.sums, STATE = SIGNATURE.state;
+  static constexpr int COEFFICIENTS = SIGNATURE.coefficients, RESULTS = SIGNATURE.results;
+  static constexpr int TOTALS = SIGNATURE.totals;
+  static constexpr bool ADDITIVE = SIGNATURE.additive, PIVOTED = SIGNATURE.pivoted;
+  static constexpr bool BROADCASTS = SIGNATURE.broadcasts;
+  static constexpr bool SUMS_MAY_BE_TOTALS = FORMULA == TT_NORM_BACKWARD;
+  static constexpr bool PREPARES = FORMULA == TT_NORM_FORWARD && DTYPE != TRIMTAB_INT8;
+
+  static constexpr bool IS_LEAN = false, IS_BRIEF = false;
+
+  /* Sized for any formula, since each family's code names the operands of all of its own. The
+   * words that this formula does not use never reach a register. */
+  using Inputs = Words<real, TT_MAX_INPUTS>;
+  using Outputs = Words<real, TT_MAX_OUTPUTS>;
+  using Parameters = Words<real, TT_MAX_PARAMETERS>;
+  using Run = Words<real, TT_MAX_SUMS>;
+  using State = Words<real, TT_MAX_STATE>;
+  using Coefficients = Words<real, TT_MAX_COEFFICIENTS>;
+  using Results = Words<real, TT_MAX_RESULTS>;
+  using Totals = Words<real, TT_MAX_TOTALS>;
+
+  static TT_DEVICE Run start() {
+    Run run;
+#pragma unroll
+    for (int i = 0; i < TT_MAX_SUMS; i++) {
+      run[i] = Math::formula_start(form(), i);
+    }
+    return run;
+  }
+
+  /* An element that does not `count` is computed all the same, which costs less than a branch.
+   * One that is a cell of its own is WEIGHED at once. */
+  template <bool WEIGHED = false>
+  static TT_DEVICE void gather(const Constants &k, const Inputs &input, const Parameters &parameter,
+                               const Coefficients &coefficient, Run &run, bool counts) {
+    Run next = run;
+#pragma unroll
+    for (int i = 0; i < SUMS && WEIGHED; i++) {
+      next[i] = -real{}; /* adding to this compiles to nothing */
+    }
+    Math::formula_gather(form(), &k, input, parameter, coefficient, next);
+    if constexpr (WEIGHED) {
+      weigh(parameter, coefficient, next);
+    }
+#pragma unroll
+    for (int i = 0; i < SUMS; i++) {
+      run[i] = !counts ? run[i] : WEIGHED ? run[i] + next[i] : next[i];
+    }
+  }
+
+  static TT_DEVICE void weigh(const Parameters &parameter, const Coefficients &coefficient,
+                              real *sums) {
+    Math::formula_weigh(form(), parameter, coefficient, sums);
+  }
+
+  /* Where a plan's sums are totals. They are shared out among threads as `publish` does. */
+  static TT_DEVICE void publish_sums(const Work &work, const State &sums, int rank, int threads,
+                                     int64_t outer, int64_t unit) {
+    if constexpr (SUMS_MAY_BE_TOTALS) {
+#pragma unroll 1
+      for (int i = rank; i < TT_DRESIDUAL; i += threads) {
+        if (work.plan.total_parts[i] > 0) {
+          work.store_total(i, outer, outer, work.job.cells, unit,
+                           i == TT_DWEIGHT ? sums[Math::SUM_DTX] : sums[Math::SUM_DT]);
+        }
+      }
+    }
+  }
+
+  static TT_DEVICE State close(int count, const Coefficients &coefficient, const Run &run) {
+    State state{};
+    Math::formula_close(form(), static_cast<real>(count), coefficient, run, state);
+    return state;
+  }
+
+  static TT_DEVICE State empty() {
+    State state{};
+    Math::formula_empty(form(), state);
+    return state;
+  }
+
+  static TT_DEVICE void merge(State &state, const State &other) {
+    Math::formula_merge(form(), state, other);
+  }
+
+  static TT_DEVICE void solve(const Work &work, const Constants &k, const State &state,
+                              Coefficients &coefficient, bool publishes, int64_t outer,
+                              int64_t unit) {
+    publish(work, solve(k, state, coefficient), publishes ? 0 : NO_RANK, 1, outer, unit);
+  }
+
+  static TT_DEVICE Results solve(const Constants &k, const State &state,
+                                 Coefficients &coefficient) {
+    Results result{};
+    Math::formula_solve(form(), &k, state, coefficient, result);
+    return result;
+  }
+
+  /* Or publishing would wait for memory once for each running statistic. */
+  static TT_DEVICE void prefetch_results(const Work &work, int64_t outer, int64_t unit) {
+#pragma unroll
+    for (int i = tt_max(RESULTS - 2, 0); i < RESULTS && !Math::IS_WHOLE && work.plan.blends_results;
+         i++) {
+      const tt_vector &to = work.job.result[i].to;
+      if (to.data) {
+        prefetch_near(static_cast<char *>(to.data) +
+                      (outer * to.outer_stride + unit * to.stride) * float_bytes(to.dtype));
+      }
+    }
+  }
+
+  /* Threads that all have the results may share them out. */
+  static TT_DEVICE void publish(const Work &work, const Results &result, int rank, int threads,
+                                int64_t outer, int64_t unit) {
+    if (rank == 0 && work.plan.has_plain_results) {
+#pragma unroll
+      for (int i = 0; i < tt_min(RESULTS, TT_PLAIN_RESULTS); i++) {
+        const tt_vector &to = work.job.result[i].to;
+        static_cast<real *>(to.data)[outer * to.outer_stride + unit * to.stride] = result[i];
+      }
+    } else if (work.plan.has_results && !work.plan.has_plain_results) {
+      /* Unrolled, every thread would wait for all the sinks' constants. */
+#pragma unroll 1
+      for (int i = rank; i < RESULTS; i += threads) {
+        real value = result[0];
+#pragma unroll
+        for (int each = 1; each < RESULTS; each++) {
+          value = i == each ? result[each] : value;
+        }
+        store(work.job.result[i], outer, unit, value);
+      }
+    }
+  }
+
+  /* Calls use(rule) with the job's rule as a constant. */
+  template <int NEXT = 0, class Use> static TT_DEVICE void with_rule(const Work &work, Use use) {
+    if constexpr (RULE != ANY_RULE) {
+      use(std::integral_constant<int, RULE>{});
+    } else if constexpr (!tt_has_rule(FORMULA, NEXT)) {
+      with_rule<NEXT + 1>(work, use);
+    } else if (NEXT == last_rule() || work.job.form.rule == NEXT) {
+      use(std::integral_constant<int, NEXT>{});
+    } else if constexpr (NEXT < last_rule()) {
+      with_rule<NEXT + 1>(work, use);
+    }
+  }
+
+  TT_CONSTEXPR int last_rule() {
+    int rule = TT_BINARY_KINDS - 1;
+    while (!tt_has_rule(FORMULA, rule)) {
+      rule--;
+    }
+    return rule;
+  }
+
+  template <int KNOWN_RULE = RULE>
+  static TT_DEVICE Outputs apply(const Constants &k, const Inputs &input,
+                                 const Parameters &parameter, const Coefficients &coefficient,
+                                 Totals &total, bool counts) {
+    Outputs output{};
+    Totals next = total;
+    Math::formula_apply({FORMULA, KNOWN_RULE, DTYPE}, &k, input, parameter, coefficient, output,
+                        next);
+#pragma unroll
+    for (int i = 0; i < TOTALS; i++) {
+      total[i] = counts ? next[i] : total[i];
+    }
+    return output;
+  }
+};
+
+/* An Op for tidy plans that prepare nothing, or for regular direct ones. Its kernels are half the
+ * size, and their loops do not branch, which small problems and 16-bit types feel most. */
+template <class Op> struct Lean : Op { static constexpr bool IS_LEAN = true; };
+
+/* A lean Op for the commonest direct norms, whose threads would spend half their time on what they
+ * lack: rows, whole units in a block, no residual, tidy parameters and float32 statistics. */
+template <class Op> struct Brief : Lean<Op> { static constexpr bool IS_BRIEF = true; };
+
+/* The mean of element(0) to element(SIZE - 1), or the first if fewer than that exist. */
+template <int SIZE, class Element> TT_DEVICE auto pivot_of(Element element, int count) {
+  const auto first = element(0);
+  auto spread = element(1) - first;
+#pragma unroll
+  for (int e = 2; e < SIZE; e++) {
+    spread += element(e) - first;
+  }
+  return count >= SIZE ? first + spread / SIZE : first;
+}
+
+template <class Op> TT_DEVICE bool is_tidy(const Work &work) {
+  return Op::IS_LEAN || __builtin_expect(work.plan.is_tidy, 1);
+}
+
+template <class Op> TT_DEVICE int chunk_jump(const Work &work) {
+  return Op::IS_LEAN ? 1 : work.plan.chunk_jump;
+}
+
+template <class Op> TT_DEVICE bool prepares(const Work &work) {
+  return !Op::IS_LEAN && __builtin_expect(work.job.prepares, 0);
+}
+
+} // namespace tt

@@ -1,0 +1,144 @@
+/* How a thread of lines comes by the parameters of a chunk's columns. */
+#pragma once
+
+#include "cuda/arch/cluster.cuh"
+#include "cuda/kernels/op.cuh"
+
+namespace tt {
+
+/* Where a column lies in a table of `chunks` chunks of V reals. A thread's V reals may be more than
+ * 16 bytes; each 16 go in a plane of their own, so that a warp reads neighbouring addresses. */
+template <class real, int V> TT_DEVICE int table_index(int column, int chunks) {
+  constexpr unsigned PIECE = TT_CHUNK_BYTES / sizeof(real);
+  const unsigned chunk = static_cast<unsigned>(column) / V,
+                 within = static_cast<unsigned>(column) % V;
+  return static_cast<int>((within / PIECE * chunks + chunk) * PIECE + within % PIECE);
+}
+
+template <class real, int V>
+__device__ __noinline__ void load_table(int table_at, const tt_vector &vector, int64_t first,
+                                        int columns, int chunks) {
+  constexpr int BATCH = 8;
+  const int threads = static_cast<int>(blockDim.x);
+  const int64_t stride = vector.stride;
+  with_type<real>(vector.dtype, vector.data, [&](auto *data) {
+#pragma unroll 1
+    for (int base = threadIdx.x; base < chunks * V; base += BATCH * threads) {
+      std::remove_pointer_t<decltype(data)> values[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) {
+        values[i] = __ldca(data + (first + min(base + i * threads, columns - 1)) * stride);
+      }
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) {
+        if (base + i * threads < chunks * V) {
+          shared_at<real>(table_at)[table_index<real, V>(base + i * threads, chunks)] =
+              static_cast<real>(values[i]);
+        }
+      }
+    }
+  });
+}
+
+struct LineChunk {
+  int item, lane;
+  int64_t in_line;
+  int count; /* of elements, at least 1; any more than a chunk holds are ignored */
+};
+
+/* A persistent block converts its columns' parameters once, into shared memory. */
+template <class Op> struct TabledParameters {
+  using real = typename Op::real;
+  static constexpr int V = Op::V, PIECE = TT_CHUNK_BYTES / sizeof(real);
+  const Work &work;
+
+  TT_DEVICE void load(int64_t first_column, int columns, int chunks) const {
+    const tt_gpu_plan &plan = work.plan;
+#pragma unroll 1
+    for (int i = 0; i < Op::PARAMETERS; i++) {
+      if (plan.parameter_at[i] >= 0) {
+        load_table<real, V>(plan.parameter_at[i], work.job.parameter[i], first_column, columns,
+                            chunks);
+      } else if (threadIdx.x < PIECE) {
+        shared_at<real>(plan.absent_at)[i * PIECE + threadIdx.x] =
+            number_as<real>(work.job.parameter[i].absent);
+      }
+    }
+    __syncthreads();
+  }
+
+  TT_DEVICE void read(int which, const LineChunk &chunk, real (&values)[V]) const {
+    const tt_gpu_plan &plan = work.plan;
+    /* An absent parameter is a table of one chunk that every column reads. */
+    const bool is_present = plan.parameter_at[which] >= 0;
+    const int pitch = is_present ? TT_CHUNK_BYTES : 0;
+    const int table =
+        is_present ? plan.parameter_at[which] : plan.absent_at + which * TT_CHUNK_BYTES;
+#pragma unroll
+    for (int piece = 0; piece < V / PIECE; piece++) {
+      const int at = (piece * plan.choice.items + chunk.item) * plan.choice.lanes + chunk.lane;
+      WideStorage<real>::unpack(*shared_at<Chunk>(table + at * pitch), values + piece * PIECE);
+    }
+  }
+};
+
+/* A block that takes one line reads them where they lie, and mostly finds them in L1. These are
+ * tidy ones, stored as in `Stored`. */
+template <class Op, class Stored> struct TidyParameters {
+  using real = typename Op::real;
+  static constexpr int V = Op::V, PIECE = TT_CHUNK_BYTES / sizeof(typename Stored::type);
+  const Work &work;
+
+  TT_DEVICE void read(int which, const LineChunk &chunk, real (&values)[V]) const {
+    const Chunk *from = static_cast<const Chunk *>(work.job.parameter[which].data);
+#pragma unroll
+    for (int e = 0; e < V; e++) {
+      values[e] = which == TT_WEIGHT;
+    }
+#pragma unroll
+    for (int piece = 0; piece < V / PIECE && which != TT_OFFSET; piece++) {
+      Stored::unpack(from ? __ldca(from + chunk.in_line * (V / PIECE) + piece)
+                          : Stored::pack(values + piece * PIECE),
+                     values + piece * PIECE);
+    }
+  }
+};
+
+template <class Op, class Use> TT_DEVICE void with_tidy_parameters(const Work &work, Use use) {
+  using Wide = WideStorage<typename Op::real>;
+  if (sizeof(typename Op::type) < sizeof(typename Op::real) && !work.plan.has_wide_parameters) {
+    use(TidyParameters<Op, Storage<Op::form().dtype>>{work});
+  } else {
+    use(TidyParameters<Op, Wide>{work});
+  }
+}
+
+/* These are any parameters, tidy or not. */
+template <class Op> struct LooseParameters {
+  using real = typename Op::real;
+  const Work &work;
+
+  TT_DEVICE void read(int which, const LineChunk &chunk, real (&values)[Op::V]) const {
+    const tt_vector &vector = work.job.parameter[which];
+    if (which == TT_OFFSET || !vector.data ||
+        (work.plan.has_tidy_parameters && chunk.count >= Op::V)) {
+      with_tidy_parameters<Op>(work, [&](auto tidy) { tidy.read(which, chunk, values); });
+      return;
+    }
+    with_type<real>(vector.dtype, vector.data, [&](auto *data) {
+      data += chunk.in_line * Op::V * vector.stride;
+#pragma unroll
+      for (int e = 0; e < Op::V; e++) {
+        values[e] = static_cast<real>(*data);
+        data += e + 1 < chunk.count ? vector.stride : 0;
+      }
+    });
+  }
+};
+
+/* What a forward pass gathers with. */
+struct NoParameters {
+  template <class Values> TT_DEVICE void read(int, const LineChunk &, Values &) const {}
+};
+
+} // namespace tt

@@ -1,0 +1,113 @@
+/* A thread's two sweeps over its strand of rows or columns. The kernel around them supplies the
+ * parameters and coefficients, and merges what they leave. */
+#pragma once
+
+#include "cuda/kernels/walk.cuh"
+
+namespace tt {
+
+template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
+  using real = typename Op::real;
+  static constexpr int V = Op::V, CELLS = CELLS_OF<Op, TRAVERSAL>;
+  /* After a gathering sweep, the applying one starts with what is still on the chip. */
+  static constexpr bool APPLIES_BACKWARDS = Op::GATHERED > 0;
+
+  const Work &work;
+  const typename Op::Constants &k;
+  const Walk<Op, TRAVERSAL> walk;
+  typename Op::Parameters parameters[CELLS];
+  typename Op::Coefficients coefficients[CELLS];
+
+  TT_DEVICE Sweeps(const Work &work, const typename Op::Constants &k, const Strand &strand)
+      : work(work), k(k), walk(work, strand) {}
+
+  TT_DEVICE void prime(bool gathers) const { walk.prime(APPLIES_BACKWARDS && !gathers); }
+
+  TT_DEVICE void gather(typename Op::State (&states)[CELLS]) {
+    if constexpr (Op::PIVOTED) {
+      find_pivots();
+    }
+    typename Op::Run runs[CELLS];
+#pragma unroll
+    for (int c = 0; c < CELLS; c++) {
+      runs[c] = Op::start();
+    }
+    int count = 0;
+    walk.forwards([&](int step, int slot) {
+      const int filled = walk.count_at(step);
+      typename Op::Inputs elements[V];
+      read(step, slot, elements);
+#pragma unroll
+      for (int i = 0; i < V; i++) {
+        const int c = i % CELLS;
+        Op::gather(k, elements[i], parameters[c], coefficients[c], runs[c], i == 0 || i < filled);
+      }
+      count += TRAVERSAL == TT_COLUMNS ? 1 : filled;
+    });
+#pragma unroll
+    for (int c = 0; c < CELLS; c++) {
+      Op::weigh(parameters[c], coefficients[c], runs[c]);
+      states[c] = Op::close(count, coefficients[c], runs[c]);
+    }
+  }
+
+  TT_DEVICE void apply(typename Op::Totals (&totals)[CELLS]) const {
+    const auto visit = [&](int step, int slot) {
+      const int filled = walk.count_at(step);
+      typename Op::Inputs elements[V];
+      typename Op::Outputs outputs[V];
+      read(step, slot, elements);
+      Op::with_rule(work, [&](auto rule) {
+#pragma unroll
+        for (int i = 0; i < V; i++) {
+          const int c = i % CELLS;
+          outputs[i] = Op::template apply<decltype(rule)::value>(
+              k, elements[i], parameters[c], coefficients[c], totals[c], i == 0 || i < filled);
+        }
+      });
+      walk.store(step, outputs);
+    };
+    if constexpr (APPLIES_BACKWARDS) {
+      walk.backwards(visit);
+    } else {
+      walk.forwards(visit);
+    }
+  }
+
+private:
+  TT_DEVICE void read(int step, int slot, typename Op::Inputs (&elements)[V]) const {
+    walk.read(step, slot, elements, [&](int i) { return parameters[i % CELLS]; });
+  }
+
+  TT_DEVICE void find_pivots() {
+    constexpr int STEPS = TRAVERSAL == TT_COLUMNS ? 4 : 1;
+#pragma unroll
+    for (int c = 0; c < CELLS; c++) {
+      coefficients[c] = {};
+    }
+    walk.template await_first<STEPS>();
+    if (walk.step_count() == 0) {
+      return;
+    }
+    typename Op::Inputs first[V], later[V];
+    read(0, 0, first);
+    if constexpr (TRAVERSAL == TT_ROWS) {
+      coefficients[0][0] = Ring<Op>::pivot_of(first, walk.count_at(0));
+    } else {
+#pragma unroll
+      for (int c = 0; c < CELLS; c++) {
+        coefficients[c][0] = first[c][0];
+      }
+#pragma unroll 1
+      for (int slot = 1; slot < min(STEPS, walk.step_count()); slot++) {
+        read(slot, slot, later);
+#pragma unroll
+        for (int c = 0; c < CELLS; c++) {
+          coefficients[c][0] += (later[c][0] - first[c][0]) / STEPS;
+        }
+      }
+    }
+  }
+};
+
+} // namespace tt

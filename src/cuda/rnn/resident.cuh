@@ -1,0 +1,208 @@
+/* A whole sweep in one launch, with the weights in registers. */
+#pragma once
+
+#include "cuda/rnn/elements.cuh"
+#include "cuda/rnn/flags.cuh"
+
+namespace tt {
+
+/* A cluster's kernel also serves a lone block. */
+template <class A, tt_sweep_kind KIND, tt_gru_scope SCOPE> struct Resident {
+  static constexpr bool IN_GRID = SCOPE == TT_IN_GRID, IS_STAMPED = SCOPE == TT_IN_STAMPED_GRID;
+  using real = typename A::real;
+  using Cell = typename Cells<A, KIND>::Cell;
+  const Member &member;
+  const SweepWork &work = member.work;
+  const tt_gru_plan &plan = work.plan;
+  const bool in_cluster = SCOPE == TT_IN_CLUSTER && plan.choice.scope == TT_IN_CLUSTER;
+  const int tiles = IN_GRID ? plan.choice.tiles : 1;
+  const int warp = max(0, member.multiplying_warp());
+  const int unit_tile = warp & (plan.choice.unit_tiles - 1),
+            split = warp * TT_UNIT_TILE >> plan.unit_bits;
+
+  const Streams<A, KIND> streams = {member};
+  const Cells<A, KIND> cells = {member};
+  const Exchange<A, KIND> exchange = {member};
+  const Stamps<A, KIND> stamps = {member};
+  const Lane<A, KIND> lane = {plan, unit_tile, split};
+  const unsigned vectors_at =
+      pinned_shared(split * plan.held_slabs * exchange.SLAB_PITCH + lane.vector_offset(plan));
+  const unsigned carries_at = pinned_shared(plan.carries_at + cells.carry_offset());
+
+  Slab<A> weights[TT_HELD_SLABS];
+  unsigned exchanges = 0; /* those that have been sent */
+
+  TT_DEVICE real *carry(int tile) const {
+    return &shared<real>(carries_at + tile * cells.tile_carry_bytes());
+  }
+
+  TT_DEVICE void set_up() {
+    member.clear_stages();
+    if (in_cluster && threadIdx.x < 2) {
+      exchange.doorbell(threadIdx.x).initialise();
+    }
+    follow_previous_launch();
+    member.find_spans();
+    cells.load_biases();
+#pragma unroll
+    for (int i = 0; i < TT_HELD_SLABS; i++) {
+      weights[i].load(work, member.rank * plan.choice.unit_tiles + unit_tile,
+                      i < plan.held_slabs ? split * plan.held_slabs + i : plan.slabs,
+                      tt_gates_of(TT_BOTH_HALVES));
+    }
+    in_cluster ? cluster_sync() : __syncthreads();
+  }
+
+  template <tt_halves HALVES> TT_DEVICE void multiply(int stage) const {
+    int pass = 0;
+#pragma unroll 1
+    do {
+      DotProducts<A, KIND, HALVES> sums;
+      const unsigned first = vectors_at + stage + pass * TT_SLAB_BYTES;
+#pragma unroll
+      for (int i = 0; i < TT_HELD_SLABS; i++) {
+        if (i > 0 && i % 2 == 0 && i == plan.held_slabs) {
+          break;
+        }
+        sums.add(weights[i], [&](int vector) {
+          return shared<Chunk>(first + i * exchange.SLAB_PITCH + vector * TT_VECTOR_SLAB_BYTES);
+        });
+      }
+      sums.write(member, lane, stage, pass);
+    } while (lane.PASS_SEATS == 1 && ++pass < plan.choice.seats);
+  }
+
+  template <tt_halves NEXT> TT_DEVICE void send(const Cell &cell, int tile) const {
+    constexpr int VECTORS = tt_vector_count(KIND, NEXT);
+    if (IN_GRID) {
+      exchange.template send_to_mailbox<VECTORS>(cell.send, exchanges % 2, tile);
+      return;
+    }
+    if (IS_STAMPED) {
+      stamps.template send<VECTORS>(cell.send, exchanges + 1);
+      return;
+    }
+    exchange.template post<VECTORS>(cell.send);
+    if (in_cluster) {
+      exchange.template send_to_peers<VECTORS>(exchanges % 2);
+    }
+  }
+
+  /* All threads, once the last tile is sent. */
+  template <tt_halves NEXT> TT_DEVICE void close_exchange() {
+    if (IN_GRID) {
+      exchange.arrive();
+    } else if (in_cluster) {
+      exchange.template expect_from_peers<tt_vector_count(KIND, NEXT)>(exchanges % 2);
+    } else if (!IS_STAMPED) {
+      __syncthreads();
+    }
+    exchanges++;
+  }
+
+  template <tt_halves HALVES> TT_DEVICE void fetch_tile(int tile) const {
+    exchange.template fetch_mailbox<tt_vector_count(KIND, HALVES)>((exchanges - 1) % 2, tile);
+  }
+
+  /* Waits for the vectors of a step's half. */
+  template <tt_halves HALVES> TT_DEVICE void receive() const {
+    const unsigned last = exchanges - 1;
+    if (IN_GRID) {
+      exchange.await_team(exchanges);
+#pragma unroll 1
+      for (int tile = 0; tile < plan.choice.stages; tile++) {
+        fetch_tile<HALVES>(tile);
+      }
+      plan.choice.stages == 2 ? await_fetches<1>() : await_fetches<0>();
+      __syncthreads();
+    } else if (IS_STAMPED) {
+      stamps.template receive<tt_vector_count(KIND, HALVES)>(exchanges);
+      __syncthreads();
+    } else if (in_cluster) {
+      exchange.doorbell(last % 2).wait(last / 2 % 2);
+    }
+  }
+
+  /* With two stages a round has one barrier, so warps multiply while others apply the formula. */
+  template <tt_halves HALVES> TT_DEVICE void advance(int step) {
+    constexpr tt_halves NEXT = tt_halves_after(HALVES);
+#pragma unroll 1
+    for (int tile = 0; tile < tiles; tile++) {
+      const bool is_last = tile + 1 == tiles;
+      const int stage = IS_STAMPED ? 0 : exchange.stage_of(IN_GRID ? tile : exchanges - 1);
+      const tt_span span = cells.span(tile);
+      const Inputs<A> inputs = streams.template load<HALVES>(span, step, tile);
+      if (SCOPE != TT_IN_CLUSTER || member.has(MULTIPLIES)) {
+        if (tile == 0) {
+          receive<HALVES>();
+        }
+        multiply<HALVES>(stage);
+      }
+      if (IN_GRID) {
+        await_fetches<0>();
+      }
+      __syncthreads();
+      if (IN_GRID) {
+        fetch_tile<HALVES>(tile + plan.choice.stages);
+      }
+      Cell cell;
+      if (member.has(HAS_CELL)) {
+        cell = cells.template step<HALVES>(span.length - step, inputs, stage, carry(tile));
+        send<NEXT>(cell, tile);
+      }
+      if (is_last) {
+        close_exchange<NEXT>();
+      } else if (plan.choice.stages == 1) {
+        await_fetches<0>();
+        __syncthreads();
+      }
+      if (member.has(HAS_CELL)) {
+        streams.template store<HALVES>(span, step, cell.out);
+      }
+    }
+  }
+
+  template <tt_halves FIRST> TT_DEVICE void sweep() {
+    if (member.has(HAS_CELL)) {
+#pragma unroll 1
+      for (int tile = 0; tile < tiles; tile++) {
+        send<FIRST>(cells.start(tile, carry(tile)), tile);
+      }
+    }
+    close_exchange<FIRST>();
+    const int steps = member.longest();
+    const bool has_last_products = KIND == TT_SWEEP_BACKWARD && work.sweep.final.data;
+#pragma unroll 1
+    for (int step = 0; step - has_last_products < steps; step++) {
+      advance<FIRST>(step);
+      if (FIRST == TT_FIRST_HALF && step < steps) {
+        advance<TT_SECOND_HALF>(step);
+      }
+    }
+  }
+
+  TT_DEVICE void run() {
+    set_up();
+    work.sweep.rule.reset_after ? sweep<TT_BOTH_HALVES>() : sweep<TT_FIRST_HALF>();
+#pragma unroll 1
+    for (int tile = 0; tile < tiles; tile++) {
+      cells.finish(tile, carry(tile));
+    }
+    /* No block may leave while vectors are on their way to it. */
+    if (in_cluster) {
+      if (member.has(MULTIPLIES)) {
+        receive<TT_BOTH_HALVES>();
+      }
+      cluster_sync();
+    }
+  }
+};
+
+template <class A, tt_sweep_kind KIND, tt_gru_scope SCOPE>
+__global__ void __launch_bounds__(TT_SWEEP_THREADS, 1)
+    resident_kernel(const __grid_constant__ SweepWork work) {
+  const Member member(work);
+  Resident<A, KIND, SCOPE>{member}.run();
+}
+
+} // namespace tt

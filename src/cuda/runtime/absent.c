@@ -1,0 +1,12 @@
+/* The CUDA back end of a build that has none. */
+#include "core/backend.h"
+#include "core/error.h"
+#include "core/rnn_backend.h"
+
+static trimtab_status open_call(const trimtab_context *context, const char **name) {
+  (void)context, (void)name;
+  return TT_FAIL(TRIMTAB_UNSUPPORTED, "device: this build of trimtab is CPU-only");
+}
+
+const tt_backend tt_cuda_backend = {.open = open_call};
+const tt_gru_backend tt_cuda_gru_backend = {0};

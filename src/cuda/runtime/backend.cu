@@ -1,0 +1,175 @@
+/* The CUDA back end: plans a job and turns it into launches. */
+#include "core/backend.h"
+#include "cuda/kernels/work.cuh"
+#include "cuda/reduce/share.cuh"
+#include "cuda/runtime/launch.cuh"
+
+#include <utility>
+
+namespace tt {
+namespace {
+
+using Finder = FormKernels (*)(int rule);
+
+template <tt_formula FORMULA, trimtab_dtype DTYPE> constexpr Finder finder() {
+  if constexpr (tt_has_dtype(FORMULA, DTYPE)) {
+    return kernels_of<FORMULA, DTYPE>;
+  } else {
+    return nullptr;
+  }
+}
+
+template <int... PAIR> FormKernels find_kernels(tt_form form, std::integer_sequence<int, PAIR...>) {
+  static constexpr Finder table[] = {finder<static_cast<tt_formula>(PAIR / TT_DTYPES),
+                                            static_cast<trimtab_dtype>(PAIR % TT_DTYPES)>()...};
+  return table[form.formula * TT_DTYPES + form.dtype](form.rule);
+}
+
+trimtab_status open(const trimtab_context *context, const char **name) {
+  const Card *card = nullptr;
+  TT_TRY(find_card(context, &card));
+  *name = card->is_hopper ? "hopper" : "ampere";
+  return TRIMTAB_OK;
+}
+
+size_t scratch_bytes(const trimtab_context *, const tt_job *job) {
+  tt_job planned = *job;
+  const tt_gpu_plan plan = tt_gpu_plan_job(&gpu_of_call(), &planned);
+  return plan.blocks > INT32_MAX ? SIZE_MAX / 2 : plan.scratch_bytes;
+}
+
+trimtab_status collect_totals(const trimtab_context *context, const Work &work) {
+  tt_collect collects[TT_MAX_TOTALS];
+  int count = 0;
+  for (int i = 0; i < TT_MAX_TOTALS; i++) {
+    const tt_sink &sink = work.job.total[i];
+    if (work.plan.total_parts[i] > 1) {
+      collects[count++] = {
+          work.scratch + work.plan.scratch_totals[i],     tt_compute_dtype(work.job.form.dtype),
+          sink.to.outer_stride != 0 ? work.job.outer : 1, work.plan.total_parts[i],
+          work.job.cells / work.plan.repeat.value,        sink};
+    }
+  }
+  return count > 0 ? launch_collects(context, collects, count) : TRIMTAB_OK;
+}
+
+void set_phase(Work &work, Phase phase) {
+  const tt_signature signature = tt_signature_of(work.job.form);
+  work.phase = phase;
+  for (int i = 0; i < signature.inputs; i++) {
+    work.fetches[i] = work.job.input[i].data && (phase != GATHER || i < signature.gathered);
+  }
+  for (int i = 0; i < signature.outputs; i++) {
+    work.stores[i] = work.job.output[i].data != nullptr;
+  }
+}
+
+bool is_lean(const tt_job &job, const tt_gpu_plan &plan) {
+  return plan.is_tidy && !tt_gpu_has_sum(&job) && !job.total[TT_DRESIDUAL].to.data &&
+         (job.traversal == TT_LINES ? plan.has_tidy_parameters && !plan.choice.split
+                                    : plan.choice.bands == job.outer);
+}
+
+Kernel &choose_kernel(const FormKernels &kernels, const Work &work) {
+  const tt_traversal traversal = work.job.traversal;
+  const tt_direct_plan &direct = work.plan.direct;
+  switch (work.plan.choice.method) {
+  case TT_MAP:
+    return *kernels.map[traversal];
+  case TT_DIRECT:
+    if (traversal == TT_LINES) {
+      return *(direct.is_regular
+                   ? kernels.lean_direct_lines
+                   : kernels.direct_lines)[work.plan.choice.items > TT_DIRECT_COLUMNS];
+    }
+    return *(direct.is_brief     ? kernels.brief_direct
+             : direct.is_regular ? kernels.lean_direct
+                                 : kernels.direct);
+  case TT_FLAT:
+    return *kernels.flat;
+  case TT_TEAMS:
+    break;
+  }
+  if (traversal == TT_LINES && work.plan.choice.items > tt_gpu_max_items(work.job.form)) {
+    return *(is_lean(work.job, work.plan) ? kernels.lean_long_lines : kernels.long_lines);
+  }
+  Kernel *lean = is_lean(work.job, work.plan) ? kernels.lean_traversal[traversal] : nullptr;
+  return lean ? *lean : *kernels.traversal[traversal];
+}
+
+/* A planned job, and its kernels. */
+class Launches {
+  const trimtab_context *context;
+  FormKernels kernels;
+  alignas(double) char constants[MAX_CONSTANTS_BYTES];
+
+public:
+  Work work;
+
+  Launches(const trimtab_context *context, const tt_job *job, void *scratch)
+      : context(context),
+        kernels(
+            find_kernels(job->form, std::make_integer_sequence<int, TT_FORMULAS * TT_DTYPES>())),
+        work{*job, {}, static_cast<char *>(scratch), WHOLE, {}, {}, {}} {
+    work.plan = tt_gpu_plan_job(&gpu_of_call(), &work.job);
+    kernels.find_constants(&job->settings, constants);
+  }
+
+  trimtab_status traverse(Phase phase) {
+    const tt_gpu_plan &plan = work.plan;
+    if (phase == APPLY && !plan.applies) {
+      return TRIMTAB_OK;
+    }
+    set_phase(work, phase);
+    work.head_start = phase == APPLY ? tt_head_start{} : tt_gpu_head_start(&work.job, &plan);
+    return start(choose_kernel(kernels, work),
+                 {static_cast<unsigned>(plan.blocks), static_cast<unsigned>(plan.threads),
+                  plan.shared_bytes, plan.cluster});
+  }
+
+  trimtab_status solve() {
+    const int64_t threads = work.job.outer * work.plan.units * work.plan.solve_lanes;
+    return start(*kernels.solve, {static_cast<unsigned>(tt_divide_up(threads, TT_SOLVE_THREADS)),
+                                  TT_SOLVE_THREADS});
+  }
+
+private:
+  trimtab_status start(Kernel &kernel, const LaunchShape &shape) {
+    void *arguments[] = {&work, constants};
+    return launch(context, kernel, shape, arguments);
+  }
+};
+
+trimtab_status run(const trimtab_context *context, const tt_job *job, void *scratch) {
+  Launches launches(context, job, scratch);
+  const bool is_split = launches.work.plan.choice.split;
+  if (is_split) {
+    TT_TRY(launches.traverse(GATHER));
+    TT_TRY(launches.solve());
+  }
+  TT_TRY(launches.traverse(is_split ? APPLY : WHOLE));
+  return collect_totals(context, launches.work);
+}
+
+trimtab_status run_half(const trimtab_context *context, const tt_job *job, const tt_half *half,
+                        void *scratch) {
+  Launches launches(context, job, scratch);
+  if (!half->is_second) {
+    TT_TRY(launches.traverse(GATHER));
+    return launch_handover(context, launches.work, *half);
+  }
+  TT_TRY(launch_handover(context, launches.work, *half));
+  TT_TRY(launches.traverse(APPLY));
+  return collect_totals(context, launches.work);
+}
+
+trimtab_status collect(const trimtab_context *context, const tt_collect *one) {
+  return launch_collects(context, one, 1);
+}
+
+} // namespace
+} // namespace tt
+
+const tt_backend tt_cuda_backend = {tt::open,        tt::scratch_bytes, tt::run,
+                                    tt::launch_copy, tt::collect,       tt::run_half,
+                                    tt::launch_merge};

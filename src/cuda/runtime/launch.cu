@@ -1,0 +1,166 @@
+#include "cuda/runtime/launch.cuh"
+
+#include "cuda/runtime/context.h"
+
+#include <iterator>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+namespace tt {
+namespace {
+
+/* The least shared memory of any supported card. The "ampere" path keeps within it when forced. */
+constexpr int SMALLEST_SHARED_BYTES = 100 << 10;
+
+/* The cards of the contexts met so far, and that of this thread's call. */
+Card cards[TT_CACHED_CONTEXTS];
+pthread_mutex_t surveying = PTHREAD_MUTEX_INITIALIZER;
+thread_local Card own_card;
+
+/* Stands in for all the kernels when asking what was compiled and how clusters fit. */
+__global__ void probe_kernel() {}
+
+/* Makes the call's context current for as long as it lives. */
+struct InContext {
+  const trimtab_status status = tt_cuda_push_context();
+  ~InContext() {
+    if (status == TRIMTAB_OK) {
+      tt_cuda_pop_context();
+    }
+  }
+};
+
+trimtab_status raise_limits(const void *function, const Card &card) {
+  cudaFuncAttributes attributes;
+  TT_TRY(check(cudaFuncGetAttributes(&attributes, function)));
+  const int room = card.gpu.shared_bytes - TT_BLOCK_RESERVED_BYTES -
+                   static_cast<int>(attributes.sharedSizeBytes);
+  TT_TRY(check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, room)));
+  return card.is_hopper ? check(cudaFuncSetAttribute(
+                              function, cudaFuncAttributeNonPortableClusterSizeAllowed, 1))
+                        : TRIMTAB_OK;
+}
+
+cudaLaunchAttribute cluster_of(int blocks) {
+  cudaLaunchAttribute attribute = {};
+  attribute.id = cudaLaunchAttributeClusterDimension;
+  attribute.val.clusterDim = {static_cast<unsigned>(blocks), 1, 1};
+  return attribute;
+}
+
+trimtab_status survey_clusters(Card &card) {
+  tt_gpu &gpu = card.gpu;
+  const auto *probe = reinterpret_cast<const void *>(probe_kernel);
+  TT_TRY(raise_limits(probe, card));
+  cudaLaunchConfig_t config = {};
+  config.gridDim = TT_MAX_CLUSTER;
+  config.blockDim = TT_TILE_THREADS;
+  config.dynamicSmemBytes = gpu.shared_bytes - TT_BLOCK_RESERVED_BYTES; /* one block on each */
+  TT_TRY(check(cudaOccupancyMaxPotentialClusterSize(&gpu.max_cluster, probe, &config)));
+  gpu.max_cluster = static_cast<int>(tt_max(1, tt_min(gpu.max_cluster, TT_MAX_CLUSTER)));
+  for (int size = 2; size <= gpu.max_cluster; size++) {
+    cudaLaunchAttribute attribute = cluster_of(size);
+    config.gridDim = size;
+    config.attrs = &attribute;
+    config.numAttrs = 1;
+    int clusters = 0;
+    TT_TRY(check(cudaOccupancyMaxActiveClusters(&clusters, probe, &config)));
+    gpu.clustered_multiprocessors[size] = clusters * size;
+  }
+  return TRIMTAB_OK;
+}
+
+trimtab_status survey(int device, Card &card) {
+  const InContext current;
+  TT_TRY(current.status);
+  tt_gpu &gpu = card.gpu;
+  int major = 0;
+  TT_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device)));
+  TT_TRY(
+      check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, device)));
+  TT_TRY(check(cudaDeviceGetAttribute(&gpu.shared_bytes,
+                                      cudaDevAttrMaxSharedMemoryPerMultiprocessor, device)));
+  if (const int share = tt_cuda_context_multiprocessors()) {
+    gpu.multiprocessors = share;
+  }
+  cudaFuncAttributes compiled;
+  if (major < 8 || cudaFuncGetAttributes(&compiled, probe_kernel) != cudaSuccess) {
+    return TT_FAIL(TRIMTAB_UNSUPPORTED,
+                   "device: this build has no kernels for cuda:%d, of compute capability %d.x; "
+                   "trimtab needs 8.0 or later, and CMAKE_CUDA_ARCHITECTURES must cover it",
+                   device, major);
+  }
+  card.is_hopper = compiled.ptxVersion >= 90;
+  gpu.max_cluster = 1;
+  gpu.clustered_multiprocessors[1] = gpu.multiprocessors;
+  const char *forced = getenv("TRIMTAB_CUDA_PATH");
+  if (forced && strcmp(forced, "ampere") == 0) {
+    card.is_hopper = false;
+    gpu.shared_bytes = SMALLEST_SHARED_BYTES;
+  } else if (forced && *forced && !(card.is_hopper && strcmp(forced, "hopper") == 0)) {
+    return TT_FAIL(TRIMTAB_UNSUPPORTED, "TRIMTAB_CUDA_PATH: cuda:%d has no path \"%s\"", device,
+                   forced);
+  }
+  return card.is_hopper ? survey_clusters(card) : TRIMTAB_OK;
+}
+
+} // namespace
+
+trimtab_status check(cudaError_t error) {
+  return error == cudaSuccess
+             ? TRIMTAB_OK
+             : TT_FAIL(TRIMTAB_DEVICE_ERROR, "device: %s", cudaGetErrorString(error));
+}
+
+trimtab_status find_card(const trimtab_context *context, const Card **card) {
+  TT_TRY(tt_cuda_choose_context(context));
+  const uint64_t id = tt_cuda_context_id();
+  *card = &own_card;
+  if (own_card.context_id == id) {
+    return TRIMTAB_OK;
+  }
+  trimtab_status status = TRIMTAB_OK;
+  pthread_mutex_lock(&surveying);
+  Card &known = cards[id % TT_CACHED_CONTEXTS];
+  if (known.context_id != id) {
+    known = {};
+    status = survey(context->device.index, known);
+    known.context_id = status == TRIMTAB_OK ? id : 0;
+  }
+  own_card = known;
+  pthread_mutex_unlock(&surveying);
+  return status;
+}
+
+const tt_gpu &gpu_of_call() { return own_card.gpu; }
+
+trimtab_status launch(const trimtab_context *context, Kernel &kernel, const LaunchShape &shape,
+                      void **arguments) {
+  const Card &card = own_card;
+  const InContext current;
+  TT_TRY(current.status);
+  auto &ready = kernel.ready_in[card.context_id % std::size(kernel.ready_in)];
+  if (ready != card.context_id) {
+    TT_TRY(raise_limits(kernel.function, card));
+    ready = card.context_id;
+  }
+  cudaLaunchAttribute attributes[2] = {{}, cluster_of(shape.cluster)};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = shape.blocks;
+  config.blockDim = shape.threads;
+  config.dynamicSmemBytes = shape.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(context->stream);
+  config.attrs = attributes;
+  config.numAttrs = !card.is_hopper ? 0 : shape.cluster > 1 ? 2 : 1;
+  if (shape.is_cooperative) {
+    attributes[0].id = cudaLaunchAttributeCooperative;
+    attributes[0].val.cooperative = 1;
+    config.numAttrs = 1;
+  }
+  return check(cudaLaunchKernelExC(&config, kernel.function, arguments));
+}
+
+} // namespace tt

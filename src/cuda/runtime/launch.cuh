@@ -1,0 +1,63 @@
+/* What the host knows of a card, and how it launches a kernel there. */
+#pragma once
+
+#include "core/error.h"
+#include "plan/gpu/plan.h"
+
+#include <atomic>
+
+namespace tt {
+
+/* The part of a card that one context has. */
+struct Card {
+  uint64_t context_id;
+  tt_gpu gpu;
+  bool is_hopper; /* has clusters and overlapping launches, and may use them */
+};
+
+trimtab_status check(cudaError_t error);
+
+/* Chooses the context for this thread's call, and surveys it on first use. */
+trimtab_status find_card(const trimtab_context *context, const Card **card);
+
+/* Of the card that this thread found last. */
+const tt_gpu &gpu_of_call();
+
+struct Kernel {
+  const void *function;
+  std::atomic<uint64_t> ready_in[16]{}; /* a cache of the contexts where its limits are raised */
+};
+
+template <auto FUNCTION> Kernel kernel = {reinterpret_cast<const void *>(FUNCTION)};
+
+struct LaunchShape {
+  dim3 blocks, threads;
+  int shared_bytes = 0, cluster = 1;
+  bool is_cooperative = false; /* all its blocks run at once, or the launch fails */
+};
+
+trimtab_status launch(const trimtab_context *context, Kernel &kernel, const LaunchShape &shape,
+                      void **arguments);
+
+trimtab_status launch_copy(const trimtab_context *context, const tt_copy *copy);
+
+/* Up to TT_MAX_TOTALS, of one dtype and one number of cells, in a single launch. */
+trimtab_status launch_collects(const trimtab_context *context, const tt_collect *collects,
+                               int count);
+
+/* The kernels of one form. Each takes a Work and the formula's constants. */
+struct FormKernels {
+  Kernel *traversal[TT_LINES + 1], *map[TT_COLUMNS + 1], *flat, *solve;
+  Kernel *direct, *lean_direct, *brief_direct;
+  Kernel *direct_lines[2], *lean_direct_lines[2]; /* by whether threads have twice the columns */
+  Kernel *lean_traversal[TT_LINES + 1];           /* where there is one, for a Lean Op */
+  Kernel *long_lines, *lean_long_lines;
+  void (*find_constants)(const tt_settings *settings, void *constants);
+};
+
+enum { MAX_CONSTANTS_BYTES = 80 };
+
+/* Defined in instance.cuh, and compiled once for each formula and dtype. */
+template <tt_formula FORMULA, trimtab_dtype DTYPE> FormKernels kernels_of(int rule);
+
+} // namespace tt

@@ -1,0 +1,167 @@
+/* int8 group norm, and the conversions to and from its blocked layout. */
+#include "ops/arguments.h"
+#include "ops/norm/norm.h"
+#include "ops/passes.h"
+
+#include <math.h>
+
+/* The kernels compute in float32, and divide by a scale. */
+static trimtab_status check_scale(const char *name, double scale) {
+  return scale > 0 && isnormal((float)scale) && isnormal((float)(1 / scale))
+             ? TRIMTAB_OK
+             : TT_INVALID("%s: %g is not a positive number in the range of float32", name, scale);
+}
+
+/* `plain` has the shape [N, C, ...] that the blocked tensor must hold. */
+static trimtab_status check_blocked(const tt_argument *argument, const trimtab_tensor *plain) {
+  const trimtab_tensor *blocked = argument->tensor;
+  trimtab_tensor expected = *plain;
+  expected.shape[1] = tt_divide_up(plain->shape[1], TT_BLOCK_CELLS);
+  expected.shape[expected.rank++] = TT_BLOCK_CELLS;
+  TT_TRY(tt_check_dtype(argument, TRIMTAB_INT8));
+  TT_TRY(tt_check_shape(argument, expected.rank, expected.shape));
+  expected = trimtab_dense(NULL, TRIMTAB_INT8, blocked->rank, blocked->shape);
+  for (int axis = 0; axis < blocked->rank && tt_count(blocked) > 0; axis++) {
+    if (blocked->shape[axis] > 1 && blocked->strides[axis] != expected.strides[axis]) {
+      return TT_INVALID("%s: has strides %s, and a blocked tensor is row-major", argument->name,
+                        tt_show_shape(blocked->rank, blocked->strides).text);
+    }
+  }
+  return TRIMTAB_OK;
+}
+
+/* The channels `first` to `first + count` of each of the blocks from `block` on, of which there are
+ * `blocks`. The tensor has the axes of a blocked one. */
+static trimtab_tensor slice_of(trimtab_tensor tensor, int64_t block, int64_t blocks, int64_t first,
+                               int64_t count) {
+  const int last = tensor.rank - 1;
+  tensor.shape[1] = blocks, tensor.shape[last] = count;
+  if (tensor.data && tt_count(&tensor) > 0) {
+    const int64_t offset = block * tensor.strides[1] + first * tensor.strides[last];
+    tensor.data = (char *)tensor.data + offset * tt_dtype_bytes(tensor.dtype);
+  }
+  return tensor;
+}
+
+static void clear_padding(tt_call *call, const trimtab_tensor *blocked, int64_t channels) {
+  const int64_t used = channels % TT_BLOCK_CELLS;
+  if (used > 0) {
+    const trimtab_tensor padding =
+        slice_of(*blocked, channels / TT_BLOCK_CELLS, 1, used, TT_BLOCK_CELLS - used);
+    tt_call_fill(call, &padding, 0);
+  }
+}
+
+static tt_stream stream_of(const tt_job *job, const tt_view *view) {
+  return (tt_stream){.data = view->data,
+                     .cell_stride = 1,
+                     .strides = {view->strides[0], job->segments > 1 ? TT_BLOCK_CELLS : 0}};
+}
+
+static trimtab_status forward(const trimtab_context *context, const trimtab_norm *norm,
+                              const trimtab_int8_norm_forward_args *args, size_t *measure) {
+  TT_TRY(tt_check_norm(norm));
+  TT_TRY(tt_check_struct("args", args, sizeof *args));
+  if (norm->kind != TRIMTAB_GROUP_NORM) {
+    return TT_INVALID("kind: only group norm takes int8");
+  }
+  TT_TRY(check_scale("input_scale", args->input_scale));
+  TT_TRY(check_scale("output_scale", args->output_scale));
+  enum { BLOCKED = TT_REQUIRED | TT_IN_PLACE | TT_ANY_DTYPE };
+  enum { X, Y, WEIGHT, BIAS, COUNT };
+  const tt_argument arguments[COUNT] = {{"x", args->x, BLOCKED},
+                                        {"y", args->y, BLOCKED | TT_WRITTEN},
+                                        {"weight", args->weight, 0},
+                                        {"bias", args->bias, 0}};
+  tt_call call;
+  TT_TRY(tt_call_open(&call, context, measure));
+  TT_TRY(tt_check_arguments(&call, arguments, COUNT));
+  trimtab_tensor plain = *args->x;
+  if (--plain.rank < 2) {
+    return TT_INVALID("x: has rank %d, and a blocked tensor has at least 3", args->x->rank);
+  }
+  if (args->channels < 0 || args->channels > plain.shape[1] * TT_BLOCK_CELLS ||
+      args->channels <= (plain.shape[1] - 1) * TT_BLOCK_CELLS) {
+    return TT_INVALID("channels: %lld do not take up the %lld blocks of x",
+                      (long long)args->channels, (long long)plain.shape[1]);
+  }
+  plain.shape[1] = args->channels;
+  TT_TRY(tt_check_groups(norm, args->channels));
+  tt_view view[COUNT];
+  for (int i = 0; i < COUNT; i++) {
+    if (i < WEIGHT) {
+      TT_TRY(check_blocked(&arguments[i], &plain));
+      view[i] = tt_view_of(arguments[i].tensor, args->x->rank);
+    } else {
+      TT_TRY(tt_view_along(&arguments[i], plain.shape, 1, 2, &view[i]));
+    }
+  }
+  if (tt_count(&plain) == 0) {
+    return tt_call_finish(&call);
+  }
+  clear_padding(&call, args->y, args->channels);
+  /* Channels last, but for the gaps between blocks. */
+  const int64_t shape[] = {plain.shape[0], args->channels,
+                           tt_count(&plain) / plain.shape[0] / args->channels};
+  const tt_frame frame =
+      tt_frame_cells(3, shape, &(tt_view){.strides = {3, 1, 2}}, 1U << 1, 1U << 2);
+  tt_step *step = tt_call_step(
+      &call, &frame, (tt_form){TT_NORM_FORWARD, tt_curve_of(norm->activation), TRIMTAB_INT8});
+  tt_job *job = &step->job;
+  job->traversal = TT_COLUMNS, job->segments = shape[2],
+  job->length = 1; /* also with one channel */
+  job->block_gap = job->cells > TT_BLOCK_CELLS ? (job->segments - 1) * TT_BLOCK_CELLS : 0;
+  job->outer_rank = job->segment_rank = 1;
+  job->extents[0] = job->outer, job->extents[1] = job->segments;
+  job->input[TT_X] = stream_of(job, &view[X]);
+  job->output[TT_Y] = stream_of(job, &view[Y]);
+  job->parameter[TT_WEIGHT] = tt_step_read(step, &view[WEIGHT], 1);
+  job->parameter[TT_BIAS] = tt_step_read(step, &view[BIAS], 0);
+  tt_describe_norm(norm, job);
+  /* A norm ignores the scale of its input, but for epsilon. */
+  job->settings.epsilon /= args->input_scale * args->input_scale;
+  job->settings.output_gain = 1 / args->output_scale;
+  return tt_call_finish(&call);
+}
+
+TT_EXPORT_PASS(int8_norm_forward, forward, norm, trimtab_int8_norm_forward_args)
+
+static trimtab_status convert(const trimtab_context *context, const trimtab_quantize_args *args,
+                              bool quantizes) {
+  TT_TRY(tt_check_struct("args", args, sizeof *args));
+  TT_TRY(check_scale("scale", args->scale));
+  const tt_argument arguments[] = {
+      {"values", args->values, TT_REQUIRED | (quantizes ? 0 : TT_WRITTEN)},
+      {"blocked", args->blocked, TT_REQUIRED | TT_ANY_DTYPE | (quantizes ? TT_WRITTEN : 0)}};
+  tt_call call;
+  TT_TRY(tt_call_open(&call, context, NULL));
+  TT_TRY(tt_check_arguments(&call, arguments, 2));
+  trimtab_tensor values = *args->values;
+  if (values.rank < 2 || values.rank == TRIMTAB_MAX_RANK) {
+    return TT_INVALID("values: rank %d is outside 2 to %d", values.rank, TRIMTAB_MAX_RANK - 1);
+  }
+  TT_TRY(check_blocked(&arguments[1], &values));
+  const int64_t channels = values.shape[1], full = channels / TT_BLOCK_CELLS;
+  values.strides[values.rank++] = channels > 1 ? values.strides[1] : 0;
+  values.strides[1] = values.strides[values.rank - 1] * TT_BLOCK_CELLS;
+  const int64_t slices[][3] = {{0, full, TT_BLOCK_CELLS}, {full, 1, channels % TT_BLOCK_CELLS}};
+  for (int i = 0; i < 2; i++) {
+    const trimtab_tensor wide = slice_of(values, slices[i][0], slices[i][1], 0, slices[i][2]);
+    const trimtab_tensor narrow =
+        slice_of(*args->blocked, slices[i][0], slices[i][1], 0, slices[i][2]);
+    tt_call_copy(&call, quantizes ? &narrow : &wide, quantizes ? &wide : &narrow, args->scale);
+  }
+  if (quantizes) {
+    clear_padding(&call, args->blocked, channels);
+  }
+  return tt_call_finish(&call);
+}
+
+trimtab_status trimtab_quantize(const trimtab_context *context, const trimtab_quantize_args *args) {
+  return convert(context, args, true);
+}
+
+trimtab_status trimtab_dequantize(const trimtab_context *context,
+                                  const trimtab_quantize_args *args) {
+  return convert(context, args, false);
+}

@@ -1,0 +1,89 @@
+#include "ops/norm/sums.h"
+
+#include "ops/norm/norm.h"
+#include "ops/passes.h"
+
+/* [channels, width], or if it `may_have_parts` also [parts, channels, width]. */
+static trimtab_status view_sums(const tt_argument *argument, tt_form form, int64_t channels,
+                                bool may_have_parts, tt_sums *sums) {
+  const trimtab_tensor *tensor = argument->tensor;
+  const bool has_parts = may_have_parts && tensor->rank == 3;
+  const int64_t shape[] = {has_parts ? tt_max(tensor->shape[0], 1) : 1, channels,
+                           tt_sums_width(form)};
+  TT_TRY(tt_check_dtype(argument, tt_compute_dtype(form.dtype)));
+  TT_TRY(tt_check_shape(argument, 2 + has_parts, &shape[!has_parts]));
+  if (shape[0] > INT32_MAX || channels > INT32_MAX) {
+    return TT_INVALID("%s: shape %s is past the limit of 2^31 - 1 parts or channels",
+                      argument->name, tt_show_shape(tensor->rank, tensor->shape).text);
+  }
+  const tt_view view = tt_view_of(tensor, 3);
+  *sums = (tt_sums){.first_word = {view.data, view.dtype, {0}, view.strides[0], view.strides[1]},
+                    .word_stride = view.strides[2],
+                    .parts = shape[0]};
+  return TRIMTAB_OK;
+}
+
+static trimtab_status check_has_sums(const char *name, const trimtab_norm *norm) {
+  return norm->kind == TRIMTAB_BATCH_NORM && !norm->use_running_statistics
+             ? TRIMTAB_OK
+             : TT_INVALID("%s: only a batch norm without use_running_statistics has sums", name);
+}
+
+trimtab_status tt_find_half(const trimtab_norm *norm, tt_form form, int64_t channels,
+                            const tt_argument *local, const tt_argument *global, tt_half *half) {
+  if (local->tensor && global->tensor) {
+    return TT_INVALID("%s: is for the first of two calls, and %s for the second", local->name,
+                      global->name);
+  }
+  half->is_second = global->tensor != NULL;
+  half->is_unbiased = !norm->biased_running_variance;
+  const tt_argument *given = half->is_second ? global : local;
+  TT_TRY(check_has_sums(given->name, norm));
+  return view_sums(given, form, channels, half->is_second, &half->sums);
+}
+
+/* All but the dtype. */
+static trimtab_status find_form(const trimtab_norm *norm, trimtab_pass pass, tt_form *form) {
+  static const tt_formula FORMULAS[] = {TT_NORM_FORWARD, TT_NORM_BACKWARD, TT_NORM_DOUBLE_BACKWARD};
+  TT_TRY(tt_check_norm(norm));
+  TT_TRY(check_has_sums("norm", norm));
+  if ((unsigned)pass > TRIMTAB_DOUBLE_BACKWARD) {
+    return TT_INVALID("pass: %d is not a pass", (int)pass);
+  }
+  *form = (tt_form){.formula = FORMULAS[pass], .rule = tt_curve_of(norm->activation)};
+  return TRIMTAB_OK;
+}
+
+trimtab_status trimtab_norm_sums_width(const trimtab_norm *norm, trimtab_pass pass,
+                                       int64_t *width) {
+  tt_form form = {0};
+  TT_TRY(find_form(norm, pass, &form));
+  if (!width) {
+    return TT_INVALID("width: is NULL");
+  }
+  *width = tt_sums_width(form);
+  return TRIMTAB_OK;
+}
+
+static trimtab_status merge(const trimtab_context *context, const trimtab_norm *norm,
+                            const trimtab_norm_merge_args *args, size_t *measure) {
+  TT_TRY(tt_check_struct("args", args, sizeof *args));
+  tt_merge plan = {0};
+  TT_TRY(find_form(norm, args->pass, &plan.form));
+  const tt_argument arguments[] = {{"parts", args->parts, TT_REQUIRED},
+                                   {"merged", args->merged, TT_REQUIRED | TT_WRITTEN}};
+  tt_call call;
+  TT_TRY(tt_call_open(&call, context, measure));
+  TT_TRY(tt_check_arguments(&call, arguments, 2));
+  if (args->parts->rank != 3) {
+    return TT_INVALID("parts: has rank %d, and must have 3", args->parts->rank);
+  }
+  plan.form.dtype = args->parts->dtype;
+  plan.units = args->parts->shape[1];
+  TT_TRY(view_sums(&arguments[0], plan.form, plan.units, true, &plan.from));
+  TT_TRY(view_sums(&arguments[1], plan.form, plan.units, false, &plan.to));
+  TT_TRY(tt_call_demand(&call, 0));
+  return measure || plan.units == 0 ? TRIMTAB_OK : call.backend->merge(call.context, &plan);
+}
+
+TT_EXPORT_PASS(norm_merge, merge, norm, trimtab_norm_merge_args)

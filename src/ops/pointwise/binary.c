@@ -1,0 +1,212 @@
+/* The passes of broadcast arithmetic, and their checks. */
+#include "ops/passes.h"
+#include "ops/pointwise/broadcast.h"
+#include "ops/pointwise/steps.h"
+
+static bool could_be_number(const trimtab_tensor *tensor) {
+  return tensor && tensor->rank == 0 && tensor->device.type == TRIMTAB_CPU;
+}
+
+/* Before any tensor's fields are trusted, which is why their sizes are checked here too. */
+static trimtab_status find_dtype_and_number(binary_call *c) {
+  for (const tt_argument *argument = c->arguments; argument < c->arguments + COUNT; argument++) {
+    if (argument->tensor) {
+      TT_TRY(tt_check_geometry(argument->name, argument->tensor));
+    } else if (argument->use & TT_REQUIRED) {
+      return TT_INVALID("%s: is required", argument->name);
+    }
+  }
+  const trimtab_tensor *x = c->arguments[X].tensor, *y = c->arguments[Y].tensor;
+  const trimtab_tensor *leader = c->full->tensor;
+  if (!c->arguments[UPSTREAM].tensor) {
+    leader = could_be_number(x) && (!could_be_number(y) || y->dtype == leader->dtype) ? y : x;
+  }
+  c->form.dtype = leader->dtype;
+  c->number = NEITHER;
+  for (int operand = Y; operand >= X && c->number == NEITHER; operand--) {
+    const trimtab_tensor *tensor = c->arguments[operand].tensor;
+    if (could_be_number(tensor) &&
+        (tensor->dtype != leader->dtype || c->call.context->device.type != TRIMTAB_CPU)) {
+      c->number = operand;
+      c->arguments[operand].use |= TT_ON_HOST;
+    }
+  }
+  return TRIMTAB_OK;
+}
+
+static trimtab_status check_dtypes(const binary_call *c) {
+  const trimtab_dtype dtype = c->form.dtype;
+  for (int i = 0; i < COUNT; i++) {
+    const tt_argument *argument = &c->arguments[i];
+    if (!argument->tensor) {
+      continue;
+    }
+    const trimtab_dtype own = argument->tensor->dtype;
+    if (i == c->number) {
+      if (!tt_is_whole(own) && !(tt_is_float(own) && tt_is_float(dtype))) {
+        return TT_INVALID("%s: a number beside %s cannot be %s", argument->name,
+                          tt_dtype_name(dtype), tt_dtype_name(own));
+      }
+    } else if (i < UPSTREAM && i % OPERANDS == c->number) {
+      return TT_INVALID("%s: its operand is a number, which has no gradient", argument->name);
+    } else if (i != RESULT && !tt_has_dtype(c->form.formula, own)) {
+      return TT_INVALID("%s: is %s, which this call does not take", argument->name,
+                        tt_dtype_name(own));
+    } else {
+      TT_TRY(tt_check_dtype(argument, i == RESULT ? tt_output_dtype(c->form) : dtype));
+    }
+  }
+  return TRIMTAB_OK;
+}
+
+/* Gives the first argument that has the operand's shape, or NULL, once all of them agree. */
+static trimtab_status find_shape(const binary_call *c, int operand, const tt_argument **first) {
+  *first = NULL;
+  for (int i = operand; i < UPSTREAM; i += OPERANDS) {
+    const tt_argument *argument = &c->arguments[i];
+    if (*first) {
+      TT_TRY(tt_check_shape(argument, (*first)->tensor->rank, (*first)->tensor->shape));
+    } else if (argument->tensor) {
+      *first = argument;
+    }
+  }
+  return TRIMTAB_OK;
+}
+
+static trimtab_status find_views(binary_call *c) {
+  const trimtab_tensor *full = c->full->tensor;
+  const tt_argument *x = NULL, *y = NULL;
+  TT_TRY(find_shape(c, X, &x));
+  TT_TRY(find_shape(c, Y, &y));
+  if (x && y) {
+    trimtab_tensor expected;
+    TT_TRY(tt_broadcast(c->binary, x, y, &expected));
+    TT_TRY(tt_check_shape(c->full, expected.rank, expected.shape));
+  }
+  TT_TRY(tt_check_shape(&c->arguments[RESULT], full->rank, full->shape));
+  tt_alignment alignment = {0};
+  if (x || y) {
+    TT_TRY(x && y ? tt_align(c->binary, x, y, &alignment)
+                  : tt_align_one(c->binary, x, y, c->full, &alignment));
+  }
+  for (int i = 0; i < COUNT; i++) {
+    tt_argument argument = c->arguments[i];
+    trimtab_tensor lined;
+    if (argument.tensor && i < UPSTREAM) {
+      lined = tt_line_up(alignment, i % OPERANDS, argument.tensor, full->rank);
+      argument.tensor = &lined;
+    }
+    TT_TRY(tt_check_broadcasts(&argument, full->rank, full->shape));
+    c->view[i] = tt_view_of(argument.tensor, full->rank);
+  }
+  return TRIMTAB_OK;
+}
+
+/* Whether the gradient of one operand depends on the value of another, or of itself. */
+static bool depends(trimtab_binary_kind kind, int gradient, int value) {
+  if (kind == TRIMTAB_MUL || kind == TRIMTAB_DIV) {
+    return gradient != value || (kind == TRIMTAB_DIV && gradient == Y);
+  }
+  return kind != TRIMTAB_ADD && kind != TRIMTAB_SUB && tt_has_gradient(kind);
+}
+
+/* Demands the operands that the gradients at `first` depend on, and forgets the others. */
+static trimtab_status keep_needed_values(binary_call *c, int first) {
+  for (int value = X; value < OPERANDS; value++) {
+    bool is_needed = false;
+    for (int gradient = X; gradient < OPERANDS; gradient++) {
+      const tt_argument *reason = &c->arguments[first + gradient];
+      if (reason->tensor && depends(c->binary->kind, gradient, value)) {
+        is_needed = true;
+        if (!c->view[value].data) {
+          return TT_INVALID("%s: is required for %s", c->arguments[value].name, reason->name);
+        }
+      }
+    }
+    c->view[value].data = is_needed ? c->view[value].data : NULL;
+  }
+  return TRIMTAB_OK;
+}
+
+static trimtab_status open_binary(binary_call *c, const trimtab_context *context, size_t *measure) {
+  c->full = &c->arguments[c->arguments[UPSTREAM].name ? UPSTREAM : RESULT];
+  TT_TRY(tt_call_open(&c->call, context, measure));
+  TT_TRY(find_dtype_and_number(c));
+  for (tt_argument *argument = c->arguments; argument < c->arguments + COUNT; argument++) {
+    const bool is_full =
+        argument->tensor && tt_count(argument->tensor) == tt_count(c->full->tensor);
+    argument->use |= is_full ? TT_ANY_DTYPE | TT_IN_PLACE : TT_ANY_DTYPE;
+  }
+  TT_TRY(tt_check_arguments(&c->call, c->arguments, COUNT));
+  TT_TRY(check_dtypes(c));
+  return find_views(c);
+}
+
+static trimtab_status forward(const trimtab_context *context, const trimtab_binary *binary,
+                              const trimtab_binary_forward_args *args, size_t *measure) {
+  TT_TRY(tt_check_binary(binary));
+  TT_TRY(tt_check_struct("args", args, sizeof *args));
+  tt_argument arguments[COUNT] = {{"x", args->x, TT_REQUIRED},
+                                  {"y", args->y, TT_REQUIRED},
+                                  [RESULT] = {"z", args->z, TT_REQUIRED | TT_WRITTEN}};
+  binary_call c;
+  c.binary = binary, c.arguments = arguments;
+  c.form =
+      (tt_form){.formula = tt_is_comparison(binary->kind) ? TT_BINARY_COMPARE : TT_BINARY_FORWARD,
+                .rule = binary->kind};
+  TT_TRY(open_binary(&c, context, measure));
+  if (tt_count(args->z) > 0) {
+    tt_add_binary_steps(&c);
+  }
+  return tt_call_finish(&c.call);
+}
+
+static trimtab_status plan_gradients(const trimtab_context *context, const trimtab_binary *binary,
+                                     tt_formula formula, tt_argument *arguments, size_t *measure) {
+  if (tt_is_comparison(binary->kind)) {
+    return TT_INVALID("kind: a comparison has no gradient");
+  }
+  binary_call c;
+  c.binary = binary, c.arguments = arguments;
+  c.form = (tt_form){.formula = formula, .rule = binary->kind};
+  TT_TRY(open_binary(&c, context, measure));
+  TT_TRY(keep_needed_values(&c, formula == TT_BINARY_BACKWARD ? GRADIENT : MOVE));
+  if (tt_count(c.full->tensor) == 0 || !tt_has_gradient(binary->kind)) {
+    tt_call_fill(&c.call, arguments[GRADIENT + X].tensor, 0);
+    tt_call_fill(&c.call, arguments[GRADIENT + Y].tensor, 0);
+    tt_call_fill(&c.call, arguments[RESULT].tensor, 0);
+  } else if (c.view[GRADIENT + X].data || c.view[GRADIENT + Y].data || c.view[RESULT].data) {
+    tt_add_binary_steps(&c);
+  }
+  return tt_call_finish(&c.call);
+}
+
+static trimtab_status backward(const trimtab_context *context, const trimtab_binary *binary,
+                               const trimtab_binary_backward_args *args, size_t *measure) {
+  TT_TRY(tt_check_binary(binary));
+  TT_TRY(tt_check_struct("args", args, sizeof *args));
+  tt_argument arguments[COUNT] = {{"x", args->x, 0},
+                                  {"y", args->y, 0},
+                                  [GRADIENT] = {"dx", args->dx, TT_WRITTEN},
+                                  {"dy", args->dy, TT_WRITTEN},
+                                  {"dz", args->dz, TT_REQUIRED}};
+  return plan_gradients(context, binary, TT_BINARY_BACKWARD, arguments, measure);
+}
+
+static trimtab_status double_backward(const trimtab_context *context, const trimtab_binary *binary,
+                                      const trimtab_binary_double_backward_args *args,
+                                      size_t *measure) {
+  TT_TRY(tt_check_binary(binary));
+  TT_TRY(tt_check_struct("args", args, sizeof *args));
+  tt_argument arguments[COUNT] = {{"x", args->x, 0},
+                                  {"y", args->y, 0},
+                                  {"ddx", args->ddx, 0},
+                                  {"ddy", args->ddy, 0},
+                                  {"dx", args->dx, TT_WRITTEN},
+                                  {"dy", args->dy, TT_WRITTEN},
+                                  {"dz", args->dz, TT_REQUIRED},
+                                  {"ddz", args->ddz, TT_WRITTEN}};
+  return plan_gradients(context, binary, TT_BINARY_DOUBLE_BACKWARD, arguments, measure);
+}
+
+TT_EXPORT_PASSES(binary)

@@ -1,0 +1,51 @@
+/* The GRU's forward pass: a layer's projection, and one sweep. */
+#include "ops/passes.h"
+#include "ops/rnn/operations.h"
+
+static tt_blocks projected_x(tt_gru_call *c, const trimtab_tensor *x) {
+  if (!tt_gru_is_layer(c)) {
+    return tt_gru_read(c, x, TT_GATES);
+  }
+  const tt_blocks projected = tt_gru_take_streams(c, TT_GATES, true);
+  tt_gru_project(c, projected, x, &c->weights.input, false);
+  return projected;
+}
+
+static void plan_forward(tt_gru_call *c, const void *given) {
+  const trimtab_gru_forward_args *args = given;
+  tt_gru_read_resets(c);
+  const tt_blocks x = projected_x(c, args->x);
+  const tt_gru_output y = tt_gru_open_swept(c, args->y, 1);
+  const tt_gru_output gates = tt_gru_open_swept(c, args->gates, TT_SAVED_VALUES);
+  const tt_gru_output h_final = tt_gru_open_output(c, args->h_final, 1);
+  tt_sweep sweep;
+  tt_gru_begin_sweep(c, &sweep, TT_SWEEP_FORWARD, tt_gru_pack(c, TT_FOR_FORWARD), &c->weights);
+  sweep.initial = tt_gru_read_rows(c, args->h0);
+  sweep.final = tt_gru_block(c, h_final.blocks, 0);
+  tt_gru_set_gates(c, sweep.input + TT_FORWARD_X, x);
+  tt_gru_set_streams(c, sweep.output + TT_SAVED_R, gates.blocks);
+  tt_gru_set_streams(c, sweep.output + TT_FORWARD_Y, y.blocks);
+  tt_gru_sweep(c, &sweep);
+  tt_gru_close_output(c, &y);
+  tt_gru_close_output(c, &gates);
+  tt_gru_close_output(c, &h_final);
+}
+
+static trimtab_status forward(const trimtab_context *context, const trimtab_gru *gru,
+                              const trimtab_gru_forward_args *args, size_t *measure) {
+  tt_gru_call c;
+  TT_TRY(tt_gru_open(&c, context, gru, measure));
+  TT_TRY(tt_check_struct("args", args, sizeof *args));
+  const tt_argument tensors[] = {{"x", args->x, TT_LIKE_X | TT_REQUIRED},
+                                 {"h0", args->h0, TT_LIKE_H | TT_IN_PLACE},
+                                 {"y", args->y, TT_LIKE_Y | TT_WRITTEN},
+                                 {"h_final", args->h_final, TT_LIKE_H | TT_WRITTEN | TT_IN_PLACE},
+                                 {"gates", args->gates, TT_LIKE_GATES | TT_WRITTEN}};
+  const tt_gru_request request = {tensors, sizeof tensors / sizeof *tensors, args->sequences,
+                                  .weights = args->weights};
+  TT_TRY(tt_gru_check_request(&c, &request));
+  return args->y || args->h_final || args->gates ? tt_gru_finish(&c, plan_forward, args)
+                                                 : tt_call_demand(&c.call, 0);
+}
+
+TT_EXPORT_PASS(gru_forward, forward, gru, trimtab_gru_forward_args)

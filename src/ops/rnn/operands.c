@@ -1,0 +1,133 @@
+/* The caller's streams and states, as rows with one pitch. */
+#include "ops/rnn/operations.h"
+
+#include <stdlib.h>
+
+enum { SLOW, FAST, BLOCK, COLUMN, AXES }; /* the first two number the rows */
+
+typedef struct grid {
+  int64_t shape[AXES];
+  tt_view view;
+} grid;
+
+static int64_t stride_of(const trimtab_tensor *tensor, int axis) {
+  return axis < tensor->rank && tensor->shape[axis] > 1 ? tensor->strides[axis] : 0;
+}
+
+/* `rank` is 2 or 3, and one more than the tensor's own if it has no axis of values. Inlined, a grid
+ * never reaches memory unless it is copied, which a single step would feel. */
+TT_CONSTEXPR grid grid_of(const tt_gru_call *c, const trimtab_tensor *tensor, int rank, int count) {
+  const int slow = c->swaps_axes, fast = rank == 3 && !c->swaps_axes;
+  const int64_t width = rank == tensor->rank ? tensor->shape[rank - 1] / count : 1;
+  const int64_t stride = stride_of(tensor, rank - 1);
+  return (grid){
+      {rank == 3 ? tensor->shape[slow] : 1, tensor->shape[fast], count, width},
+      {tensor->data ? tensor->data : tt_unplaced,
+       tensor->dtype,
+       {rank == 3 ? stride_of(tensor, slow) : 0, stride_of(tensor, fast), width * stride, stride}}};
+}
+
+/* Absent if the rows are not evenly spaced, or their values not contiguous. */
+TT_CONSTEXPR tt_blocks blocks_in_place(const tt_gru_call *c, const trimtab_tensor *tensor, int rank,
+                                       int count) {
+  const grid g = grid_of(c, tensor, rank, count);
+  const int64_t *shape = g.shape, *strides = g.view.strides;
+  const int64_t pitch = shape[FAST] > 1 ? strides[FAST] : strides[SLOW];
+  const bool fits = (shape[SLOW] <= 1 || strides[SLOW] == pitch * shape[FAST]) &&
+                    (shape[COLUMN] <= 1 || strides[COLUMN] == 1) &&
+                    llabs(pitch) * tt_dtype_bytes(g.view.dtype) <= INT32_MAX;
+  return (tt_blocks){fits ? g.view.data : NULL, count, pitch, strides[BLOCK]};
+}
+
+static tt_view view_of(const grid *g, tt_blocks blocks) {
+  return (tt_view){
+      blocks.data, g->view.dtype, {blocks.pitch * g->shape[FAST], blocks.pitch, blocks.gap, 1}};
+}
+
+static tt_blocks take_room(tt_gru_call *c, const grid *g) {
+  const int64_t rows = g->shape[SLOW] * g->shape[FAST];
+  return g->view.dtype == TRIMTAB_BOOL
+             ? (tt_blocks){tt_gru_take(c, (size_t)rows), 1, 1, 1}
+             : tt_gru_take_blocks(c, rows, (int)g->shape[BLOCK], g->shape[COLUMN]);
+}
+
+static tt_blocks stage(tt_gru_call *c, const trimtab_tensor *tensor, int rank, int count) {
+  grid g = grid_of(c, tensor, rank, count);
+  /* The gradient of a sum is one value broadcast, and one row of it is enough. */
+  const bool rows_are_same = g.view.strides[SLOW] == 0 && g.view.strides[FAST] == 0;
+  for (int axis = SLOW; rows_are_same && axis <= FAST; axis++) {
+    g.shape[axis] = tt_min(g.shape[axis], 1);
+  }
+  tt_blocks blocks = take_room(c, &g);
+  const tt_view staged = view_of(&g, blocks);
+  tt_gru_copy(c, AXES, g.shape, &staged, &g.view);
+  blocks.pitch = rows_are_same ? 0 : blocks.pitch;
+  return blocks;
+}
+
+TT_CONSTEXPR tt_blocks read_blocks(tt_gru_call *c, const trimtab_tensor *tensor, int rank,
+                                   int count) {
+  const tt_blocks blocks = blocks_in_place(c, tensor, rank, count);
+  return blocks.data ? blocks : stage(c, tensor, rank, count);
+}
+
+static tt_rows rows_of(tt_blocks blocks) { return (tt_rows){blocks.data, blocks.pitch}; }
+
+tt_blocks tt_gru_read(tt_gru_call *c, const trimtab_tensor *tensor, int count) {
+  return tensor ? read_blocks(c, tensor, tensor->rank, count) : (tt_blocks){0};
+}
+
+tt_rows tt_gru_read_rows(tt_gru_call *c, const trimtab_tensor *tensor) {
+  return tensor ? rows_of(read_blocks(c, tensor, tensor->rank, 1)) : (tt_rows){0};
+}
+
+void tt_gru_read_resets(tt_gru_call *c) {
+  if (c->resets) {
+    c->sequences.resets = rows_of(read_blocks(c, c->resets, c->resets->rank + 1, 1));
+  }
+}
+
+tt_gru_output tt_gru_open_output(tt_gru_call *c, const trimtab_tensor *tensor, int count) {
+  if (!tensor) {
+    return (tt_gru_output){0};
+  }
+  const tt_blocks blocks = blocks_in_place(c, tensor, tensor->rank, count);
+  if (blocks.data) {
+    return (tt_gru_output){NULL, blocks};
+  }
+  const grid g = grid_of(c, tensor, tensor->rank, count);
+  return (tt_gru_output){tensor, take_room(c, &g)};
+}
+
+tt_gru_output tt_gru_open_swept(tt_gru_call *c, const trimtab_tensor *tensor, int count) {
+  const tt_gru_output output = tt_gru_open_output(c, tensor, count);
+  if (tensor && tt_gru_is_ragged(c)) {
+    const grid g = grid_of(c, tensor, tensor->rank, count);
+    const tt_view view = view_of(&g, output.blocks);
+    tt_gru_copy(c, AXES, g.shape, &view, NULL);
+  }
+  return output;
+}
+
+void tt_gru_close_output(tt_gru_call *c, const tt_gru_output *output) {
+  if (output->staged) {
+    const grid g = grid_of(c, output->staged, output->staged->rank, output->blocks.count);
+    const tt_view staged = view_of(&g, output->blocks);
+    tt_gru_copy(c, AXES, g.shape, &g.view, &staged);
+  }
+}
+
+tt_rows tt_gru_live_rows(tt_gru_call *c, tt_rows rows, int64_t width) {
+  const tt_sequences *sequences = &c->sequences;
+  if (!rows.data || !tt_gru_is_ragged(c)) {
+    return rows;
+  }
+  const size_t mark = tt_gru_mark(c);
+  const tt_rows live = tt_gru_block(c, tt_gru_take_blocks(c, sequences->rows, 1, width), 0);
+  tt_gru_clear_since(c, mark);
+  if (tt_gru_runs(c) && width > 0 && sequences->batch > 0 && sequences->steps > 0) {
+    const tt_live_copy copy = {*sequences, c->dtype, width, live, rows};
+    c->status = c->backend->copy_live(c->call.context, &copy);
+  }
+  return live;
+}

@@ -1,0 +1,129 @@
+/* What a GRU's plan is made of. Each operation takes any sizes, 0 included, and gives back to the
+ * arena whatever it needed only for itself. */
+#ifndef TT_OPS_RNN_OPERATIONS_H
+#define TT_OPS_RNN_OPERATIONS_H
+
+#include "ops/rnn/call.h"
+
+/* ---- The workspace, which is a stack (gru_workspace.c) ---- */
+
+void *tt_gru_take(tt_gru_call *c, size_t bytes);
+
+static inline size_t tt_gru_mark(const tt_gru_call *c) { return c->call.arena.used; }
+static inline void tt_gru_release(tt_gru_call *c, size_t mark) { c->call.arena.used = mark; }
+
+/* Room on top of the stack for the next operation alone. */
+void *tt_gru_borrow(tt_gru_call *c, size_t bytes);
+
+static inline bool tt_gru_runs(const tt_gru_call *c) {
+  return !c->is_dry && c->status == TRIMTAB_OK;
+}
+
+/* With no `from`, a fill with zeros. */
+void tt_gru_copy(tt_gru_call *c, int rank, const int64_t *shape, const tt_view *to,
+                 const tt_view *from);
+
+/* Copies `count` values, or with no data to copy sets them to 0. */
+void tt_gru_copy_vector(tt_gru_call *c, int64_t count, tt_vector to, tt_vector from);
+
+/* Rows that each hold `count` contiguous blocks, `gap` elements apart. Absent with no data. */
+typedef struct tt_blocks {
+  void *data;
+  int count;
+  int64_t pitch, gap;
+} tt_blocks;
+
+static inline tt_rows tt_gru_block(const tt_gru_call *c, tt_blocks blocks, int index) {
+  return (tt_rows){tt_element_at(blocks.data, c->dtype, index * blocks.gap), blocks.pitch};
+}
+
+/* In the workspace every block starts on a multiple of 16 bytes. */
+static inline int64_t tt_gru_padded(const tt_gru_call *c, int64_t width) {
+  return width + (-width & (16 / tt_dtype_bytes(c->dtype) - 1));
+}
+
+tt_blocks tt_gru_take_blocks(tt_gru_call *c, int64_t rows, int count, int64_t width);
+
+/* These have `hidden` values in a block, for each row of the call, and are absent unless needed. */
+tt_blocks tt_gru_take_streams(tt_gru_call *c, int count, bool is_needed);
+tt_rows tt_gru_take_stream(tt_gru_call *c, bool is_needed);
+
+/* Sweeps leave alone the rows of no sequence. If there may be any, this zeroes all that was taken
+ * since the mark. */
+void tt_gru_clear_since(tt_gru_call *c, size_t mark);
+
+/* ---- Streams (gru_streams.c) ---- */
+
+/* A stream or a state, or none, with its last axis cut into `count` blocks. One that the back end
+ * cannot take as it lies goes through the workspace. */
+tt_blocks tt_gru_read(tt_gru_call *c, const trimtab_tensor *tensor, int count);
+tt_rows tt_gru_read_rows(tt_gru_call *c, const trimtab_tensor *tensor);
+void tt_gru_read_resets(tt_gru_call *c);
+
+typedef struct tt_gru_output {
+  const trimtab_tensor *staged; /* where the blocks are to be copied, if they are not there */
+  tt_blocks blocks;
+} tt_gru_output;
+
+/* For something to write all of, or for a sweep to write the rows of the sequences. */
+tt_gru_output tt_gru_open_output(tt_gru_call *c, const trimtab_tensor *tensor, int count);
+tt_gru_output tt_gru_open_swept(tt_gru_call *c, const trimtab_tensor *tensor, int count);
+void tt_gru_close_output(tt_gru_call *c, const tt_gru_output *output);
+
+/* The same values, with zeros in the rows of no sequence, for a product that sums over rows. */
+tt_rows tt_gru_live_rows(tt_gru_call *c, tt_rows rows, int64_t width);
+
+/* ---- Sweeps (gru_sweeps.c) ---- */
+
+typedef enum tt_packing { TT_FOR_FORWARD, TT_FOR_BACKWARD, TT_FOR_PROJECTION } tt_packing;
+
+size_t tt_gru_packed_size(const tt_gru_call *c, tt_packing packing);
+void tt_gru_pack_into(tt_gru_call *c, tt_packing packing, void *packed);
+const void *tt_gru_pack(tt_gru_call *c, tt_packing packing);
+
+/* A sweep with no operands yet, but for the biases, if there are any. */
+void tt_gru_begin_sweep(const tt_gru_call *c, tt_sweep *sweep, tt_sweep_kind kind,
+                        const void *packed, const tt_gru_parameters *biases);
+
+/* Sets a run of a sweep's streams. The second takes three in the layout's order. */
+void tt_gru_set_streams(const tt_gru_call *c, tt_rows *streams, tt_blocks blocks);
+void tt_gru_set_gates(const tt_gru_call *c, tt_rows *streams, tt_blocks blocks);
+
+void tt_gru_sweep(tt_gru_call *c, const tt_sweep *sweep);
+
+/* ---- Products and sums (gru_products.c) ----
+ *
+ * With an input weight, all gates share one stream of inputs, and the gates' streams are from the
+ * workspace. Only those products may use BLAS. */
+
+/* A stream for each gate, in the layout's order. */
+typedef struct tt_by_gate {
+  tt_rows of[TT_GATES];
+} tt_by_gate;
+
+tt_by_gate tt_gru_by_gate(const tt_gru_call *c, tt_blocks blocks);
+
+static inline tt_by_gate tt_gru_for_all_gates(tt_rows rows) {
+  return (tt_by_gate){{rows, rows, rows}};
+}
+
+/* to_g = from_g W_g', or adds that. */
+void tt_gru_apply(tt_gru_call *c, tt_by_gate to, tt_by_gate from, const tt_gru_matrix *weight,
+                  bool adds);
+
+/* The same for a layer's x or ddx, and an input weight. */
+void tt_gru_project(tt_gru_call *c, tt_blocks to, const trimtab_tensor *from,
+                    const tt_gru_matrix *weight, bool adds);
+
+/* to = the sum of from_g W_g over `count` gates from `first`, or adds that. */
+void tt_gru_apply_transpose(tt_gru_call *c, tt_rows to, tt_by_gate from, int first, int count,
+                            const tt_gru_matrix *weight, bool adds);
+
+/* W_g = the sum of gradients_g' inputs_g over the terms. */
+void tt_gru_weight_gradient(tt_gru_call *c, const tt_gru_matrix *weight, int terms,
+                            const tt_by_gate *gradients, const tt_by_gate *inputs);
+
+/* The order of the sums follows from the sizes alone. */
+void tt_gru_sum_rows(tt_gru_call *c, tt_vector to, tt_blocks from);
+
+#endif

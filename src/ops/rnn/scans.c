@@ -1,0 +1,111 @@
+/* Packs the weights, and describes sweeps to the back end. */
+#include "ops/rnn/operations.h"
+
+static tt_gate_matrices sizes_of(const tt_gru_call *c, tt_packing packing) {
+  const bool is_projection = packing == TT_FOR_PROJECTION;
+  return (tt_gate_matrices){.dtype = c->dtype,
+                            .is_projection = is_projection,
+                            .units = c->sizes.hidden,
+                            .depth = is_projection ? c->sizes.inputs : c->sizes.hidden};
+}
+
+static bool has_elements(const tt_gate_matrices *matrices) {
+  return matrices->units > 0 && matrices->depth > 0;
+}
+
+size_t tt_gru_packed_size(const tt_gru_call *c, tt_packing packing) {
+  const tt_gate_matrices matrices = sizes_of(c, packing);
+  return has_elements(&matrices) ? c->backend->packed_bytes(&matrices) : 0;
+}
+
+/* A projection keeps the layout's order, so that what it gives looks like a scan's x. */
+void tt_gru_pack_into(tt_gru_call *c, tt_packing packing, void *packed) {
+  tt_gate_matrices matrices = sizes_of(c, packing);
+  if (!has_elements(&matrices) || !tt_gru_runs(c)) {
+    return;
+  }
+  const tt_gru_matrix *from = matrices.is_projection ? &c->weights.input : &c->weights.recurrent;
+  matrices.from_dtype = from->dtype;
+  for (int gate = 0; gate < TT_GATES; gate++) {
+    const tt_matrix own = from->of[matrices.is_projection ? gate : tt_gru_place_of(c->gru, gate)];
+    matrices.of[gate] = packing == TT_FOR_BACKWARD ? tt_transposed(own) : own;
+  }
+  c->status = c->backend->pack(c->call.context, &matrices, packed);
+}
+
+const void *tt_gru_pack(tt_gru_call *c, tt_packing packing) {
+  void *packed = tt_gru_take(c, tt_gru_packed_size(c, packing));
+  tt_gru_pack_into(c, packing, packed);
+  return packed;
+}
+
+static double activate(trimtab_activation activation, double z) {
+  return activation == TRIMTAB_SIGMOID ? 1 / (1 + exp(-z))
+         : activation == TRIMTAB_TANH  ? tanh(z)
+         : activation == TRIMTAB_RELU  ? fmax(z, 0)
+                                       : z;
+}
+
+/* The bounds move inward by a kernel's own error, so that its f(clip) counts as clipped. Far below
+ * 0, a sigmoid's relative error grows with its input. */
+static tt_gru_curve curve_of(trimtab_activation activation, double clip, trimtab_dtype dtype) {
+  if (isinf(clip)) {
+    return (tt_gru_curve){activation, -INFINITY, INFINITY};
+  }
+  const double error = dtype == TRIMTAB_FLOAT64 ? 0x1p-50 : 0x1p-21;
+  const double low = activate(activation, -clip), high = activate(activation, clip);
+  const double low_error = activation == TRIMTAB_SIGMOID ? (2 + clip) * (error / 2) : error;
+  return (tt_gru_curve){activation, low + fabs(low) * low_error, high - high * error};
+}
+
+static tt_gru_rule rule_of(const trimtab_gru *gru, trimtab_dtype dtype) {
+  const bool clips = !isinf(gru->clip);
+  return (tt_gru_rule){.reset_after = gru->reset_after,
+                       .update_selects_candidate = gru->update_selects_candidate,
+                       .clips = clips,
+                       .is_usual = !clips && gru->gate_activation == TRIMTAB_SIGMOID &&
+                                   gru->candidate_activation == TRIMTAB_TANH,
+                       .clip = gru->clip,
+                       .gate = curve_of(gru->gate_activation, gru->clip, dtype),
+                       .candidate = curve_of(gru->candidate_activation, gru->clip, dtype)};
+}
+
+void tt_gru_begin_sweep(const tt_gru_call *c, tt_sweep *sweep, tt_sweep_kind kind,
+                        const void *packed, const tt_gru_parameters *biases) {
+  const trimtab_gru *gru = c->gru;
+  *sweep = (tt_sweep){.kind = kind,
+                      .dtype = c->dtype,
+                      .allow_tf32 = gru->allow_tf32,
+                      .descends = gru->reverse != (kind == TT_SWEEP_BACKWARD),
+                      .rule = rule_of(gru, c->dtype),
+                      .sequences = c->sequences,
+                      .hidden = c->sizes.hidden,
+                      .packed = packed};
+  for (int gate = 0; biases && gate < TT_GATES; gate++) {
+    const int64_t first = tt_gru_place_of(gru, gate) * c->sizes.hidden;
+    sweep->input_bias[gate] = tt_vector_from(biases->input_bias, first);
+    sweep->recurrent_bias[gate] = tt_vector_from(biases->recurrent_bias, first);
+  }
+}
+
+void tt_gru_set_streams(const tt_gru_call *c, tt_rows *streams, tt_blocks blocks) {
+  for (int i = 0; i < blocks.count; i++) {
+    streams[i] = tt_gru_block(c, blocks, i);
+  }
+}
+
+void tt_gru_set_gates(const tt_gru_call *c, tt_rows *streams, tt_blocks blocks) {
+  for (int gate = 0; gate < TT_GATES; gate++) {
+    streams[gate] = tt_gru_block(c, blocks, tt_gru_place_of(c->gru, gate));
+  }
+}
+
+void tt_gru_sweep(tt_gru_call *c, const tt_sweep *sweep) {
+  const trimtab_context *context = c->call.context;
+  if (sweep->hidden > 0 && sweep->sequences.batch > 0) {
+    void *scratch = tt_gru_borrow(c, c->backend->sweep_bytes(context, sweep));
+    if (tt_gru_runs(c)) {
+      c->status = c->backend->sweep(context, sweep, scratch);
+    }
+  }
+}

@@ -1,0 +1,209 @@
+/* Weights packed once, and single steps on them. */
+#include "ops/passes.h"
+#include "ops/rnn/operations.h"
+
+#include <string.h>
+
+/* Heads packed weights on the CPU, where a step can then tell that they are what their struct says,
+ * and have not moved. A GPU's memory is out of reach. */
+typedef struct seal {
+  const void *data, *process;
+  int64_t dtype, layout, inputs, hidden;
+} seal;
+
+typedef struct contents {
+  void *seal, *recurrent, *input;
+  tt_vector biases; /* both, in the compute type and the layout's order; 0 where absent */
+  size_t bytes;
+} contents;
+
+static contents contents_at(const tt_gru_call *c, const void *data) {
+  const uintptr_t start = (uintptr_t)(data ? data : tt_unplaced);
+  const trimtab_dtype dtype = tt_compute_dtype(c->dtype);
+  tt_arena arena = {start + -start % TT_SCRATCH_ALIGNMENT, 0};
+  contents parts = {.biases = {.dtype = dtype, .stride = 1}};
+  parts.seal = tt_arena_take(&arena, sizeof(seal));
+  parts.biases.data =
+      tt_arena_take(&arena, (size_t)(c->sizes.hidden * 2 * TT_GATES * tt_dtype_bytes(dtype)));
+  parts.recurrent = tt_arena_take(&arena, tt_gru_packed_size(c, TT_FOR_FORWARD));
+  parts.input = tt_arena_take(&arena, tt_gru_packed_size(c, TT_FOR_PROJECTION));
+  parts.bytes = arena.used + TT_SCRATCH_ALIGNMENT - 1;
+  return parts;
+}
+
+static seal seal_of(const trimtab_gru_packed *packed) {
+  return (seal){packed->data,   tt_unplaced,        packed->dtype,
+                packed->layout, packed->input_size, packed->hidden_size};
+}
+
+/* The memory as a tensor, for the checks on overlap. */
+static trimtab_status view_memory(const tt_gru_call *c, const trimtab_gru_packed *packed,
+                                  size_t needed, trimtab_tensor *memory) {
+  if (packed->bytes < needed) {
+    return TT_INVALID("packed: has %zu bytes, and these weights need %zu", packed->bytes, needed);
+  }
+  *memory = trimtab_dense(packed->data, TRIMTAB_INT8, 1, (int64_t[]){(int64_t)needed});
+  memory->device = c->call.context->device;
+  return TRIMTAB_OK;
+}
+
+static bool is_on_cpu(const tt_gru_call *c) { return c->call.context->device.type == TRIMTAB_CPU; }
+
+/* Checks all but where the weights are, as a workspace query does. */
+static trimtab_status measure_weights(tt_gru_call *c, const trimtab_context *context,
+                                      const trimtab_gru *gru, const trimtab_gru_weights *weights,
+                                      tt_argument *arguments, size_t *bytes) {
+  TT_TRY(tt_gru_open(c, context, gru, bytes));
+  TT_TRY(tt_gru_list_weights(TT_WEIGHTS, weights, arguments));
+  TT_TRY(tt_check_arguments(&c->call, arguments, TT_WEIGHT_ARGUMENTS));
+  TT_TRY(tt_gru_find_sizes(gru, arguments, &c->sizes));
+  TT_TRY(tt_gru_view_weights(gru, c->sizes, arguments, &c->weights));
+  c->dtype = c->weights.recurrent.dtype;
+  *bytes = contents_at(c, NULL).bytes;
+  return TRIMTAB_OK;
+}
+
+trimtab_status trimtab_gru_packed_bytes(const trimtab_context *context, const trimtab_gru *gru,
+                                        const trimtab_gru_weights *weights, size_t *bytes) {
+  tt_gru_call c;
+  tt_argument arguments[TT_WEIGHT_ARGUMENTS];
+  return bytes ? measure_weights(&c, context, gru, weights, arguments, bytes)
+               : TT_INVALID("bytes: is NULL");
+}
+
+static void plan_pack(tt_gru_call *c, const void *given) {
+  const contents *parts = given;
+  const int64_t count = TT_GATES * c->sizes.hidden;
+  tt_gru_pack_into(c, TT_FOR_FORWARD, parts->recurrent);
+  tt_gru_pack_into(c, TT_FOR_PROJECTION, parts->input);
+  tt_gru_copy_vector(c, count, parts->biases, c->weights.input_bias);
+  tt_gru_copy_vector(c, count, tt_vector_from(parts->biases, count), c->weights.recurrent_bias);
+}
+
+trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gru *gru,
+                                const trimtab_gru_weights *weights, trimtab_gru_packed *packed) {
+  tt_gru_call c;
+  tt_argument arguments[TT_WEIGHT_ARGUMENTS + 1];
+  size_t needed = 0;
+  TT_TRY(measure_weights(&c, context, gru, weights, arguments, &needed));
+  TT_TRY(tt_check_struct("packed", packed, sizeof *packed));
+  trimtab_tensor memory;
+  TT_TRY(view_memory(&c, packed, needed, &memory));
+  arguments[TT_WEIGHT_ARGUMENTS] = (tt_argument){"packed", &memory, TT_WRITTEN | TT_ANY_DTYPE};
+  c.call.measure = NULL;
+  TT_TRY(tt_check_arguments(&c.call, arguments, TT_WEIGHT_ARGUMENTS + 1));
+  const contents parts = contents_at(&c, packed->data);
+  TT_TRY(tt_gru_finish(&c, plan_pack, &parts));
+  packed->device = c.call.context->device;
+  packed->dtype = c.dtype;
+  packed->layout = gru->layout;
+  packed->input_size = c.sizes.inputs;
+  packed->hidden_size = c.sizes.hidden;
+  if (is_on_cpu(&c)) {
+    *(seal *)parts.seal = seal_of(packed);
+  }
+  return TRIMTAB_OK;
+}
+
+typedef struct step_request {
+  const trimtab_gru_step_args *args;
+  contents parts;
+} step_request;
+
+static tt_blocks projected_x(tt_gru_call *c, const trimtab_tensor *x, const void *packed) {
+  const trimtab_context *context = c->call.context;
+  const int64_t rows = c->sequences.rows, hidden = c->sizes.hidden;
+  if (c->sizes.inputs <= 0) {
+    return tt_gru_read(c, tt_gru_is_layer(c) ? NULL : x, TT_GATES);
+  }
+  const tt_blocks room = tt_gru_take_blocks(c, rows, 1, TT_GATES * hidden);
+  const tt_projection projection = {c->dtype,
+                                    c->gru->allow_tf32,
+                                    rows,
+                                    hidden,
+                                    c->sizes.inputs,
+                                    packed,
+                                    tt_gru_read_rows(c, x),
+                                    tt_gru_block(c, room, 0)};
+  void *scratch = tt_gru_borrow(c, c->backend->project_bytes(context, &projection));
+  if (tt_gru_runs(c)) {
+    c->status = c->backend->project(context, &projection, scratch);
+  }
+  return (tt_blocks){room.data, TT_GATES, room.pitch, hidden};
+}
+
+static void plan_step(tt_gru_call *c, const void *given) {
+  const step_request *request = given;
+  const trimtab_gru_step_args *args = request->args;
+  tt_gru_read_resets(c);
+  const tt_blocks x = projected_x(c, args->x, request->parts.input);
+  const tt_gru_output h_next = tt_gru_open_output(c, args->h_next, 1);
+  tt_sweep sweep;
+  tt_gru_begin_sweep(c, &sweep, TT_SWEEP_FORWARD, request->parts.recurrent, &c->weights);
+  sweep.initial = tt_gru_read_rows(c, args->h);
+  sweep.final = tt_gru_block(c, h_next.blocks, 0);
+  tt_gru_set_gates(c, sweep.input + TT_FORWARD_X, x);
+  tt_gru_sweep(c, &sweep);
+  tt_gru_close_output(c, &h_next);
+}
+
+static trimtab_status open_packed(tt_gru_call *c, const trimtab_gru_packed *packed, contents *parts,
+                                  trimtab_tensor *memory) {
+  static const char *const STALE = "packed: is not as trimtab_gru_pack left it";
+  TT_TRY(tt_check_struct("packed", packed, sizeof *packed));
+  c->dtype = packed->dtype;
+  c->sizes = (tt_gru_sizes){packed->hidden_size, packed->input_size};
+  if (!tt_is_float(c->dtype) || !tt_gru_sizes_fit(c->sizes)) {
+    return TT_INVALID("%s", STALE);
+  }
+  *parts = contents_at(c, packed->data);
+  TT_TRY(view_memory(c, packed, parts->bytes, memory));
+  memory->device = packed->device;
+  if (is_on_cpu(c) && packed->device.type == TRIMTAB_CPU && packed->data && !c->call.measure) {
+    const seal expected = seal_of(packed);
+    if (memcmp(parts->seal, &expected, sizeof expected) != 0) {
+      return TT_INVALID("%s", STALE);
+    }
+  }
+  if (packed->layout != c->gru->layout) {
+    return TT_INVALID("packed: was made for layout %d, and this call's layout is %d",
+                      (int)packed->layout, (int)c->gru->layout);
+  }
+  c->weights.input_bias = parts->biases;
+  c->weights.recurrent_bias = tt_vector_from(parts->biases, TT_GATES * c->sizes.hidden);
+  return TRIMTAB_OK;
+}
+
+static trimtab_status step(const trimtab_context *context, const trimtab_gru *gru,
+                           const trimtab_gru_step_args *args, size_t *measure) {
+  tt_gru_call c;
+  TT_TRY(tt_gru_open(&c, context, gru, measure));
+  TT_TRY(tt_check_struct("args", args, sizeof *args));
+  step_request request = {.args = args};
+  trimtab_tensor memory;
+  TT_TRY(open_packed(&c, args->packed, &request.parts, &memory));
+  enum { PACKED, X, H, RESETS, H_NEXT, COUNT };
+  const tt_argument arguments[COUNT] = {
+      {"packed", &memory, TT_ANY_DTYPE},
+      {"x", args->x, TT_LIKE_X | TT_REQUIRED},
+      {"h", args->h, TT_LIKE_H | TT_IN_PLACE},
+      {"resets", args->resets, TT_ANY_DTYPE},
+      {"h_next", args->h_next, TT_LIKE_H | TT_REQUIRED | TT_WRITTEN | TT_IN_PLACE}};
+  TT_TRY(tt_check_arguments(&c.call, arguments, COUNT));
+  const trimtab_tensor *x = args->x;
+  if (x->rank != 2 || x->shape[0] > INT32_MAX) {
+    return TT_INVALID("x: has shape %s, and must have (B, n), with B below 2^31",
+                      tt_show_shape(x->rank, x->shape).text);
+  }
+  const int64_t batch = x->shape[0];
+  c.sequences = (tt_sequences){
+      .rows = batch, .batch = batch, .steps = 1, .time_stride = batch, .batch_stride = 1};
+  c.resets = args->resets;
+  TT_TRY(tt_gru_check_shapes(&c, arguments, COUNT, 1, &batch));
+  TT_TRY(tt_check_dtype(&arguments[RESETS], TRIMTAB_BOOL));
+  TT_TRY(tt_check_shape(&arguments[RESETS], 1, &batch));
+  return batch > 0 && c.sizes.hidden > 0 ? tt_gru_finish(&c, plan_step, &request)
+                                         : tt_call_demand(&c.call, 0);
+}
+
+TT_EXPORT_PASS(gru_step, step, gru, trimtab_gru_step_args)

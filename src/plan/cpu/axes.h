@@ -1,0 +1,47 @@
+/* Where the CPU finds a job's slots and segments in memory. */
+#ifndef TT_PLAN_CPU_AXES_H
+#define TT_PLAN_CPU_AXES_H
+
+#include "plan/cpu/tiling.h"
+
+/* Axes behind one flat index, innermost first, merged wherever every stream allows it. */
+typedef struct tt_axes {
+  int rank;
+  int64_t block_gap; /* bytes that every stream skips after each TT_BLOCK_CELLS of the first axis */
+  int64_t extents[TRIMTAB_MAX_RANK + 2];
+  int64_t strides[TRIMTAB_MAX_RANK + 2][TT_STREAMS]; /* in bytes; 0 for an absent stream */
+} tt_axes;
+
+typedef struct tt_layout {
+  tt_axes slots, segments;
+  bool layers_touch; /* each segment starts where the last one ends */
+} tt_layout;
+
+void tt_layout_of(const tt_job *job, const tt_tiling *tiling, tt_layout *layout);
+
+/* In bytes, from one element to the next along the contiguous axis. */
+static inline int64_t tt_stream_step(const tt_job *job, int stream) {
+  const trimtab_dtype dtype = stream < TT_MAX_INPUTS ? job->form.dtype : tt_output_dtype(job->form);
+  return tt_stream_at(job, stream)->is_splat ? 0 : tt_dtype_bytes(dtype);
+}
+
+/* Moves each stream's pointer on by `index`. Returns how many indices from there on are evenly
+ * spaced, by strides[0]. */
+static inline int64_t tt_advance(const tt_axes *axes, int64_t index, char **data) {
+  int64_t stretch = 0;
+  for (int axis = 0; axis < axes->rank; axis++) {
+    const int64_t extent = axes->extents[axis], rest = index < extent ? 0 : index / extent;
+    const int64_t digit = index - rest * extent;
+    const bool has_gaps = axis == 0 && axes->block_gap != 0;
+    const int64_t gaps = has_gaps ? digit / TT_BLOCK_CELLS * axes->block_gap : 0;
+    for (int i = 0; i < TT_STREAMS; i++) {
+      data[i] += digit * axes->strides[axis][i] + (axes->strides[axis][i] != 0 ? gaps : 0);
+    }
+    stretch = axis == 0 ? extent - digit : stretch;
+    stretch = has_gaps ? tt_min(stretch, TT_BLOCK_CELLS - digit % TT_BLOCK_CELLS) : stretch;
+    index = rest;
+  }
+  return stretch;
+}
+
+#endif
