@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 typedef struct tt_gate_matrices tt_gate_matrices;
-typedef struct tt_sweep tt_sweep;
+typedef struct tt_scan tt_scan;
 typedef struct tt_product tt_product;
 typedef struct tt_projection tt_projection;
 typedef struct tt_live_copy tt_live_copy;
@@ -20,8 +20,8 @@ typedef struct tt_gru_backend {
   size_t (*packed_bytes)(const tt_gate_matrices *matrices);
   trimtab_status (*pack)(const trimtab_context *context, const tt_gate_matrices *matrices,
                          void *packed);
-  size_t (*sweep_bytes)(const trimtab_context *context, const tt_sweep *sweep);
-  trimtab_status (*sweep)(const trimtab_context *context, const tt_sweep *sweep, void *scratch);
+  size_t (*scan_bytes)(const trimtab_context *context, const tt_scan *scan);
+  trimtab_status (*scan)(const trimtab_context *context, const tt_scan *scan, void *scratch);
   size_t (*product_bytes)(const trimtab_context *context, const tt_product *product);
   trimtab_status (*product)(const trimtab_context *context, const tt_product *product,
                             void *scratch);

@@ -5,11 +5,11 @@ typedef struct activated {
   lane value, slope, curvature;
 } activated;
 
-TT_FORMULA activated hinge(const formula_constants *k, lane t) {
+TT_FORMULA activated relu(const formula_constants *k, lane t) {
   const lane zero = lane_of(0);
   /* ReLU's floor of 0 keeps -inf from turning into NaN. NaN itself passes through. */
   const activated at = {
-      lane_if_greater(zero, t, lane_max(t, lane_of(k->hinge_floor)) * k->hinge_slope, t),
+      lane_if_greater(zero, t, lane_max(t, lane_of(k->relu_floor)) * k->relu_slope, t),
       lane_if_greater(t, zero, lane_of(1), lane_of(k->unmasked_slope)), zero};
   return at;
 }
@@ -36,7 +36,7 @@ TT_FORMULA activated gelu_tanh(lane t) {
   return at;
 }
 
-TT_FORMULA activated any_bend(trimtab_activation activation, lane t) {
+TT_FORMULA activated smooth(trimtab_activation activation, lane t) {
   switch (activation) {
   case TRIMTAB_GELU_TANH:
     return gelu_tanh(t);
@@ -45,18 +45,18 @@ TT_FORMULA activated any_bend(trimtab_activation activation, lane t) {
   }
 }
 
-TT_FORMULA activated activate(int curve, const formula_constants *k, lane t) {
-  const activated straight = {t, lane_of(1), lane_of(0)};
-  return curve == TT_STRAIGHT ? straight
-         : curve == TT_HINGE  ? hinge(k, t)
-         : curve == TT_SILU   ? silu(t)
-                              : any_bend(k->activation, t);
+TT_FORMULA activated activate(int rule, const formula_constants *k, lane t) {
+  const activated identity = {t, lane_of(1), lane_of(0)};
+  return rule == TT_IDENTITY ? identity
+         : rule == TT_RELU   ? relu(k, t)
+         : rule == TT_SILU   ? silu(t)
+                             : smooth(k->activation, t);
 }
 
 /* `gradient` times the slope at t. What ReLU masks is selected away, since it may be infinite. */
-TT_FORMULA lane through_activation(int curve, const formula_constants *k, lane t, lane slope,
+TT_FORMULA lane through_activation(int rule, const formula_constants *k, lane t, lane slope,
                                    lane gradient) {
-  return curve == TT_HINGE
+  return rule == TT_RELU
              ? lane_if_greater(lane_of(k->masked_below), t, lane_of(0), gradient * slope)
              : gradient * slope;
 }

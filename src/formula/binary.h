@@ -15,13 +15,13 @@ static inline formula_constants formula_constants_of(const tt_settings *settings
   return constants;
 }
 
-TT_FORMULA void formula_gather(tt_form form, const formula_constants *k, const lane *input,
+TT_FORMULA void formula_reduce(tt_form form, const formula_constants *k, const lane *input,
                                const lane *parameter, const lane *coefficient, const lane *sums) {
   (void)form, (void)k, (void)input, (void)parameter, (void)coefficient, (void)sums;
 }
 
-TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const lane *state,
-                              const lane *coefficient, const lane *result) {
+TT_FORMULA void formula_finalize(tt_form form, const formula_constants *k, const lane *state,
+                                 const lane *coefficient, const lane *result) {
   (void)form, (void)k, (void)state, (void)coefficient, (void)result;
 }
 
@@ -32,17 +32,17 @@ TT_FORMULA lane both_moves(const formula_constants *k, lane of_x, lane of_y) {
 
 TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const lane *input,
                               const lane *parameter, const lane *coefficient, lane *output,
-                              lane *total) {
+                              lane *dparam) {
   (void)coefficient;
   const bool is_second = form.formula == TT_BINARY_DOUBLE_BACKWARD;
   const bool is_gradient = is_second || form.formula == TT_BINARY_BACKWARD;
   /* A number may have more bits than the dtype. It keeps them in arithmetic, but not to compare. */
   const bool compares =
       form.rule == TRIMTAB_MAXIMUM || form.rule == TRIMTAB_MINIMUM || tt_is_comparison(form.rule);
-  const lane by_cell = compares ? lane_round(form.dtype, parameter[0]) : parameter[0];
+  const lane by_channel = compares ? lane_round(form.dtype, parameter[0]) : parameter[0];
   lane operand[2], move[2];
   for (int i = 0; i < 2; i++) {
-    operand[i] = k->is_parameter[i] ? by_cell : input[i];
+    operand[i] = k->is_parameter[i] ? by_channel : input[i];
     move[i] = !is_second           ? lane_of(0)
               : k->is_parameter[i] ? parameter[1]
                                    : input[TT_DD_OPERANDS + i];
@@ -57,5 +57,5 @@ TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const la
     output[i] = is_second ? both_moves(k, at.along_u[i], at.along_v[i]) : at.pulled[i];
   }
   output[TT_DDZ] = both_moves(k, at.pushed[0], at.pushed[1]);
-  total[0] += k->is_parameter[0] ? output[0] : output[1];
+  dparam[0] += k->is_parameter[0] ? output[0] : output[1];
 }

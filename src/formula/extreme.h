@@ -26,7 +26,7 @@ TT_FORMULA void formula_merge(tt_form form, lane *state, const lane *other) {
   state[EXTREME_BEST] = best;
 }
 
-TT_FORMULA void formula_gather(tt_form form, const formula_constants *k, const lane *input,
+TT_FORMULA void formula_reduce(tt_form form, const formula_constants *k, const lane *input,
                                const lane *parameter, const lane *coefficient, lane *sums) {
   (void)parameter, (void)coefficient;
   const lane alone[] = {in_order(k, measure_of(k, input[TT_X])), lane_of(1)};
@@ -34,8 +34,8 @@ TT_FORMULA void formula_gather(tt_form form, const formula_constants *k, const l
 }
 
 /* NaN has no ties, so the share of each is infinite, and the gradient NaN as in PyTorch. */
-TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const lane *state,
-                              lane *coefficient, lane *result) {
+TT_FORMULA void formula_finalize(tt_form form, const formula_constants *k, const lane *state,
+                                 lane *coefficient, lane *result) {
   const lane best = in_order(k, state[EXTREME_BEST]), alpha = lane_of(k->alpha);
   if (form.formula == TT_EXTREME_FORWARD) {
     result[0] = alpha * best;
@@ -47,10 +47,10 @@ TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const la
 
 TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const lane *input,
                               const lane *parameter, const lane *coefficient, lane *output,
-                              lane *total) {
+                              lane *dparam) {
   (void)form;
   const lane x = input[TT_X], one = lane_of(1);
   const lane wins = lane_if_equal(measure_of(k, x), coefficient[EXTREME_BEST],
                                   k->absolute ? with_sign(one, x) : one, lane_of(0));
-  apply_slope(wins * coefficient[EXTREME_TIES], input, parameter, output, total);
+  apply_slope(wins * coefficient[EXTREME_TIES], input, parameter, output, dparam);
 }

@@ -1,11 +1,12 @@
 /* All five norms, to second order. docs/norms.md derives these formulas in the same names:
- * xh is the normalised input, w = weight * dy * act'(t), u = ddx, and E is the mean over a unit. */
+ * xh is the normalised input, w = weight * dy * act'(t), u = ddx, and E is the mean over a group.
+ */
 
 typedef struct formula_constants {
   bool centred, fixed;
   real epsilon;
   trimtab_activation activation;
-  real hinge_slope, hinge_floor, masked_below, unmasked_slope;
+  real relu_slope, relu_floor, masked_below, unmasked_slope;
   real inverse_count, output_gain;
 } formula_constants;
 
@@ -14,8 +15,8 @@ static inline formula_constants formula_constants_of(const tt_settings *settings
                                        settings->fixed,
                                        (real)settings->epsilon,
                                        settings->activation,
-                                       (real)settings->hinge_slope,
-                                       (real)settings->hinge_floor,
+                                       (real)settings->relu_slope,
+                                       (real)settings->relu_floor,
                                        (real)settings->masked_below,
                                        (real)settings->unmasked_slope,
                                        (real)(1 / settings->count),
@@ -27,11 +28,11 @@ static inline formula_constants formula_constants_of(const tt_settings *settings
 #include "formula/moments.h"
 
 /* Coefficients. Each pass starts with TT_MEAN and TT_RSTD. */
-enum { FORWARD_SHIFT = 2 };
+enum { FORWARD_CORRECTION = 2 };
 enum { BACKWARD_E_W = 2, BACKWARD_E_WX };
 enum { SECOND_E_U = 2, SECOND_E_UX, SECOND_E_WX, SECOND_CONSTANT, SECOND_LINEAR };
 
-/* Sums as they are gathered, with no parameter in them: dt = dy * act'(t), and c = dy * act''(t).
+/* Sums as they are reduced, with no parameter in them: dt = dy * act'(t), and c = dy * act''(t).
  */
 enum { SUM_DT, SUM_DTX, SUM_U, SUM_UX, SUM_UDT, SUM_CU, SUM_CUX, SUM_C, SUM_CX, SUM_CXX };
 
@@ -72,10 +73,10 @@ TT_FORMULA lane formula_start(tt_form form, int word) {
   return lane_of(0);
 }
 
-TT_FORMULA void formula_gather(tt_form form, const formula_constants *k, const lane *input,
+TT_FORMULA void formula_reduce(tt_form form, const formula_constants *k, const lane *input,
                                const lane *parameter, const lane *coefficient, lane *sums) {
   if (form.formula == TT_NORM_FORWARD) {
-    moments_gather(input[TT_X], coefficient[0], sums);
+    moments_reduce(input[TT_X], coefficient[0], sums);
     return;
   }
   const norm_point p = norm_point_at(form, k, input, parameter, coefficient);
@@ -88,7 +89,7 @@ TT_FORMULA void formula_gather(tt_form form, const formula_constants *k, const l
   sums[SUM_U] += u;
   sums[SUM_UX] += u * p.xh;
   sums[SUM_UDT] += u * p.dt;
-  if (tt_bends(form)) {
+  if (tt_is_smooth(form)) {
     sums[SUM_CU] += p.c * u;
     sums[SUM_CUX] += cx * u;
     sums[SUM_C] += p.c;
@@ -106,7 +107,7 @@ TT_FORMULA void formula_weigh(tt_form form, const lane *parameter, const lane *c
   if (form.formula == TT_NORM_DOUBLE_BACKWARD) {
     const lane ddweight = parameter[TT_DDWEIGHT], ddbias = parameter[TT_DDBIAS];
     lane q = ddweight * sums[SUM_DT], qx = ddweight * sums[SUM_DTX];
-    if (tt_bends(form)) {
+    if (tt_is_smooth(form)) {
       const lane gain = weight * coefficient[TT_RSTD];
       q += weight * (gain * sums[SUM_CU] + ddweight * sums[SUM_CX] + ddbias * sums[SUM_C]);
       qx += weight * (gain * sums[SUM_CUX] + ddweight * sums[SUM_CXX] + ddbias * sums[SUM_CX]);
@@ -150,8 +151,8 @@ TT_FORMULA void formula_merge(tt_form form, lane *state, const lane *other) {
 }
 
 /* With fixed statistics, the saved values are the running mean and variance. */
-TT_FORMULA void norm_solve_forward(const formula_constants *k, const lane *state, lane *coefficient,
-                                   lane *result) {
+TT_FORMULA void norm_finalize_forward(const formula_constants *k, const lane *state,
+                                      lane *coefficient, lane *result) {
   lane mean = state[MOMENTS_HIGH], low = state[MOMENTS_LOW];
   lane variance = state[MOMENTS_SQUARES] * k->inverse_count;
   if (k->fixed) {
@@ -168,16 +169,16 @@ TT_FORMULA void norm_solve_forward(const formula_constants *k, const lane *state
   const lane rstd = lane_rsqrt(variance + k->epsilon);
   coefficient[TT_MEAN] = result[TT_MEAN] = result[TT_RUNNING_MEAN] = mean;
   coefficient[TT_RSTD] = result[TT_RSTD] = rstd;
-  coefficient[FORWARD_SHIFT] = -low * rstd;
+  coefficient[FORWARD_CORRECTION] = -low * rstd;
   result[TT_VARIANCE] = result[TT_RUNNING_VARIANCE] = variance;
   result[TT_DEVIATION] = lane_sqrt(variance + k->epsilon);
 }
 
 /* With fixed statistics the state is empty, and every projection vanishes by itself. */
-TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const lane *state,
-                              lane *coefficient, lane *result) {
+TT_FORMULA void formula_finalize(tt_form form, const formula_constants *k, const lane *state,
+                                 lane *coefficient, lane *result) {
   if (form.formula == TT_NORM_FORWARD) {
-    norm_solve_forward(k, state, coefficient, result);
+    norm_finalize_forward(k, state, coefficient, result);
     return;
   }
   const real mean = k->inverse_count, centre = k->centred ? mean : 0;
@@ -190,7 +191,7 @@ TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const la
   const lane s = coefficient[TT_RSTD];
   const lane e_u = state[SUM_U] * centre, e_ux = state[SUM_UX] * mean;
   lane q = state[SUM_Q], qx = state[SUM_QX];
-  if (tt_bends(form)) {
+  if (tt_is_smooth(form)) {
     q -= s * (e_u * state[SUM_K] + e_ux * state[SUM_KX]);
     qx -= s * (e_u * state[SUM_KX] + e_ux * state[SUM_KXX]);
   }
@@ -204,7 +205,7 @@ TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const la
 
 TT_FORMULA void norm_apply_second(tt_form form, const formula_constants *k, norm_point p, lane u,
                                   const lane *parameter, const lane *coefficient, lane *output,
-                                  lane *total) {
+                                  lane *dparam) {
   const lane s = coefficient[TT_RSTD], weight = parameter[TT_WEIGHT];
   const lane along = norm_direction(k, p);
   const lane xd = s * (u - coefficient[SECOND_E_U] - along * coefficient[SECOND_E_UX]);
@@ -212,12 +213,12 @@ TT_FORMULA void norm_apply_second(tt_form form, const formula_constants *k, norm
   const lane td = weight * xd + (parameter[TT_DDWEIGHT] * p.xh + parameter[TT_DDBIAS]);
   const lane gain = parameter[TT_DDWEIGHT] - weight * (s * coefficient[SECOND_E_UX]);
   lane q = gain * p.dt - coefficient[SECOND_CONSTANT];
-  total[TT_DWEIGHT] += p.dt * xd;
-  if (tt_bends(form)) {
+  dparam[TT_DWEIGHT] += p.dt * xd;
+  if (tt_is_smooth(form)) {
     const lane e = p.c * td;
     q += weight * e;
-    total[TT_DWEIGHT] += e * p.xh;
-    total[TT_DBIAS] += e;
+    dparam[TT_DWEIGHT] += e * p.xh;
+    dparam[TT_DBIAS] += e;
   }
   output[TT_DDY] = through_activation(form.rule, k, p.t, p.slope, td);
   output[TT_DX] = s * (q - along * coefficient[SECOND_LINEAR] - xd * coefficient[SECOND_E_WX]);
@@ -225,10 +226,10 @@ TT_FORMULA void norm_apply_second(tt_form form, const formula_constants *k, norm
 
 TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const lane *input,
                               const lane *parameter, const lane *coefficient, lane *output,
-                              lane *total) {
+                              lane *dparam) {
   if (form.formula == TT_NORM_FORWARD) {
-    const lane xh =
-        (input[TT_X] - coefficient[TT_MEAN]) * coefficient[TT_RSTD] + coefficient[FORWARD_SHIFT];
+    const lane xh = (input[TT_X] - coefficient[TT_MEAN]) * coefficient[TT_RSTD] +
+                    coefficient[FORWARD_CORRECTION];
     output[TT_Y] = activate(form.rule, k, parameter[TT_WEIGHT] * xh + parameter[TT_BIAS]).value;
     if (form.dtype == TRIMTAB_INT8) {
       output[TT_Y] *= k->output_gain;
@@ -238,14 +239,14 @@ TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const la
   }
   const norm_point p = norm_point_at(form, k, input, parameter, coefficient);
   if (form.formula == TT_NORM_DOUBLE_BACKWARD) {
-    norm_apply_second(form, k, p, input[TT_DDX], parameter, coefficient, output, total);
+    norm_apply_second(form, k, p, input[TT_DDX], parameter, coefficient, output, dparam);
     return;
   }
   const lane w = parameter[TT_WEIGHT] * p.dt;
   const lane projected =
       w - coefficient[BACKWARD_E_W] - norm_direction(k, p) * coefficient[BACKWARD_E_WX];
   output[TT_DX] = coefficient[TT_RSTD] * projected + input[TT_DSUM];
-  total[TT_DWEIGHT] += p.dt * p.xh;
-  total[TT_DBIAS] += p.dt;
-  total[TT_DRESIDUAL] += output[TT_DX];
+  dparam[TT_DWEIGHT] += p.dt * p.xh;
+  dparam[TT_DBIAS] += p.dt;
+  dparam[TT_DRESIDUAL] += output[TT_DX];
 }

@@ -33,7 +33,7 @@ TT_FORMULA lane with_sign(lane value, lane x) {
 
 /* Applies the derivative of y by one element both ways: to dy for dx, and to ddx for ddy. */
 TT_FORMULA void apply_slope(lane slope, const lane *input, const lane *parameter, lane *output,
-                            lane *total) {
+                            lane *dparam) {
   output[TT_DX] = parameter[0] * slope;
-  total[0] += input[TT_DIRECTION] * slope;
+  dparam[0] += input[TT_DIRECTION] * slope;
 }

@@ -5,17 +5,17 @@
  *
  * - formula_prepare changes an element's inputs in place. It comes first in both sweeps, and only
  *   when the job `prepares`.
- * - formula_gather adds one element to the `sums` of a run, which start as formula_start.
- * - formula_weigh multiplies in what is constant over a cell, in place. It is linear, so it comes
- *   once after a run, except in `lines`, where each element is a cell.
+ * - formula_reduce adds one element to the `sums` of a run, which start as formula_start.
+ * - formula_weigh multiplies in what is constant over a channel, in place. It is linear, so it
+ * comes once after a run, except in a row norm, where each element is a channel.
  * - formula_close turns the sums of a run into a `state`.
  * - formula_merge merges two states. formula_empty gives the state of no elements.
- * - formula_solve turns a unit's state into its `coefficients` and `results`.
- * - formula_apply gives an element's outputs, and adds its terms to the cell's `totals`.
+ * - formula_finalize turns a group's state into its `coefficients` and `results`.
+ * - formula_apply gives an element's outputs, and adds its terms to the channel's `dparams`.
  *
  * Headers of formulas have no include guards, since CUDA includes them inside a template.
  *
- * Before a unit is gathered or solved, its first coefficients are loaded from the job's `saved`.
+ * Before a group is reduced or finalized, its first coefficients are loaded from the job's `saved`.
  * A run should be at most a few hundred elements to each accumulator, and states should be merged
  * as a tree or in double precision: that is what keeps long sums accurate.
  *
@@ -78,32 +78,39 @@ typedef enum tt_formula {
   TT_FORMULAS
 } tt_formula;
 
-/* Kernels exist for each curve below TT_CURVES. Activations that differ only in constants share
- * one, and so do all that have none named here, so that adding one does not lengthen the build. */
-typedef enum tt_curve { TT_STRAIGHT, TT_HINGE, TT_SILU, TT_ANY_BEND, TT_CURVES } tt_curve;
+/* Kernels exist for each activation below TT_ACTIVATION_CLASSES. Activations that differ only in
+ * constants share one, and so do all that have none named here, so that adding one does not
+ * lengthen the build. */
+typedef enum tt_activation_class {
+  TT_IDENTITY,
+  TT_RELU,
+  TT_SILU,
+  TT_SMOOTH,
+  TT_ACTIVATION_CLASSES
+} tt_activation_class;
 
-/* TT_CURVES for a number that is no activation of a norm's. */
-TT_CONSTEXPR tt_curve tt_curve_of(trimtab_activation activation) {
+/* TT_ACTIVATION_CLASSES for a number that is no activation of a norm's. */
+TT_CONSTEXPR tt_activation_class tt_class_of(trimtab_activation activation) {
   switch (activation) {
   case TRIMTAB_IDENTITY:
-    return TT_STRAIGHT;
+    return TT_IDENTITY;
   case TRIMTAB_RELU:
   case TRIMTAB_LEAKY_RELU:
-    return TT_HINGE;
+    return TT_RELU;
   case TRIMTAB_SILU:
     return TT_SILU;
   case TRIMTAB_SIGMOID:
   case TRIMTAB_TANH:
-    return TT_CURVES;
+    return TT_ACTIVATION_CLASSES;
   default:
-    return (unsigned)activation < TRIMTAB_ACTIVATION_COUNT ? TT_ANY_BEND : TT_CURVES;
+    return (unsigned)activation < TRIMTAB_ACTIVATION_COUNT ? TT_SMOOTH : TT_ACTIVATION_CLASSES;
   }
 }
 
 /* What a kernel is specialised on. Formulas expect these to be known when they are compiled. */
 typedef struct tt_form {
   tt_formula formula;
-  int rule; /* a norm's tt_curve, a trimtab_binary_kind, or 0 */
+  int rule; /* a norm's tt_activation_class, a trimtab_binary_kind, or 0 */
   trimtab_dtype dtype;
 } tt_form;
 
@@ -118,18 +125,19 @@ TT_CONSTEXPR bool tt_is_whole(trimtab_dtype dtype) {
 TT_CONSTEXPR bool tt_is_norm(tt_formula formula) { return formula <= TT_NORM_DOUBLE_BACKWARD; }
 
 /* Whether it is a norm whose activation has a second derivative. */
-TT_CONSTEXPR bool tt_bends(tt_form form) {
+TT_CONSTEXPR bool tt_is_smooth(tt_form form) {
   return tt_is_norm(form.formula) && form.rule >= TT_SILU;
 }
 
-/* Whether the bend adds to the sums that are gathered. Otherwise every curve has the same state. */
-TT_CONSTEXPR bool tt_has_bent_sums(tt_form form) {
-  return form.formula == TT_NORM_DOUBLE_BACKWARD && tt_bends(form);
+/* Whether curvature adds to the sums that are reduced. Otherwise every activation has the same
+ * state. */
+TT_CONSTEXPR bool tt_has_curvature_sums(tt_form form) {
+  return form.formula == TT_NORM_DOUBLE_BACKWARD && tt_is_smooth(form);
 }
 
 /* Whether a norm is common enough to be compiled once more, for calls with no residual. */
 TT_CONSTEXPR bool tt_has_lean_kernels(tt_form form) {
-  return form.dtype != TRIMTAB_FLOAT64 && form.rule != TT_ANY_BEND;
+  return form.dtype != TRIMTAB_FLOAT64 && form.rule != TT_SMOOTH;
 }
 
 TT_CONSTEXPR bool tt_is_comparison(int kind) { return kind >= TRIMTAB_LESS; }
@@ -155,7 +163,7 @@ TT_CONSTEXPR bool tt_has_rule(tt_formula formula, int rule) {
   case TT_BINARY_DOUBLE_BACKWARD:
     return tt_has_gradient(rule);
   default:
-    return rule < (tt_is_norm(formula) ? TT_CURVES : 1);
+    return rule < (tt_is_norm(formula) ? TT_ACTIVATION_CLASSES : 1);
   }
 }
 
@@ -167,19 +175,19 @@ typedef union tt_number {
 
 /* The run-time constants of a formula. Each family copies its own into the compute type. */
 typedef struct tt_settings {
-  double count; /* elements in a unit */
+  double count; /* elements in a group */
   /* Norms. */
   bool centred;
-  bool fixed; /* the statistics are given, not gathered */
+  bool fixed; /* the statistics are given, not reduced */
   double epsilon;
   trimtab_activation activation;
-  double hinge_slope, hinge_floor;
+  double relu_slope, relu_floor;
   /* A gradient is dropped where the activation's input is below the first. Elsewhere the second is
    * the slope at an input that is not positive: for ReLU that is NaN, which masks nothing. */
   double masked_below, unmasked_slope;
   double output_gain; /* int8 */
   /* Binary formulas. Each array is for x, then y. */
-  bool is_parameter[2]; /* the operand and its gradients go by cell, and not in streams */
+  bool is_parameter[2]; /* the operand and its gradients go by channel, and not by element */
   bool moves[2];        /* double backward has a gradient for this operand's gradient */
   bool divides_by_number;
   /* Reductions. */
@@ -197,32 +205,33 @@ enum {
   TT_MAX_STATE = 10,
   TT_MAX_COEFFICIENTS = 7,
   TT_MAX_RESULTS = 6,
-  TT_MAX_TOTALS = 3
+  TT_MAX_DPARAMS = 3
 };
 
 typedef struct tt_signature {
   int inputs;       /* for each element; an absent one reads as 0 */
-  int gathered;     /* how many of the first inputs formula_gather reads */
+  int reduced;      /* how many of the first inputs formula_reduce reads */
   int outputs;      /* for each element; a formula with none has no apply sweep */
-  int parameters;   /* for each cell */
-  int saved;        /* for each unit */
+  int parameters;   /* for each channel */
+  int saved;        /* for each group */
   int sums;         /* for each run */
-  int state;        /* for each run or unit */
-  int coefficients; /* for each unit */
-  int results;      /* for each unit */
-  int totals;       /* for each cell; always plain sums */
+  int state;        /* for each run or group */
+  int coefficients; /* for each group */
+  int results;      /* for each group */
+  int dparams;      /* for each channel; always plain sums */
   /* The state is the sums themselves and merges by addition, so its words can be merged apart. */
   bool additive;
   /* Before each run, the traversal sets coefficient 0 near the run's values of input 0: to the mean
    * of its first few, taken as first + mean(x - first) so that a constant stays exact. The
    * state is that of moments.h. */
-  bool pivoted;
+  bool shifted;
   /* Inputs may be splats, and any of them absent. Otherwise input 0 is always there. */
   bool broadcasts;
 } tt_signature;
 
 TT_CONSTEXPR tt_signature tt_signature_of(tt_form form) {
-  /* In the order of tt_formula, and last the double backward of a norm whose curve bends. */
+  /* In the order of tt_formula, and last the double backward of a norm whose activation is smooth.
+   */
   TT_TABLE tt_signature signatures[TT_FORMULAS + 1] = {
       {2, 2, 2, 3, 2, 2, 4, 3, 6, 0, false, true, false},  /* norm forward */
       {3, 2, 1, 2, 2, 2, 2, 4, 0, 3, true, false, false},  /* norm backward */
@@ -241,7 +250,7 @@ TT_CONSTEXPR tt_signature tt_signature_of(tt_form form) {
       {1, 1, 0, 0, 1, 2, 4, 1, 2, 0, false, true, false},  /* variance forward */
       {2, 1, 1, 2, 1, 2, 4, 2, 0, 2, false, true, false},  /* variance gradient */
       {3, 3, 2, 4, 2, 10, 10, 7, 0, 2, true, false, false}};
-  return signatures[tt_has_bent_sums(form) ? TT_FORMULAS : form.formula];
+  return signatures[tt_has_curvature_sums(form) ? TT_FORMULAS : form.formula];
 }
 
 TT_CONSTEXPR trimtab_dtype tt_output_dtype(tt_form form) {
@@ -252,7 +261,7 @@ TT_CONSTEXPR trimtab_dtype tt_output_dtype(tt_form form) {
 enum { TT_X = 0, TT_RESIDUAL = 1, TT_DY = 1, TT_DSUM = 2, TT_DDX = 2 };             /* inputs */
 enum { TT_Y = 0, TT_SUM = 1, TT_DX = 0, TT_DDY = 1 };                               /* outputs */
 enum { TT_WEIGHT = 0, TT_BIAS = 1, TT_OFFSET = 2, TT_DDWEIGHT = 2, TT_DDBIAS = 3 }; /* parameters */
-enum { TT_DWEIGHT, TT_DBIAS, TT_DRESIDUAL };                                        /* totals */
+enum { TT_DWEIGHT, TT_DBIAS, TT_DRESIDUAL }; /* parameter gradients */
 enum {
   TT_MEAN,
   TT_RSTD,
@@ -263,7 +272,7 @@ enum {
 }; /* results */
 
 /* Where binary formulas keep theirs. Operands are inputs 0 and 1, and their gradients outputs 0 and
- * 1. One that goes by cell is parameter 0, with total 0 as its gradient. */
+ * 1. One that goes by channel is parameter 0, with dparam 0 as its gradient. */
 enum { TT_DZ = 2, TT_DD_OPERANDS = 3 }; /* inputs */
 enum { TT_DDZ = 2 };                    /* outputs */
 

@@ -1,4 +1,4 @@
-/* The mean and the variance. Results, parameters and totals are in that order. */
+/* The mean and the variance. Results, parameters and parameter gradients are in that order. */
 
 #include "formula/moments.h"
 #include "formula/reduction.h"
@@ -8,10 +8,10 @@ TT_FORMULA lane formula_start(tt_form form, int word) {
   return lane_of(0);
 }
 
-TT_FORMULA void formula_gather(tt_form form, const formula_constants *k, const lane *input,
+TT_FORMULA void formula_reduce(tt_form form, const formula_constants *k, const lane *input,
                                const lane *parameter, const lane *coefficient, lane *sums) {
   (void)form, (void)k, (void)parameter;
-  moments_gather(input[TT_X], coefficient[0], sums);
+  moments_reduce(input[TT_X], coefficient[0], sums);
 }
 
 TT_FORMULA void formula_empty(tt_form form, lane *state) {
@@ -31,8 +31,8 @@ TT_FORMULA void formula_merge(tt_form form, lane *state, const lane *other) {
   moments_merge(state, other);
 }
 
-TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const lane *state,
-                              lane *coefficient, lane *result) {
+TT_FORMULA void formula_finalize(tt_form form, const formula_constants *k, const lane *state,
+                                 lane *coefficient, lane *result) {
   if (form.formula == TT_VARIANCE_FORWARD) {
     result[0] = k->alpha * state[MOMENTS_HIGH];
     result[1] = k->slope * state[MOMENTS_SQUARES];
@@ -44,10 +44,10 @@ TT_FORMULA void formula_solve(tt_form form, const formula_constants *k, const la
 
 TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const lane *input,
                               const lane *parameter, const lane *coefficient, lane *output,
-                              lane *total) {
+                              lane *dparam) {
   (void)form;
   const lane slope = (input[TT_X] - coefficient[0] - coefficient[1]) * (2 * k->slope);
-  apply_slope(lane_of(k->mean_slope), input, parameter, output, total);
+  apply_slope(lane_of(k->mean_slope), input, parameter, output, dparam);
   output[TT_DX] += parameter[1] * slope;
-  total[1] += input[TT_DIRECTION] * slope;
+  dparam[1] += input[TT_DIRECTION] * slope;
 }

@@ -33,11 +33,11 @@ static void assign(tt_frame *frame, tt_role role, unsigned axes, const tt_view *
 
 /* Outer axes keep their own order, which is the one that statistics are stored in. */
 static tt_frame frame_of(int rank, const int64_t *shape, const tt_view *lead, unsigned segments,
-                         unsigned cells, unsigned positions) {
+                         unsigned channels, unsigned positions) {
   tt_frame frame = {.shape = shape};
-  assign(&frame, TT_OUTER, tt_axes_below(rank) & ~(segments | cells | positions), NULL);
+  assign(&frame, TT_OUTER, tt_axes_below(rank) & ~(segments | channels | positions), NULL);
   assign(&frame, TT_SEGMENT, segments, lead);
-  assign(&frame, TT_CELL, cells, lead);
+  assign(&frame, TT_CHANNEL, channels, lead);
   assign(&frame, TT_POSITION, positions, lead);
   return frame;
 }
@@ -50,18 +50,19 @@ tt_frame tt_frame_memory_order(int rank, const int64_t *shape, const tt_view *le
   return frame;
 }
 
-tt_frame tt_frame_lines(int rank, const int64_t *shape, const tt_view *lead, int first) {
+tt_frame tt_frame_row_norm(int rank, const int64_t *shape, const tt_view *lead, int first) {
   return frame_of(rank, shape, lead, 0, tt_axes_below(rank) & ~tt_axes_below(first), 0);
 }
 
-tt_frame tt_frame_cells(int rank, const int64_t *shape, const tt_view *lead, unsigned cells,
-                        unsigned reduced) {
+tt_frame tt_frame_channels(int rank, const int64_t *shape, const tt_view *lead, unsigned channels,
+                           unsigned reduced) {
   const tt_frame memory = tt_frame_memory_order(rank, shape, lead);
   unsigned positions = 0;
-  for (int at = memory.begin[TT_ROLES] - 1; at >= 0 && !tt_has_axis(cells, memory.axis[at]); at--) {
+  for (int at = memory.begin[TT_ROLES] - 1; at >= 0 && !tt_has_axis(channels, memory.axis[at]);
+       at--) {
     positions |= reduced & 1U << memory.axis[at];
   }
-  return frame_of(rank, shape, lead, reduced & ~positions, cells, positions);
+  return frame_of(rank, shape, lead, reduced & ~positions, channels, positions);
 }
 
 static bool continues(const int64_t *shape, const tt_view *view, int slower, int faster) {
@@ -92,8 +93,8 @@ tt_frame tt_frame_reduction(int rank, const int64_t *shape, const tt_view *views
   while (at >= 0 && tt_has_axis(reduced, memory.axis[at])) {
     at--;
   }
-  const unsigned cells = take_run(&memory, &at, ~reduced, views, count);
-  return frame_of(rank, shape, views, reduced & ~positions, cells, positions);
+  const unsigned channels = take_run(&memory, &at, ~reduced, views, count);
+  return frame_of(rank, shape, views, reduced & ~positions, channels, positions);
 }
 
 tt_frame tt_frame_without_repeats(const tt_frame *frame, const tt_view *view, unsigned roles) {

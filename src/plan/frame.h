@@ -11,11 +11,11 @@ typedef struct tt_view {
   int64_t strides[TRIMTAB_MAX_RANK];
 } tt_view;
 
-typedef enum tt_role { TT_OUTER, TT_SEGMENT, TT_CELL, TT_POSITION, TT_ROLES } tt_role;
+typedef enum tt_role { TT_OUTER, TT_SEGMENT, TT_CHANNEL, TT_POSITION, TT_ROLES } tt_role;
 
 /* Role r is played by axis[begin[r]] up to axis[begin[r + 1]], slowest first. Axes of size 1 play
  * none. A frame follows the order of the leading operand's strides, but not their values or any
- * other operand's, so a sliced tensor is summed in the same order as a tidy one. */
+ * other operand's, so a sliced tensor is summed in the same order as a dense one. */
 typedef struct tt_frame {
   const int64_t *shape;
   int axis[TRIMTAB_MAX_RANK];
@@ -29,13 +29,13 @@ static inline bool tt_has_axis(unsigned axes, int axis) { return (axes >> axis &
 /* The axes of more than one element along which a view stays put. */
 unsigned tt_still_axes(int rank, const int64_t *shape, const tt_view *view);
 
-/* Layer and RMS norm: the axes from `first` on are cells. */
-tt_frame tt_frame_lines(int rank, const int64_t *shape, const tt_view *lead, int first);
+/* Layer and RMS norm: the axes from `first` on are channels. */
+tt_frame tt_frame_row_norm(int rank, const int64_t *shape, const tt_view *lead, int first);
 
-/* The `reduced` axes that lie inside the `cells` in memory are positions, and the rest of them are
- * segments. All other axes are outer. */
-tt_frame tt_frame_cells(int rank, const int64_t *shape, const tt_view *lead, unsigned cells,
-                        unsigned reduced);
+/* The `reduced` axes that lie inside the `channels` in memory are positions, and the rest of them
+ * are segments. All other axes are outer. */
+tt_frame tt_frame_channels(int rank, const int64_t *shape, const tt_view *lead, unsigned channels,
+                           unsigned reduced);
 
 /* A frame that sums over the `reduced` axes, in the memory order of views[0]. Each of the views
  * that has a contiguous axis where that one has can go in it with no copy. */

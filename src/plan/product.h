@@ -1,4 +1,4 @@
-/* The large matrix products around a GRU's sweeps. */
+/* The large matrix products around a GRU's scans. */
 #ifndef TT_PLAN_PRODUCT_H
 #define TT_PLAN_PRODUCT_H
 

@@ -62,35 +62,35 @@ void tt_step_begin(tt_step *step, tt_arena *arena, const tt_frame *frame, tt_for
   step->arena = arena;
   step->loads = step->stores = 0;
   step->job = (tt_job){.form = form,
-                       .traversal = length > 1 ? TT_ROWS : TT_COLUMNS,
+                       .traversal = length > 1 ? TT_INNER_REDUCTION : TT_OUTER_REDUCTION,
                        .settings.count = (double)(segments * length),
-                       .gathers = true,
+                       .reduces = true,
                        .outer = tt_frame_extent(frame, TT_OUTER),
-                       .cells = tt_frame_extent(frame, TT_CELL),
-                       .group = 1,
+                       .channels = tt_frame_extent(frame, TT_CHANNEL),
+                       .group_size = 1,
                        .segments = segments,
                        .length = length};
 }
 
-/* Whether a view can be a stream as it is. If so, gives that stream's stride between cells, and
- * says whether it is a splat. */
-static bool as_stream(const tt_step *step, const tt_view *view, tt_stream *stream) {
+/* Whether a view can be an operand as it is. If so, gives that operand's stride between channels,
+ * and says whether it is a splat. */
+static bool as_operand(const tt_step *step, const tt_view *view, tt_operand *operand) {
   const tt_job *job = &step->job;
   int64_t position_stride = 0;
-  if (!tt_frame_stride(&step->frame, view, TT_CELL, &stream->cell_stride) ||
+  if (!tt_frame_stride(&step->frame, view, TT_CHANNEL, &operand->channel_stride) ||
       !tt_frame_stride(&step->frame, view, TT_POSITION, &position_stride)) {
     return false;
   }
   const bool broadcasts = tt_signature_of(job->form).broadcasts;
-  const int64_t fastest = job->length > 1  ? position_stride
-                          : job->cells > 1 ? stream->cell_stride
-                                           : 1;
-  const bool cells_adjoin = stream->cell_stride == job->length || job->cells == 1;
-  stream->data = view->data;
-  stream->is_splat = fastest == 0;
+  const int64_t fastest = job->length > 1     ? position_stride
+                          : job->channels > 1 ? operand->channel_stride
+                                              : 1;
+  const bool channels_adjoin = operand->channel_stride == job->length || job->channels == 1;
+  operand->data = view->data;
+  operand->is_splat = fastest == 0;
   /* A norm's order of sums must not depend on its strides, so its short rows always adjoin. */
   return (fastest == 1 || (fastest == 0 && broadcasts)) &&
-         (cells_adjoin || !tt_has_short_rows(job) || !tt_is_norm(job->form.formula));
+         (channels_adjoin || !tt_has_short_rows(job) || !tt_is_norm(job->form.formula));
 }
 
 /* Whether an input can be staged in this output's memory, which the job then overwrites. */
@@ -102,17 +102,19 @@ static bool is_free(const tt_view *output, trimtab_dtype dtype, const tt_view *i
   return is_apart;
 }
 
-/* A stream may stay put along any axis but its fastest, so a copy need not repeat itself there. */
+/* An operand may stay put along any axis but its fastest, so a copy need not repeat itself there.
+ */
 static tt_frame frame_to_stage(const tt_step *step, const tt_view *input) {
   const bool shares_rows = step->job.length > 1 && !tt_is_norm(step->job.form.formula) &&
-                           !tt_frame_varies(&step->frame, input, TT_CELL);
-  return tt_frame_without_repeats(
-      &step->frame, input, 1U << TT_OUTER | 1U << TT_SEGMENT | (shares_rows ? 1U << TT_CELL : 0));
+                           !tt_frame_varies(&step->frame, input, TT_CHANNEL);
+  return tt_frame_without_repeats(&step->frame, input,
+                                  1U << TT_OUTER | 1U << TT_SEGMENT |
+                                      (shares_rows ? 1U << TT_CHANNEL : 0));
 }
 
-/* Appends a role's axes to the job's extents, merging those that every stream walks as one. */
+/* Appends a role's axes to the job's extents, merging those that every operand walks as one. */
 static int merge_axes(tt_step *step, tt_role role, int first, const tt_view *views,
-                      tt_stream *const *streams, int count) {
+                      tt_operand *const *operands, int count) {
   const tt_frame *frame = &step->frame;
   int last = first;
   step->job.extents[last] = 1;
@@ -120,40 +122,40 @@ static int merge_axes(tt_step *step, tt_role role, int first, const tt_view *vie
     const int axis = frame->axis[at];
     bool merges = true;
     for (int i = 0; i < count && at > frame->begin[role]; i++) {
-      merges &= streams[i]->strides[last] == views[i].strides[axis] * frame->shape[axis];
+      merges &= operands[i]->strides[last] == views[i].strides[axis] * frame->shape[axis];
     }
     if (!merges) {
       step->job.extents[++last] = 1;
     }
     step->job.extents[last] *= frame->shape[axis];
     for (int i = 0; i < count; i++) {
-      streams[i]->strides[last] = views[i].strides[axis];
+      operands[i]->strides[last] = views[i].strides[axis];
     }
   }
   return last - first + 1;
 }
 
-void tt_step_streams(tt_step *step, const tt_view *inputs, const tt_view *outputs) {
+void tt_step_operands(tt_step *step, const tt_view *inputs, const tt_view *outputs) {
   tt_job *job = &step->job;
   const tt_signature signature = tt_signature_of(job->form);
   tt_view views[TT_MAX_INPUTS + TT_MAX_OUTPUTS];
-  tt_stream *streams[TT_MAX_INPUTS + TT_MAX_OUTPUTS];
+  tt_operand *operands[TT_MAX_INPUTS + TT_MAX_OUTPUTS];
   int count = 0;
   for (int i = 0; i < signature.outputs; i++) {
     if (outputs[i].data) {
       views[count] = outputs[i];
-      if (!as_stream(step, &outputs[i], &job->output[i])) {
+      if (!as_operand(step, &outputs[i], &job->output[i])) {
         views[count] = tt_dense_view(step->arena, &step->frame, outputs[i].dtype);
         step->store[step->stores++] = tt_copy_of(&step->frame, &outputs[i], &views[count]);
       }
-      streams[count++] = &job->output[i];
+      operands[count++] = &job->output[i];
     }
   }
   const int output_count = count;
   for (int i = 0, lender = 0; i < signature.inputs; i++) {
     if (inputs[i].data) {
       views[count] = inputs[i];
-      if (!as_stream(step, &inputs[i], &job->input[i])) {
+      if (!as_operand(step, &inputs[i], &job->input[i])) {
         while (lender < output_count &&
                !is_free(&views[lender], job->form.dtype, inputs, signature.inputs)) {
           lender++;
@@ -164,18 +166,18 @@ void tt_step_streams(tt_step *step, const tt_view *inputs, const tt_view *output
             is_lent ? views[lender++] : tt_dense_view(step->arena, &part, job->form.dtype);
         step->load[step->loads++] = tt_copy_of(&part, &views[count], &inputs[i]);
       }
-      streams[count++] = &job->input[i];
+      operands[count++] = &job->input[i];
     }
   }
   for (int i = 0; i < count; i++) {
-    as_stream(step, &views[i], streams[i]);
+    as_operand(step, &views[i], operands[i]);
   }
-  job->outer_rank = merge_axes(step, TT_OUTER, 0, views, streams, count);
-  job->segment_rank = merge_axes(step, TT_SEGMENT, job->outer_rank, views, streams, count);
+  job->outer_rank = merge_axes(step, TT_OUTER, 0, views, operands, count);
+  job->segment_rank = merge_axes(step, TT_SEGMENT, job->outer_rank, views, operands, count);
 }
 
-/* The part of a frame along which a vector varies. */
-static tt_frame frame_of_vector(const tt_frame *frame, const tt_view *view) {
+/* The part of a frame along which an array varies. */
+static tt_frame frame_of_array(const tt_frame *frame, const tt_view *view) {
   tt_frame part = {.shape = frame->shape};
   int count = 0;
   for (tt_role role = TT_OUTER; role < TT_ROLES; role++) {
@@ -188,41 +190,41 @@ static tt_frame frame_of_vector(const tt_frame *frame, const tt_view *view) {
   return part;
 }
 
-static bool as_vector(const tt_frame *frame, const tt_view *view, tt_vector *vector) {
-  vector->data = view->data;
-  vector->dtype = view->dtype;
-  return !view->data || (tt_frame_stride(frame, view, TT_OUTER, &vector->outer_stride) &&
-                         tt_frame_stride(frame, view, TT_CELL, &vector->stride));
+static bool as_array(const tt_frame *frame, const tt_view *view, tt_array *array) {
+  array->data = view->data;
+  array->dtype = view->dtype;
+  return !view->data || (tt_frame_stride(frame, view, TT_OUTER, &array->outer_stride) &&
+                         tt_frame_stride(frame, view, TT_CHANNEL, &array->stride));
 }
 
-tt_vector tt_step_read(tt_step *step, const tt_view *view, float absent) {
-  tt_vector vector = {.absent.fraction = absent};
-  if (!as_vector(&step->frame, view, &vector)) {
-    const tt_frame part = frame_of_vector(&step->frame, view);
+tt_array tt_step_read(tt_step *step, const tt_view *view, float absent) {
+  tt_array array = {.absent.fraction = absent};
+  if (!as_array(&step->frame, view, &array)) {
+    const tt_frame part = frame_of_array(&step->frame, view);
     const tt_view dense = tt_dense_view(step->arena, &part, view->dtype);
     step->load[step->loads++] = tt_copy_of(&part, &dense, view);
-    as_vector(&step->frame, &dense, &vector);
+    as_array(&step->frame, &dense, &array);
   }
-  return vector;
+  return array;
 }
 
-tt_sink tt_step_write(tt_step *step, const tt_view *view) {
-  tt_sink sink = {.scale = 1};
-  if (!as_vector(&step->frame, view, &sink.to)) {
-    const tt_frame part = frame_of_vector(&step->frame, view);
+tt_output_array tt_step_write(tt_step *step, const tt_view *view) {
+  tt_output_array out = {.scale = 1};
+  if (!as_array(&step->frame, view, &out.to)) {
+    const tt_frame part = frame_of_array(&step->frame, view);
     const tt_view dense = tt_dense_view(step->arena, &part, view->dtype);
     step->store[step->stores++] = tt_copy_of(&part, view, &dense);
-    as_vector(&step->frame, &dense, &sink.to);
+    as_array(&step->frame, &dense, &out.to);
   }
-  return sink;
+  return out;
 }
 
-tt_vector tt_step_scratch_vector(tt_step *step) {
+tt_array tt_step_scratch_array(tt_step *step) {
   const tt_job *job = &step->job;
   const trimtab_dtype dtype = tt_compute_dtype(job->form.dtype);
-  const size_t bytes = (size_t)(job->outer * job->cells * tt_dtype_bytes(dtype));
-  return (tt_vector){.data = tt_arena_take(step->arena, bytes),
-                     .dtype = dtype,
-                     .outer_stride = job->cells,
-                     .stride = 1};
+  const size_t bytes = (size_t)(job->outer * job->channels * tt_dtype_bytes(dtype));
+  return (tt_array){.data = tt_arena_take(step->arena, bytes),
+                    .dtype = dtype,
+                    .outer_stride = job->channels,
+                    .stride = 1};
 }

@@ -25,21 +25,22 @@ typedef struct tt_step {
   void *scratch;
   int loads, stores;
   tt_copy load[TT_MAX_INPUTS + TT_MAX_PARAMETERS + TT_MAX_SAVED];
-  tt_copy store[TT_MAX_OUTPUTS + TT_MAX_RESULTS + TT_MAX_TOTALS];
+  tt_copy store[TT_MAX_OUTPUTS + TT_MAX_RESULTS + TT_MAX_DPARAMS];
 } tt_step;
 
-/* Starts a job over rows or columns, as the frame has it, that gathers over single cells. */
+/* Starts a job over an inner or outer reduction, as the frame has it, that reduces over single
+ * channels. */
 void tt_step_begin(tt_step *step, tt_arena *arena, const tt_frame *frame, tt_form form);
 
 /* Sets the job's inputs and outputs, from as many views as its signature has. */
-void tt_step_streams(tt_step *step, const tt_view *inputs, const tt_view *outputs);
+void tt_step_operands(tt_step *step, const tt_view *inputs, const tt_view *outputs);
 
-/* For views that vary only along the frame's outer and cell axes. */
-tt_vector tt_step_read(tt_step *step, const tt_view *view, float absent);
-tt_sink tt_step_write(tt_step *step, const tt_view *view);
+/* For views that vary only along the frame's outer and channel axes. */
+tt_array tt_step_read(tt_step *step, const tt_view *view, float absent);
+tt_output_array tt_step_write(tt_step *step, const tt_view *view);
 
-/* Room in the workspace for one value of the compute type for each cell of each outer index. */
-tt_vector tt_step_scratch_vector(tt_step *step);
+/* Room in the workspace for one value of the compute type for each channel of each outer index. */
+tt_array tt_step_scratch_array(tt_step *step);
 
 /* Room in the workspace for all the elements of a frame. */
 tt_view tt_dense_view(tt_arena *arena, const tt_frame *frame, trimtab_dtype dtype);

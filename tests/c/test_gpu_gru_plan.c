@@ -1,54 +1,54 @@
-/* Every plan for a GRU's sweep can be launched, and covers it. None of this needs a GPU. */
+/* Every plan for a GRU's scan can be launched, and covers it. None of this needs a GPU. */
 #include "harness/planning.h"
 #include "plan/gpu/rnn/plan.h"
 
-enum { SWEEPS = 20000 };
+enum { SCANS = 20000 };
 
-static tt_sweep random_sweep(uint64_t *random) {
-  tt_sweep sweep = {.kind = random_below(random, TT_SWEEP_KINDS)};
-  sweep.dtype = random_below(random, TRIMTAB_BFLOAT16 + 1);
-  sweep.allow_tf32 = random_below(random, 2);
-  sweep.rule.reset_after = random_below(random, 2);
-  sweep.hidden = random_size(random, 14);
-  sweep.sequences.batch = random_size(random, random_below(random, 4) ? 10 : 30);
-  return sweep;
+static tt_scan random_scan(uint64_t *random) {
+  tt_scan scan = {.kind = random_below(random, TT_SCAN_KINDS)};
+  scan.dtype = random_below(random, TRIMTAB_BFLOAT16 + 1);
+  scan.allow_tf32 = random_below(random, 2);
+  scan.rule.reset_after = random_below(random, 2);
+  scan.hidden = random_size(random, 14);
+  scan.sequences.batch = random_size(random, random_below(random, 4) ? 10 : 30);
+  return scan;
 }
 
-static void check_plan(const tt_gpu *gpu, const tt_sweep *sweep, tt_gru_choice choice) {
-  const tt_gru_plan plan = tt_gru_lay_out(gpu, sweep, choice);
+static void check_plan(const tt_gpu *gpu, const tt_scan *scan, tt_gru_choice choice) {
+  const tt_gru_plan plan = tt_gru_lay_out(gpu, scan, choice);
   const int64_t units = (int64_t)choice.unit_tiles * TT_UNIT_TILE;
   const int64_t blocks = plan.launch_teams * plan.team_blocks;
-  assert_in_range(plan.threads, units * choice.seats, TT_SWEEP_THREADS);
+  assert_in_range(plan.threads, units * choice.slots, TT_SCAN_THREADS);
   assert_in_range(plan.shared_bytes, 1, gpu->shared_bytes - TT_BLOCK_RESERVED_BYTES);
   assert_in_range(blocks, 1,
                   tt_gru_is_cooperative(choice.scope) ? gpu->multiprocessors : INT32_MAX);
-  assert_true(plan.team_blocks * units >= sweep->hidden);
-  assert_true(plan.teams * choice.tiles * choice.seats >= sweep->sequences.batch);
+  assert_true(plan.team_blocks * units >= scan->hidden);
+  assert_true(plan.teams * choice.tiles * choice.slots >= scan->sequences.batch);
   if (choice.scope <= TT_IN_CLUSTER) {
     assert_in_range(plan.team_blocks, 1, choice.scope == TT_IN_BLOCK ? 1 : gpu->max_cluster);
   }
-  assert_true(choice.tiles == 1 || choice.scope > TT_IN_STAMPED_GRID);
-  if (choice.scope == TT_IN_STAMPED_GRID) { /* every polled word is sent, by a whole team */
-    assert_int_equal(plan.team_blocks * units * tt_dtype_bytes(sweep->dtype),
+  assert_true(choice.tiles == 1 || choice.scope > TT_IN_FLAGGED_GRID);
+  if (choice.scope == TT_IN_FLAGGED_GRID) { /* every polled word is sent, by a whole team */
+    assert_int_equal(plan.team_blocks * units * tt_dtype_bytes(scan->dtype),
                      plan.sent_slabs * TT_SLAB_BYTES);
-    assert_true(plan.threads >= choice.seats * TT_SLAB_BYTES / (TT_CHUNK_BYTES / 2));
+    assert_true(plan.threads >= choice.slots * TT_SLAB_BYTES / (TT_VECTOR_BYTES / 2));
   }
   if (choice.scope != TT_STEPWISE) {
     assert_in_range(plan.held_slabs, 2, TT_HELD_SLABS);
     assert_true((int64_t)plan.held_slabs * choice.splits * TT_SLAB_BYTES >=
-                sweep->hidden * tt_dtype_bytes(sweep->dtype));
+                scan->hidden * tt_dtype_bytes(scan->dtype));
   }
 }
 
 /* The stepwise plan must always work, since it stands in where a grid is refused. */
-static void every_plan_fits_its_card_and_covers_its_sweep(void **state) {
+static void every_plan_fits_its_card_and_covers_its_scan(void **state) {
   (void)state;
   uint64_t random = 1;
-  for (int i = 0; i < SWEEPS; i++) {
-    const tt_sweep sweep = random_sweep(&random);
+  for (int i = 0; i < SCANS; i++) {
+    const tt_scan scan = random_scan(&random);
     for (const tt_gpu *gpu = GPUS; gpu < GPUS + COUNT_OF(GPUS); gpu++) {
-      check_plan(gpu, &sweep, tt_gru_choose(gpu, &sweep));
-      check_plan(gpu, &sweep, tt_gru_choose_stepwise(&sweep));
+      check_plan(gpu, &scan, tt_gru_choose(gpu, &scan));
+      check_plan(gpu, &scan, tt_gru_choose_stepwise(&scan));
     }
   }
 }
@@ -56,16 +56,16 @@ static void every_plan_fits_its_card_and_covers_its_sweep(void **state) {
 static void an_h100_holds_rows_of_weights_up_to_4096_bytes(void **state) {
   (void)state;
   uint64_t random = 2;
-  for (int i = 0; i < SWEEPS; i++) {
-    const tt_sweep sweep = random_sweep(&random);
-    assert_int_equal(tt_gru_choose(GPUS, &sweep).scope == TT_STEPWISE,
-                     sweep.hidden * tt_dtype_bytes(sweep.dtype) > 4096);
+  for (int i = 0; i < SCANS; i++) {
+    const tt_scan scan = random_scan(&random);
+    assert_int_equal(tt_gru_choose(GPUS, &scan).scope == TT_STEPWISE,
+                     scan.hidden * tt_dtype_bytes(scan.dtype) > 4096);
   }
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(every_plan_fits_its_card_and_covers_its_sweep),
+      cmocka_unit_test(every_plan_fits_its_card_and_covers_its_scan),
       cmocka_unit_test(an_h100_holds_rows_of_weights_up_to_4096_bytes)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

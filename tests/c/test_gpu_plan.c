@@ -6,42 +6,43 @@
 
 enum { JOBS = 40000 };
 
-static _Alignas(TT_CHUNK_BYTES) char somewhere[TT_CHUNK_BYTES];
+static _Alignas(TT_VECTOR_BYTES) char somewhere[TT_VECTOR_BYTES];
 
 static void choose_shape(uint64_t *random, tt_job *job) {
   const bool is_norm = tt_is_norm(job->form.formula);
   job->traversal =
-      job->form.dtype == TRIMTAB_INT8 ? TT_COLUMNS : random_below(random, is_norm ? 3 : 2);
+      job->form.dtype == TRIMTAB_INT8 ? TT_OUTER_REDUCTION : random_below(random, is_norm ? 3 : 2);
   do {
     job->outer = random_below(random, 3) ? random_size(random, 22) : 1;
-    job->group = is_norm && random_below(random, 2) ? random_size(random, 14) : 1;
-    job->cells = job->group * random_size(random, job->group > 1 ? 8 : 22);
+    job->group_size = is_norm && random_below(random, 2) ? random_size(random, 14) : 1;
+    job->channels = job->group_size * random_size(random, job->group_size > 1 ? 8 : 22);
     job->segments =
-        job->traversal == TT_LINES || random_below(random, 3) == 0 ? 1 : random_size(random, 24);
-    job->length = job->traversal == TT_ROWS ? 1 + random_size(random, 30) : 1;
-  } while ((double)job->outer * (double)job->cells * (double)job->segments * (double)job->length >
+        job->traversal == TT_ROW_NORM || random_below(random, 3) == 0 ? 1 : random_size(random, 24);
+    job->length = job->traversal == TT_INNER_REDUCTION ? 1 + random_size(random, 30) : 1;
+  } while ((double)job->outer * (double)job->channels * (double)job->segments *
+               (double)job->length >
            0x1p33);
-  job->group = job->traversal == TT_LINES ? job->cells : job->group;
+  job->group_size = job->traversal == TT_ROW_NORM ? job->channels : job->group_size;
 }
 
 static tt_job random_job(uint64_t *random) {
   tt_job job = {.outer_rank = 1, .segment_rank = 1};
   do {
-    job.form = (tt_form){random_below(random, 2) ? random_below(random, TT_FORMULAS)
-                                                 : random_below(random, 3),
-                         random_below(random, TT_CURVES), random_below(random, TT_DTYPES)};
+    job.form = (tt_form){
+        random_below(random, 2) ? random_below(random, TT_FORMULAS) : random_below(random, 3),
+        random_below(random, TT_ACTIVATION_CLASSES), random_below(random, TT_DTYPES)};
   } while (!tt_has_dtype(job.form.formula, job.form.dtype));
   choose_shape(random, &job);
   const tt_signature signature = tt_signature_of(job.form);
-  const bool is_norm = tt_is_norm(job.form.formula), is_lines = job.traversal == TT_LINES;
-  job.gathers =
-      signature.gathered > 0 && (!is_norm || job.group > 1 || is_lines || random_below(random, 4));
-  job.is_shared = is_norm && job.gathers && job.outer * job.group == 1 && !is_lines &&
+  const bool is_norm = tt_is_norm(job.form.formula), is_row_norm = job.traversal == TT_ROW_NORM;
+  job.reduces = signature.reduced > 0 &&
+                (!is_norm || job.group_size > 1 || is_row_norm || random_below(random, 4));
+  job.is_shared = is_norm && job.reduces && job.outer * job.group_size == 1 && !is_row_norm &&
                   job.form.dtype != TRIMTAB_INT8 && random_below(random, 2);
   job.extents[0] = job.outer, job.extents[1] = job.segments;
-  const int64_t segment = job.cells * job.length;
+  const int64_t segment = job.channels * job.length;
   const int64_t outer_stride = job.outer > 1 ? job.segments * segment : 0;
-  const tt_stream dense = {somewhere, false, job.length, {outer_stride, segment}};
+  const tt_operand dense = {somewhere, false, job.length, {outer_stride, segment}};
   for (int i = 0; i < signature.inputs; i++) {
     job.input[i] = i == 0 || random_below(random, 4) ? dense : job.input[i];
   }
@@ -51,9 +52,11 @@ static tt_job random_job(uint64_t *random) {
   for (int i = 0; i < signature.parameters; i++) {
     job.parameter[i].data = random_below(random, 4) ? somewhere : NULL;
   }
-  for (int i = 0; i < tt_min(signature.totals, is_lines ? TT_LINE_TOTALS : TT_MAX_TOTALS); i++) {
-    job.total[i].to.data = random_below(random, 3) ? somewhere : NULL;
-    job.total[i].to.outer_stride = (!is_norm || i == TT_DRESIDUAL) && job.outer > 1 ? job.cells : 0;
+  for (int i = 0; i < tt_min(signature.dparams, is_row_norm ? TT_ROW_DPARAMS : TT_MAX_DPARAMS);
+       i++) {
+    job.dparam[i].to.data = random_below(random, 3) ? somewhere : NULL;
+    job.dparam[i].to.outer_stride =
+        (!is_norm || i == TT_DRESIDUAL) && job.outer > 1 ? job.channels : 0;
   }
   return job;
 }
@@ -65,115 +68,118 @@ static void require(bool holds, const char *condition, const tt_job *job, const 
   if (!holds) {
     fail_msg("not %s: formula %d, dtype %d, traversal %d, %ld x %ld / %ld x %ld x %ld; tile %d, "
              "lanes %d, parts %ld, steps %d",
-             condition, job->form.formula, job->form.dtype, job->traversal, job->outer, job->cells,
-             job->group, job->segments, job->length, choice->tile, choice->lanes, choice->parts,
-             plan->steps);
+             condition, job->form.formula, job->form.dtype, job->traversal, job->outer,
+             job->channels, job->group_size, job->segments, job->length, choice->tile,
+             choice->lanes, choice->parts, plan->steps);
   }
 }
 
 static bool is_power_of_two(int64_t n) { return n == tt_power_of_two_up(n); }
 
-static void check_lines(const tt_job *job, const tt_gpu_plan *plan) {
+static void check_rows(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
-  const int64_t part = (int64_t)choice->lanes * choice->items * tt_chunk_elements(job->form.dtype);
-  const bool is_long = tt_gpu_has_long_lines(job->form) && choice->slots == 1;
-  REQUIRE(plan->threads <= TT_LINE_THREADS &&
+  const int64_t part = (int64_t)choice->lanes * choice->items * tt_vector_elements(job->form.dtype);
+  const bool is_long = tt_gpu_has_long_rows(job->form) && choice->slots == 1;
+  REQUIRE(plan->threads <= TT_ROW_THREADS &&
           choice->items <= tt_gpu_max_items(job->form) * (is_long ? 2 : 1));
   REQUIRE(!is_long || choice->items > tt_gpu_max_items(job->form)); /* which picks its kernel */
   REQUIRE(choice->lanes % TT_WARP == 0 || (is_power_of_two(choice->lanes) && choice->parts == 1));
-  REQUIRE(choice->lanes <= TT_WARP || choice->tile < 16); /* each line has a named barrier */
-  REQUIRE(part * choice->parts >= job->cells && part * (choice->parts - 1) < job->cells);
+  REQUIRE(choice->lanes <= TT_WARP || choice->tile < 16); /* each row has a named barrier */
+  REQUIRE(part * choice->parts >= job->channels && part * (choice->parts - 1) < job->channels);
   REQUIRE(plan->steps * choice->bands * choice->tile >= job->outer);
-  REQUIRE(plan->steps == 1 || tt_signature_of(job->form).totals > 0);
+  REQUIRE(plan->steps == 1 || tt_signature_of(job->form).dparams > 0);
 }
 
 static void check_strands(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   REQUIRE(plan->threads <= TT_TILE_THREADS);
-  REQUIRE(plan->part_chunks * choice->parts >= tt_gpu_depth(job));
+  REQUIRE(plan->part_vectors * choice->parts >= tt_gpu_depth(job));
   REQUIRE(plan->steps <= 256); /* or long sums lose accuracy */
-  REQUIRE(choice->slots >= tt_min(plan->steps, tt_gpu_flight(job->form)));
-  REQUIRE(plan->kept == 0 || (job->gathers && !choice->split)); /* only a gather fills those */
+  REQUIRE(choice->slots >= tt_min(plan->steps, tt_gpu_stages(job->form)));
+  REQUIRE(plan->kept == 0 || (job->reduces && !choice->split)); /* only a reduce fills those */
   REQUIRE(is_power_of_two(choice->lanes) ||
-          (job->traversal == TT_COLUMNS && choice->method != TT_MAP));
-  if (choice->method == TT_MAP) {
+          (job->traversal == TT_OUTER_REDUCTION && choice->method != TT_WARP_REDUCE));
+  if (choice->method == TT_WARP_REDUCE) {
     REQUIRE(!tt_is_norm(job->form.formula));
-    REQUIRE((!job->gathers && !tt_has_totals(job)) ||
+    REQUIRE((!job->reduces && !tt_has_dparams(job)) ||
             (choice->parts == 1 && plan->repeat.value == 1 &&
-             choice->lanes <= (job->traversal == TT_ROWS ? TT_WARP : 1)));
+             choice->lanes <= (job->traversal == TT_INNER_REDUCTION ? TT_WARP : 1)));
     return;
   }
-  REQUIRE(job->gathers || tt_has_totals(job) || tt_is_norm(job->form.formula));
-  REQUIRE(choice->tile % job->group == 0 || (choice->tile < job->group && plan->repeat.value == 1));
-  REQUIRE(plan->span * plan->spans.value >= job->cells);
+  REQUIRE(job->reduces || tt_has_dparams(job) || tt_is_norm(job->form.formula));
+  REQUIRE(choice->tile % job->group_size == 0 ||
+          (choice->tile < job->group_size && plan->repeat.value == 1));
+  REQUIRE(plan->span * plan->spans.value >= job->channels);
   REQUIRE(choice->bands >= 1 && choice->bands <= job->outer);
-  for (int i = 0; i < TT_MAX_TOTALS; i++) {
-    REQUIRE(!job->total[i].to.data || job->total[i].to.outer_stride == 0 ||
+  for (int i = 0; i < TT_MAX_DPARAMS; i++) {
+    REQUIRE(!job->dparam[i].to.data || job->dparam[i].to.outer_stride == 0 ||
             choice->bands == job->outer);
   }
 }
 
-static void check_direct(const tt_job *job, const tt_gpu_plan *plan) {
+static void check_register(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
-  const tt_direct_plan *direct = &plan->direct;
-  const int64_t cells = job->outer * direct->width.value;
-  REQUIRE(tt_gpu_has_direct_kernel(job->form) && !job->is_shared);
-  REQUIRE(direct->is_regular || tt_is_norm(job->form.formula));
-  REQUIRE(plan->threads <= TT_DIRECT_THREADS && choice->tile % direct->crew_cells.value == 0);
-  REQUIRE(choice->lanes == tt_gpu_crew_threads(choice->lanes));
-  REQUIRE(plan->cluster == 1 || direct->crew_threads.value >= TT_WARP);
+  const tt_register_plan *registers = &plan->registers;
+  const int64_t channels = job->outer * registers->width.value;
+  REQUIRE(tt_gpu_has_register_kernel(job->form) && !job->is_shared);
+  REQUIRE(registers->is_regular || tt_is_norm(job->form.formula));
+  REQUIRE(plan->threads <= TT_REGISTER_THREADS &&
+          choice->tile % registers->reducer_channels.value == 0);
+  REQUIRE(choice->lanes == tt_gpu_reducer_threads(choice->lanes));
+  REQUIRE(plan->cluster == 1 || registers->reducer_threads.value >= TT_WARP);
   REQUIRE(plan->steps <= 256); /* or long sums lose accuracy */
-  REQUIRE(cells * direct->elements == job->outer * job->cells * job->segments * job->length);
-  REQUIRE(plan->blocks / choice->parts * choice->tile >= cells);
-  REQUIRE(direct->part_elements * choice->parts >= direct->elements);
-  REQUIRE(direct->part_elements * (choice->parts - 1) < direct->elements);
-  REQUIRE(cells + choice->tile <= INT32_MAX);
+  REQUIRE(channels * registers->elements ==
+          job->outer * job->channels * job->segments * job->length);
+  REQUIRE(plan->blocks / choice->parts * choice->tile >= channels);
+  REQUIRE(registers->part_elements * choice->parts >= registers->elements);
+  REQUIRE(registers->part_elements * (choice->parts - 1) < registers->elements);
+  REQUIRE(channels + choice->tile <= INT32_MAX);
 }
 
-static void check_direct_lines(const tt_job *job, const tt_gpu_plan *plan) {
+static void check_register_rows(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
-  REQUIRE(tt_gpu_has_direct_kernel(job->form) && !choice->split && plan->cluster == 1);
-  REQUIRE(plan->threads <= TT_LINE_THREADS);
-  REQUIRE(choice->lanes == tt_gpu_crew_threads(choice->lanes));
-  REQUIRE((int64_t)choice->lanes * choice->items >= job->cells);
-  REQUIRE(choice->items == TT_DIRECT_COLUMNS || job->form.formula == TT_NORM_FORWARD);
-  REQUIRE(plan->steps <= 512); /* or long totals lose accuracy */
+  REQUIRE(tt_gpu_has_register_kernel(job->form) && !choice->split && plan->cluster == 1);
+  REQUIRE(plan->threads <= TT_ROW_THREADS);
+  REQUIRE(choice->lanes == tt_gpu_reducer_threads(choice->lanes));
+  REQUIRE((int64_t)choice->lanes * choice->items >= job->channels);
+  REQUIRE(choice->items == TT_REGISTER_COLUMNS || job->form.formula == TT_NORM_FORWARD);
+  REQUIRE(plan->steps <= 512); /* or long parameter gradients lose accuracy */
   REQUIRE(plan->steps * plan->blocks * choice->tile >= job->outer);
   REQUIRE((plan->blocks - 1) * choice->tile < job->outer);
 }
 
-static void check_flat(const tt_job *job, const tt_gpu_plan *plan) {
+static void check_elementwise(const tt_job *job, const tt_gpu_plan *plan) {
   const int64_t reach =
-      plan->blocks * plan->threads * TT_FLAT_ITEMS * tt_chunk_elements(job->form.dtype);
-  REQUIRE(tt_gpu_has_flat_kernel(job->form) && !tt_has_totals(job));
-  REQUIRE(plan->flat.elements == job->outer * job->cells * job->segments * job->length);
-  REQUIRE(reach >= plan->flat.elements && reach <= INT32_MAX);
+      plan->blocks * plan->threads * TT_ELEMENTWISE_ITEMS * tt_vector_elements(job->form.dtype);
+  REQUIRE(tt_gpu_has_elementwise_kernel(job->form) && !tt_has_dparams(job));
+  REQUIRE(plan->elementwise.elements == job->outer * job->channels * job->segments * job->length);
+  REQUIRE(reach >= plan->elementwise.elements && reach <= INT32_MAX);
 }
 
 static void check_plan(const tt_gpu *gpu, const tt_job *job, const tt_gpu_plan *plan) {
-  const int64_t elements = job->outer * job->cells * job->segments * job->length;
+  const int64_t elements = job->outer * job->channels * job->segments * job->length;
   REQUIRE(plan->threads > 0 && plan->threads % TT_WARP == 0);
   REQUIRE(plan->blocks > 0 && (plan->blocks <= INT32_MAX || job->outer > INT32_MAX / 2));
   REQUIRE(plan->shared_bytes + TT_BLOCK_RESERVED_BYTES <= gpu->shared_bytes);
   REQUIRE(plan->cluster <= gpu->max_cluster && plan->blocks % plan->cluster == 0);
-  REQUIRE(job->gathers || !plan->choice.split);
+  REQUIRE(job->reduces || !plan->choice.split);
   REQUIRE(!job->is_shared || plan->choice.split);
-  /* Scratch goes with the units and the cells, and is otherwise a small part of the input. */
-  const int64_t by_outer = job->total[TT_DRESIDUAL].to.data ? job->cells : plan->units;
-  const int64_t vectors = 64 * (job->outer * by_outer + job->cells) + (16 << 20);
+  /* Scratch goes with the groups and the channels, and is otherwise a small part of the input. */
+  const int64_t by_outer = job->dparam[TT_DRESIDUAL].to.data ? job->channels : plan->groups;
+  const int64_t vectors = 64 * (job->outer * by_outer + job->channels) + (16 << 20);
   REQUIRE((int64_t)plan->scratch_bytes <=
           8 * vectors + elements * tt_dtype_bytes(job->form.dtype) / 2);
-  (plan->choice.method == TT_DIRECT
-       ? (job->traversal == TT_LINES ? check_direct_lines : check_direct)
-   : plan->choice.method == TT_FLAT ? check_flat
-   : job->traversal == TT_LINES     ? check_lines
-                                    : check_strands)(job, plan);
+  (plan->choice.method == TT_REGISTER
+       ? (job->traversal == TT_ROW_NORM ? check_register_rows : check_register)
+   : plan->choice.method == TT_ELEMENTWISE ? check_elementwise
+   : job->traversal == TT_ROW_NORM         ? check_rows
+                                           : check_strands)(job, plan);
 }
 
 static void every_plan_fits_its_card_and_covers_its_job(void **state) {
   (void)state;
   uint64_t random = 1;
-  int by_method[TT_FLAT + 1] = {0};
+  int by_method[TT_ELEMENTWISE + 1] = {0};
   for (int i = 0; i < JOBS; i++) {
     const tt_job given = random_job(&random);
     for (const tt_gpu *gpu = GPUS; gpu < GPUS + COUNT_OF(GPUS); gpu++) {
@@ -196,21 +202,21 @@ static bool lies_within(const tt_wanted *wanted, const void *data, int64_t bytes
 }
 
 static bool lies_in_an_operand(const tt_wanted *wanted, const tt_job *job) {
-  const int64_t elements = job->outer * job->cells * job->segments * job->length;
-  const tt_vector *weight = &job->parameter[0], *mean = &job->saved[0];
+  const int64_t elements = job->outer * job->channels * job->segments * job->length;
+  const tt_array *weight = &job->parameter[0], *mean = &job->saved[0];
   return lies_within(wanted, job->input[0].data, elements * tt_dtype_bytes(job->form.dtype)) ||
-         lies_within(wanted, weight->data, job->cells * tt_dtype_bytes(weight->dtype)) ||
+         lies_within(wanted, weight->data, job->channels * tt_dtype_bytes(weight->dtype)) ||
          lies_within(wanted, mean->data,
-                     job->outer * job->cells / job->group * tt_dtype_bytes(mean->dtype));
+                     job->outer * job->channels / job->group_size * tt_dtype_bytes(mean->dtype));
 }
 
-/* Far from any other operand, and maybe not aligned to a chunk. Nothing is read there. */
+/* Far from any other operand, and maybe not aligned to a vector. Nothing is read there. */
 static void *apart(uint64_t *random, uintptr_t operand) {
   /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
   return (void *)((operand << 40) + 8 * (uintptr_t)random_below(random, 2));
 }
 
-static void a_head_start_asks_for_whole_chunks_within_the_operands(void **state) {
+static void a_prefetch_asks_for_whole_vectors_within_the_operands(void **state) {
   (void)state;
   uint64_t random = 5;
   int in_one_run = 0, in_strips = 0;
@@ -219,32 +225,33 @@ static void a_head_start_asks_for_whole_chunks_within_the_operands(void **state)
     memset(given.input + 1, 0, sizeof given.input - sizeof *given.input);
     memset(given.parameter, 0, sizeof given.parameter);
     given.input[0].data = apart(&random, 1);
-    given.parameter[0] = (tt_vector){apart(&random, 2), given.form.dtype, .stride = 1};
-    given.saved[0] = (tt_vector){apart(&random, 3), TRIMTAB_FLOAT32,
-                                 .outer_stride = given.cells / given.group, .stride = 1};
+    given.parameter[0] = (tt_array){apart(&random, 2), given.form.dtype, .stride = 1};
+    given.saved[0] = (tt_array){apart(&random, 3), TRIMTAB_FLOAT32,
+                                .outer_stride = given.channels / given.group_size, .stride = 1};
     tt_job planned = given;
     const tt_gpu_plan chosen = tt_gpu_plan_job(GPUS, &planned), *plan = &chosen;
     const tt_job *job = &given;
-    const tt_head_start head = tt_gpu_head_start(&planned, plan);
-    REQUIRE(head.blocks <= plan->blocks && head.count <= TT_WARP);
-    for (const tt_wanted *each = head.wanted; each < head.wanted + head.count; each++) {
-      REQUIRE(((uintptr_t)each->data | each->pitch | each->slice | each->bytes) % TT_CHUNK_BYTES ==
+    const tt_prefetch prefetch = tt_gpu_plan_prefetch(&planned, plan);
+    REQUIRE(prefetch.blocks <= plan->blocks && prefetch.count <= TT_WARP);
+    for (const tt_wanted *each = prefetch.wanted; each < prefetch.wanted + prefetch.count; each++) {
+      REQUIRE(((uintptr_t)each->data | each->pitch | each->slice | each->bytes) % TT_VECTOR_BYTES ==
               0);
-      REQUIRE(each->bytes <= (int64_t)head.blocks * each->slice && lies_in_an_operand(each, job));
+      REQUIRE(each->bytes <= (int64_t)prefetch.blocks * each->slice &&
+              lies_in_an_operand(each, job));
       each->pitch == each->slice ? in_one_run++ : in_strips++;
     }
   }
   assert_true(in_one_run > JOBS && in_strips > 0);
 }
 
-static void a_head_start_leaves_out_an_input_with_gaps(void **state) {
+static void a_prefetch_leaves_out_an_input_with_gaps(void **state) {
   (void)state;
-  tt_job job = {.form = {TT_NORM_FORWARD, TT_STRAIGHT, TRIMTAB_FLOAT32},
-                .traversal = TT_LINES,
-                .gathers = true,
+  tt_job job = {.form = {TT_NORM_FORWARD, TT_IDENTITY, TRIMTAB_FLOAT32},
+                .traversal = TT_ROW_NORM,
+                .reduces = true,
                 .outer = 64,
-                .cells = 1024,
-                .group = 1024,
+                .channels = 1024,
+                .group_size = 1024,
                 .segments = 1,
                 .length = 1,
                 .outer_rank = 1,
@@ -252,9 +259,9 @@ static void a_head_start_leaves_out_an_input_with_gaps(void **state) {
                 .extents = {64, 1}};
   const int64_t pitches[] = {1024, 2048, -1024, 0};
   for (int i = 0; i < COUNT_OF(pitches); i++) {
-    job.input[TT_X] = (tt_stream){somewhere, false, 1, {pitches[i]}};
+    job.input[TT_X] = (tt_operand){somewhere, false, 1, {pitches[i]}};
     const tt_gpu_plan plan = tt_gpu_plan_job(GPUS, &job);
-    assert_int_equal(tt_gpu_head_start(&job, &plan).count, i == 0);
+    assert_int_equal(tt_gpu_plan_prefetch(&job, &plan).count, i == 0);
   }
 }
 
@@ -279,12 +286,12 @@ static void a_norm_is_cut_the_same_at_any_stride_and_alignment(void **state) {
   }
 }
 
-static void a_line_is_cut_the_same_among_any_number_of_lines(void **state) {
+static void a_row_is_cut_the_same_among_any_number_of_rows(void **state) {
   (void)state;
   uint64_t random = 2;
   for (int i = 0; i < JOBS; i++) {
     tt_job job = random_job(&random);
-    for (const tt_gpu *gpu = GPUS; job.traversal == TT_LINES && gpu < GPUS + COUNT_OF(GPUS);
+    for (const tt_gpu *gpu = GPUS; job.traversal == TT_ROW_NORM && gpu < GPUS + COUNT_OF(GPUS);
          gpu++) {
       const tt_gpu_choice one = tt_gpu_plan_job(gpu, &job).choice;
       job.outer = job.extents[0] = random_size(&random, 16);
@@ -326,7 +333,7 @@ static void a_product_is_covered_and_summed_alike_at_any_alignment(void **state)
 
     product.b[0][0].data = somewhere + tt_dtype_bytes(product.dtype);
     const tt_product_plan shifted = tt_gpu_plan_product(gpu, &product);
-    assert_true(!shifted.is_tidy && shifted.size != TT_WIDE_TILE);
+    assert_true(!shifted.is_aligned && shifted.size != TT_WIDE_TILE);
     assert_int_equal(shifted.part_depth, plan.part_depth);
     assert_int_equal(shifted.scratch_bytes, plan.scratch_bytes);
   }
@@ -335,10 +342,10 @@ static void a_product_is_covered_and_summed_alike_at_any_alignment(void **state)
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_plan_fits_its_card_and_covers_its_job),
-      cmocka_unit_test(a_head_start_asks_for_whole_chunks_within_the_operands),
-      cmocka_unit_test(a_head_start_leaves_out_an_input_with_gaps),
+      cmocka_unit_test(a_prefetch_asks_for_whole_vectors_within_the_operands),
+      cmocka_unit_test(a_prefetch_leaves_out_an_input_with_gaps),
       cmocka_unit_test(a_norm_is_cut_the_same_at_any_stride_and_alignment),
-      cmocka_unit_test(a_line_is_cut_the_same_among_any_number_of_lines),
+      cmocka_unit_test(a_row_is_cut_the_same_among_any_number_of_rows),
       cmocka_unit_test(a_product_is_covered_and_summed_alike_at_any_alignment)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

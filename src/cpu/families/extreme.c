@@ -5,6 +5,6 @@
 #include "cpu/traversals/family.h"
 
 #define FORMULAS(X)                                                                                \
-  X(EXTREME_FORWARD, 0, NUMBERS, GATHERS) X(EXTREME_GRADIENT, 0, FLOATS, GATHERS_AND_APPLIES)
+  X(EXTREME_FORWARD, 0, NUMBERS, REDUCES) X(EXTREME_GRADIENT, 0, FLOATS, REDUCES_AND_APPLIES)
 
 DEFINE_FAMILY(extreme);

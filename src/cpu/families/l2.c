@@ -14,6 +14,6 @@ INLINE bool haste_held(const lane *sums) {
 
 #include "cpu/traversals/family.h"
 
-#define FORMULAS(X) X(L2_FORWARD, 0, FLOATS, GATHERS) X(L2_GRADIENT, 0, FLOATS, GATHERS_AND_APPLIES)
+#define FORMULAS(X) X(L2_FORWARD, 0, FLOATS, REDUCES) X(L2_GRADIENT, 0, FLOATS, REDUCES_AND_APPLIES)
 
 DEFINE_FAMILY(l2);

@@ -8,13 +8,13 @@
 
 #include "cpu/traversals/family.h"
 
-#define TRAVERSALS(X, ...) GATHERS_AND_APPLIES(X, __VA_ARGS__) LINES(X, __VA_ARGS__)
+#define TRAVERSALS(X, ...) REDUCES_AND_APPLIES(X, __VA_ARGS__) ROW_NORMS(X, __VA_ARGS__)
 
-#define CURVES(X, formula, ...)                                                                    \
-  X(formula, TT_STRAIGHT, __VA_ARGS__)                                                             \
-  X(formula, TT_HINGE, __VA_ARGS__)                                                                \
-  X(formula, TT_SILU, __VA_ARGS__) X(formula, TT_ANY_BEND, __VA_ARGS__)
+#define CLASSES(X, formula, ...)                                                                   \
+  X(formula, TT_IDENTITY, __VA_ARGS__)                                                             \
+  X(formula, TT_RELU, __VA_ARGS__)                                                                 \
+  X(formula, TT_SILU, __VA_ARGS__) X(formula, TT_SMOOTH, __VA_ARGS__)
 
-_Static_assert(TT_CURVES == 4, "CURVES lists every tt_curve");
+_Static_assert(TT_ACTIVATION_CLASSES == 4, "CURVES lists every tt_curve");
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "cpu/traversals/family.h"
 
-#define FORWARDS(X, ...) GATHERS(X, __VA_ARGS__) PIVOTS(X, __VA_ARGS__)
+#define FORWARDS(X, ...) REDUCES(X, __VA_ARGS__) SHIFTS(X, __VA_ARGS__)
 #define BACKWARDS(X, ...) FORWARDS(X, __VA_ARGS__) APPLIES(X, __VA_ARGS__)
 
 /* As tt_cpu_compute_dtype has it. */

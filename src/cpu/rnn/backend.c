@@ -16,13 +16,13 @@ static trimtab_status pack(const trimtab_context *context, const tt_gate_matrice
   return TRIMTAB_OK;
 }
 
-static size_t sweep_bytes(const trimtab_context *context, const tt_sweep *given) {
+static size_t scan_bytes(const trimtab_context *context, const tt_scan *given) {
   (void)context;
-  return tt_gru_engine_of(given->dtype)->sweep_bytes(given);
+  return tt_gru_engine_of(given->dtype)->scan_bytes(given);
 }
 
-static trimtab_status sweep(const trimtab_context *context, const tt_sweep *given, void *scratch) {
-  tt_gru_engine_of(given->dtype)->sweep(context, given, scratch);
+static trimtab_status scan(const trimtab_context *context, const tt_scan *given, void *scratch) {
+  tt_gru_engine_of(given->dtype)->scan(context, given, scratch);
   return TRIMTAB_OK;
 }
 
@@ -71,6 +71,6 @@ static trimtab_status copy_live(const trimtab_context *context, const tt_live_co
   return TRIMTAB_OK;
 }
 
-const tt_gru_backend tt_cpu_gru_backend = {packed_bytes,  pack,          sweep_bytes,
-                                           sweep,         product_bytes, product,
+const tt_gru_backend tt_cpu_gru_backend = {packed_bytes,  pack,          scan_bytes,
+                                           scan,          product_bytes, product,
                                            project_bytes, project,       copy_live};

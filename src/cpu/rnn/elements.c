@@ -18,7 +18,7 @@ INLINE char *row_at(tt_rows rows, int64_t row, int64_t bytes) {
   return rows.data ? (char *)rows.data + row * rows.pitch * bytes : NULL;
 }
 
-static void read_bias(const tt_vector *bias, tt_range units, grid to) {
+static void read_bias(const tt_array *bias, tt_range units, grid to) {
   if (bias->data) {
     const view from = view_from((view){bias->dtype, {bias->data, 0, bias->stride}}, 0, units.first);
     VARIANT(read_grid)(&to, &from, 1, units.count, REAL_DTYPE);
@@ -31,15 +31,15 @@ static void read_bias(const tt_vector *bias, tt_range units, grid to) {
 
 void VARIANT(prepare_biases)(const band *b, tt_range vectors) {
   enum { AT_ONCE = 8, UNITS = AT_ONCE * LANES, PITCH = TT_GATES * LANES };
-  const tt_sweep *sweep = b->sweep;
-  const int64_t end = tt_min((vectors.first + vectors.count) * LANES, sweep->hidden);
+  const tt_scan *scan = b->scan;
+  const int64_t end = tt_min((vectors.first + vectors.count) * LANES, scan->hidden);
   lane input[AT_ONCE][TT_GATES], recurrent[AT_ONCE][TT_GATES];
   lane *to = (lane *)b->biases + vectors.first * BIASES;
   for (int64_t unit = vectors.first * LANES; unit < end; unit += UNITS) {
     const tt_range units = {unit, tt_min(UNITS, end - unit)};
     for (int gate = 0; gate < TT_GATES; gate++) {
-      read_bias(&sweep->input_bias[gate], units, (grid){(real *)&input[0][gate], 0, PITCH});
-      read_bias(&sweep->recurrent_bias[gate], units, (grid){(real *)&recurrent[0][gate], 0, PITCH});
+      read_bias(&scan->input_bias[gate], units, (grid){(real *)&input[0][gate], 0, PITCH});
+      read_bias(&scan->recurrent_bias[gate], units, (grid){(real *)&recurrent[0][gate], 0, PITCH});
     }
     for (int64_t vector = 0; vector < vectors_in(units.count); vector++, to += BIASES) {
       gru_biases(input[vector], recurrent[vector], to);
@@ -47,96 +47,97 @@ void VARIANT(prepare_biases)(const band *b, tt_range vectors) {
   }
 }
 
-/* A backward sweep starts by sending 0, whose products are not taken. */
+/* A backward scan starts by sending 0, whose products are not taken. */
 void VARIANT(start_band)(const band *b) {
-  const tt_sweep *sweep = b->sweep;
-  const int64_t bytes = tt_dtype_bytes(sweep->dtype);
+  const tt_scan *scan = b->scan;
+  const int64_t bytes = tt_dtype_bytes(scan->dtype);
   for (int i = 0; i < b->count; i++) {
-    const char *initial = row_at(sweep->initial, b->members[i].sequence, bytes);
+    const char *initial = row_at(scan->initial, b->members[i].sequence, bytes);
     real *slot = b->slots + i * b->slot_pitch;
-    for (int64_t unit = 0; unit < sweep->hidden; unit += LANES) {
-      gru_cell cell;
-      gru_start(sweep->kind, &cell,
-                initial ? load_units(sweep->dtype, initial + unit * bytes,
-                                     lanes_left(unit, sweep->hidden))
-                        : lane_of(0));
-      lane_store(REAL_DTYPE, slot + unit, cell.carry[0]);
-      lane_store(REAL_DTYPE, slot + sent_at(b, 0, 0) + unit, cell.send[0]);
+    for (int64_t unit = 0; unit < scan->hidden; unit += LANES) {
+      gru_element element;
+      gru_start(
+          scan->kind, &element,
+          initial ? load_units(scan->dtype, initial + unit * bytes, lanes_left(unit, scan->hidden))
+                  : lane_of(0));
+      lane_store(REAL_DTYPE, slot + unit, element.carry[0]);
+      lane_store(REAL_DTYPE, slot + sent_at(b, 0, 0) + unit, element.send[0]);
     }
   }
 }
 
 /* One member's rows in one step. */
 typedef struct places {
-  const char *in[TT_SWEEP_INPUTS];
-  char *out[TT_SWEEP_OUTPUTS];
+  const char *in[TT_SCAN_INPUTS];
+  char *out[TT_SCAN_OUTPUTS];
   bool is_reset;
 } places;
 
-INLINE void find_places(tt_sweep_kind kind, tt_halves phase, int64_t bytes, const cells *c,
+INLINE void find_places(tt_scan_kind kind, tt_halves phase, int64_t bytes, const elements *c,
                         int64_t index, places *at) {
-  const tt_sweep *sweep = c->band->sweep;
+  const tt_scan *scan = c->band->scan;
   const member m = c->band->members[index];
-  const int64_t row = row_of(sweep, m, c->step);
-  EACH(i, TT_SWEEP_INPUTS) {
-    at->in[i] = tt_streams_read(kind, phase) >> i & 1 ? row_at(sweep->input[i], row, bytes) : NULL;
+  const int64_t row = row_of(scan, m, c->step);
+  EACH(i, TT_SCAN_INPUTS) {
+    at->in[i] = tt_operands_read(kind, phase) >> i & 1 ? row_at(scan->input[i], row, bytes) : NULL;
   }
-  EACH(i, TT_SWEEP_OUTPUTS) {
+  EACH(i, TT_SCAN_OUTPUTS) {
     at->out[i] =
-        tt_streams_written(kind, phase) >> i & 1 ? row_at(sweep->output[i], row, bytes) : NULL;
+        tt_operands_written(kind, phase) >> i & 1 ? row_at(scan->output[i], row, bytes) : NULL;
   }
-  if (kind == TT_SWEEP_BACKWARD && phase & TT_FIRST_HALF) {
+  if (kind == TT_SCAN_BACKWARD && phase & TT_FIRST_HALF) {
     at->in[TT_BACKWARD_Y] =
         c->step + 1 < m.span.length
-            ? row_at(sweep->input[TT_BACKWARD_Y], row_of(sweep, m, c->step + 1), bytes)
-            : row_at(sweep->h0, m.sequence, bytes);
+            ? row_at(scan->input[TT_BACKWARD_Y], row_of(scan, m, c->step + 1), bytes)
+            : row_at(scan->h0, m.sequence, bytes);
   }
-  const char *reset = row_at(sweep->sequences.resets, row, 1);
+  const char *reset = row_at(scan->sequences.resets, row, 1);
   at->is_reset = reset && *reset;
 }
 
-/* Only the usual form moves its streams inline, which keeps the code small. */
-INLINE void load_streams(gru_form form, const places *at, int64_t offset, int count,
-                         gru_cell *cell) {
-  EACH(i, TT_SWEEP_INPUTS) {
-    cell->in[i] = !at->in[i]       ? lane_of(0)
-                  : !form.is_usual ? load_units(form.dtype, at->in[i] + offset, count)
-                                   : load_up_to(form.dtype, at->in[i] + offset, count);
+/* Only the fast path moves its operands inline, which keeps the code small. */
+INLINE void load_operands(gru_form form, const places *at, int64_t offset, int count,
+                          gru_element *element) {
+  EACH(i, TT_SCAN_INPUTS) {
+    element->in[i] = !at->in[i]      ? lane_of(0)
+                     : !form.is_fast ? load_units(form.dtype, at->in[i] + offset, count)
+                                     : load_up_to(form.dtype, at->in[i] + offset, count);
   }
 }
 
-INLINE void store_streams(gru_form form, const places *at, int64_t offset, int count,
-                          const gru_cell *cell) {
-  EACH(i, TT_SWEEP_OUTPUTS) {
+INLINE void store_operands(gru_form form, const places *at, int64_t offset, int count,
+                           const gru_element *element) {
+  EACH(i, TT_SCAN_OUTPUTS) {
     if (!at->out[i]) {
       continue;
     }
-    if (!form.is_usual) {
-      store_units(form.dtype, at->out[i] + offset, cell->out[i], count);
+    if (!form.is_fast) {
+      store_units(form.dtype, at->out[i] + offset, element->out[i], count);
     } else {
-      store_up_to(form.dtype, at->out[i] + offset, cell->out[i], count);
+      store_up_to(form.dtype, at->out[i] + offset, element->out[i], count);
     }
   }
 }
 
-INLINE void load_products(tt_sweep_kind kind, tt_halves phase, const real *from, gru_cell *cell) {
+INLINE void load_products(tt_scan_kind kind, tt_halves phase, const real *from,
+                          gru_element *element) {
   const lane *products = (const lane *)from;
-  if (kind != TT_SWEEP_BACKWARD) {
+  if (kind != TT_SCAN_BACKWARD) {
     EACH(gate, TT_GATES) {
-      cell->product[gate] = tt_gates_of(phase) >> gate & 1 ? products[gate] : lane_of(0);
+      element->product[gate] = tt_gates_of(phase) >> gate & 1 ? products[gate] : lane_of(0);
     }
     return;
   }
-  cell->product[0] =
+  element->product[0] =
       phase == TT_SECOND_HALF ? products[TT_GATE_C] : products[TT_GATE_R] + products[TT_GATE_U];
   if (phase == TT_BOTH_HALVES) {
-    cell->product[0] += products[TT_GATE_C];
+    element->product[0] += products[TT_GATE_C];
   }
 }
 
-INLINE void step_form(gru_form form, const cells *c) {
+INLINE void step_form(gru_form form, const elements *c) {
   const band *b = c->band;
-  const int64_t bytes = tt_dtype_bytes(form.dtype), hidden = b->sweep->hidden, width = b->width;
+  const int64_t bytes = tt_dtype_bytes(form.dtype), hidden = b->scan->hidden, width = b->width;
   const int64_t first = c->vectors.first * LANES, end = first + c->vectors.count * LANES;
   const int64_t sent = sent_at(b, c->round + 1, 0),
                 sent_pitch = sent_at(b, 0, 1) - sent_at(b, 0, 0);
@@ -148,24 +149,24 @@ INLINE void step_form(gru_form form, const cells *c) {
     const real *products = c->products + i * BLOCK_REALS;
     for (int64_t unit = first; unit < end; unit += LANES) {
       const int count = lanes_left(unit, hidden);
-      gru_cell cell = {.is_reset = at.is_reset};
-      load_streams(form, &at, unit * bytes, count, &cell);
-      load_products(form.kind, form.halves, products + (unit - first) * TT_GATES, &cell);
-      EACH(j, form.kind == TT_SWEEP_BACKWARD ? 0 : BIASES) {
-        cell.bias[j] = ((const lane *)(biases + unit * BIASES))[j];
+      gru_element element = {.is_reset = at.is_reset};
+      load_operands(form, &at, unit * bytes, count, &element);
+      load_products(form.kind, form.halves, products + (unit - first) * TT_GATES, &element);
+      EACH(j, form.kind == TT_SCAN_BACKWARD ? 0 : BIASES) {
+        element.bias[j] = ((const lane *)(biases + unit * BIASES))[j];
       }
-      EACH(j, form.halves == TT_SECOND_HALF ? TT_SWEEP_CARRIES : 1) {
-        cell.carry[j] = lane_load(REAL_DTYPE, slot + j * width + unit);
+      EACH(j, form.halves == TT_SECOND_HALF ? TT_SCAN_CARRIES : 1) {
+        element.carry[j] = lane_load(REAL_DTYPE, slot + j * width + unit);
       }
-      gru_step(form, &cell);
-      EACH(j, form.halves == TT_FIRST_HALF ? TT_SWEEP_CARRIES : 1) {
-        lane_store(REAL_DTYPE, slot + j * width + unit, cell.carry[j]);
+      gru_step(form, &element);
+      EACH(j, form.halves == TT_FIRST_HALF ? TT_SCAN_CARRIES : 1) {
+        lane_store(REAL_DTYPE, slot + j * width + unit, element.carry[j]);
       }
-      EACH(j, tt_vector_count(form.kind, tt_halves_after(form.halves))) {
+      EACH(j, tt_message_count(form.kind, tt_halves_after(form.halves))) {
         lane_store(REAL_DTYPE, slot + sent + j * sent_pitch + unit,
-                   lane_round(form.dtype, cell.send[j]));
+                   lane_round(form.dtype, element.send[j]));
       }
-      store_streams(form, &at, unit * bytes, count, &cell);
+      store_operands(form, &at, unit * bytes, count, &element);
     }
   }
 }
@@ -173,35 +174,35 @@ INLINE void step_form(gru_form form, const cells *c) {
 #define HALVES(X, kind) X(kind, FIRST_HALF) X(kind, SECOND_HALF) X(kind, BOTH_HALVES)
 #define FORMS(X) HALVES(X, FORWARD) HALVES(X, TANGENT) HALVES(X, BACKWARD)
 #define DEFINE_STEPS(kind, halves)                                                                 \
-  static void usual_##kind##_##halves(const cells *c) {                                            \
-    const tt_gru_rule rule = c->band->sweep->rule;                                                 \
-    step_form((gru_form){TT_SWEEP_##kind, TT_##halves, REAL_DTYPE, true, &rule}, c);               \
+  static void fast_##kind##_##halves(const elements *c) {                                          \
+    const tt_gru_rule rule = c->band->scan->rule;                                                  \
+    step_form((gru_form){TT_SCAN_##kind, TT_##halves, REAL_DTYPE, true, &rule}, c);                \
   }                                                                                                \
-  static void any_##kind##_##halves(const cells *c) {                                              \
-    const tt_sweep *sweep = c->band->sweep;                                                        \
-    step_form((gru_form){TT_SWEEP_##kind, TT_##halves, sweep->dtype, false, &sweep->rule}, c);     \
+  static void any_##kind##_##halves(const elements *c) {                                           \
+    const tt_scan *scan = c->band->scan;                                                           \
+    step_form((gru_form){TT_SCAN_##kind, TT_##halves, scan->dtype, false, &scan->rule}, c);        \
   }
 #define LIST_STEPS(kind, halves)                                                                   \
-  [TT_SWEEP_##kind][TT_##halves - 1] = {any_##kind##_##halves, usual_##kind##_##halves},
+  [TT_SCAN_##kind][TT_##halves - 1] = {any_##kind##_##halves, fast_##kind##_##halves},
 
 FORMS(DEFINE_STEPS)
 
-void VARIANT(step_cells)(const cells *c) {
-  static void (*const steps[TT_SWEEP_KINDS][TT_BOTH_HALVES][2])(const cells *) = {
+void VARIANT(step_elements)(const elements *c) {
+  static void (*const steps[TT_SCAN_KINDS][TT_BOTH_HALVES][2])(const elements *) = {
       FORMS(LIST_STEPS)};
-  const tt_sweep *sweep = c->band->sweep;
-  steps[sweep->kind][c->halves - 1][sweep->rule.is_usual && sweep->dtype == REAL_DTYPE](c);
+  const tt_scan *scan = c->band->scan;
+  steps[scan->kind][c->halves - 1][scan->rule.is_fast && scan->dtype == REAL_DTYPE](c);
 }
 
-void VARIANT(finish_cells)(const cells *c) {
+void VARIANT(finish_elements)(const elements *c) {
   for (int64_t i = 0; i < c->members.count; i++) {
     real *slot = c->band->slots + (c->members.first + i) * c->band->slot_pitch;
     for (int64_t vector = 0; vector < c->vectors.count; vector++) {
       real *carry = slot + (c->vectors.first + vector) * LANES;
-      gru_cell cell = {.carry = {lane_load(REAL_DTYPE, carry)}};
-      load_products(TT_SWEEP_BACKWARD, c->halves,
-                    c->products + i * BLOCK_REALS + vector * TT_GATES * LANES, &cell);
-      lane_store(REAL_DTYPE, carry, gru_finish(TT_SWEEP_BACKWARD, &cell));
+      gru_element element = {.carry = {lane_load(REAL_DTYPE, carry)}};
+      load_products(TT_SCAN_BACKWARD, c->halves,
+                    c->products + i * BLOCK_REALS + vector * TT_GATES * LANES, &element);
+      lane_store(REAL_DTYPE, carry, gru_finish(TT_SCAN_BACKWARD, &element));
     }
   }
 }

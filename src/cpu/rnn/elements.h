@@ -1,4 +1,4 @@
-/* What a sweep does besides its products: formula/gru.h, between loads and stores. */
+/* What a scan does besides its products: formula/gru.h, between loads and stores. */
 #ifndef TT_CPU_RNN_ELEMENTS_H
 #define TT_CPU_RNN_ELEMENTS_H
 
@@ -16,7 +16,7 @@ typedef struct member {
  * Each has a slot of several vectors, `width` apart: its carries, and then what it sends, in two
  * sets. A round reads one set and writes the other. */
 typedef struct band {
-  const tt_sweep *sweep;
+  const tt_scan *scan;
   real *biases; /* BIASES lanes for each vector of units */
   real *slots;
   int64_t width, slot_pitch;
@@ -26,32 +26,32 @@ typedef struct band {
 
 /* Where in a slot that round finds a vector. */
 INLINE int64_t sent_at(const band *b, int64_t round, int vector) {
-  return (TT_SWEEP_CARRIES + 2 * vector + (round & 1)) * b->width;
+  return (TT_SCAN_CARRIES + 2 * vector + (round & 1)) * b->width;
 }
 
-INLINE tt_halves first_halves(const tt_sweep *sweep) {
-  return sweep->rule.reset_after ? TT_BOTH_HALVES : TT_FIRST_HALF;
+INLINE tt_halves first_halves(const tt_scan *scan) {
+  return scan->rule.reset_after ? TT_BOTH_HALVES : TT_FIRST_HALF;
 }
 
-INLINE int64_t row_of(const tt_sweep *sweep, member m, int64_t step) {
+INLINE int64_t row_of(const tt_scan *scan, member m, int64_t step) {
   return m.span.first +
-         (sweep->descends ? m.span.length - 1 - step : step) * sweep->sequences.time_stride;
+         (scan->descends ? m.span.length - 1 - step : step) * scan->sequences.time_stride;
 }
 
 /* Some units of some members, in one round. */
-typedef struct cells {
+typedef struct elements {
   const band *band;
   int64_t round, step;
   tt_halves halves;
   tt_range members, vectors;
   const real *products; /* BLOCK_REALS for each member: for each vector, a lane for each gate */
-} cells;
+} elements;
 
 void VARIANT(start_band)(const band *b);
 void VARIANT(prepare_biases)(const band *b, tt_range vectors);
-void VARIANT(step_cells)(const cells *c);
-/* Leaves in the first carry what a backward sweep gives for members that have had their last step.
+void VARIANT(step_elements)(const elements *c);
+/* Leaves in the first carry what a backward scan gives for members that have had their last step.
  */
-void VARIANT(finish_cells)(const cells *c);
+void VARIANT(finish_elements)(const elements *c);
 
 #endif

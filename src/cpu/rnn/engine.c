@@ -5,5 +5,5 @@
 #include "cpu/rnn/weights.h"
 
 const tt_gru_engine VARIANT(gru_engine) = {
-    VARIANT(packed_bytes),  VARIANT(pack),    VARIANT(sweep_bytes), VARIANT(sweep),
+    VARIANT(packed_bytes),  VARIANT(pack),    VARIANT(scan_bytes), VARIANT(scan),
     VARIANT(product_bytes), VARIANT(product), VARIANT(project)};

@@ -8,8 +8,8 @@
 typedef struct tt_gru_engine {
   size_t (*packed_bytes)(const tt_gate_matrices *matrices);
   void (*pack)(const trimtab_context *context, const tt_gate_matrices *matrices, void *packed);
-  size_t (*sweep_bytes)(const tt_sweep *sweep);
-  void (*sweep)(const trimtab_context *context, const tt_sweep *sweep, void *scratch);
+  size_t (*scan_bytes)(const tt_scan *scan);
+  void (*scan)(const trimtab_context *context, const tt_scan *scan, void *scratch);
   size_t (*product_bytes)(const tt_product *product);
   void (*product)(const trimtab_context *context, const tt_product *product, void *scratch);
   void (*project)(const trimtab_context *context, const tt_projection *projection);

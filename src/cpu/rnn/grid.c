@@ -114,7 +114,7 @@ INLINE void write_lanes(view to, grid from, int64_t rows, int64_t columns, bool 
 }
 
 static void write_elements(view to, grid from, int64_t rows, int64_t columns, bool adds) {
-  const tt_sink sink = {.to.dtype = to.dtype, .scale = 1, .keep = adds};
+  const tt_output_array sink = {.to.dtype = to.dtype, .scale = 1, .keep = adds};
   for (int64_t top = 0; top < rows; top += STRIP_ROWS) {
     for (int64_t column = 0; column < columns; column++) {
       for (int64_t row = top; row < tt_min(top + STRIP_ROWS, rows); row++) {

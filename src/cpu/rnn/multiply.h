@@ -1,4 +1,4 @@
-/* The one matrix kernel behind sweeps, projections and products. */
+/* The one matrix kernel behind scans, projections and products. */
 #ifndef TT_CPU_RNN_MULTIPLY_H
 #define TT_CPU_RNN_MULTIPLY_H
 

@@ -4,7 +4,7 @@
 #include "cpu/runtime/variant.h"
 #include "plan/scan.h"
 
-size_t VARIANT(sweep_bytes)(const tt_sweep *sweep);
-void VARIANT(sweep)(const trimtab_context *context, const tt_sweep *sweep, void *scratch);
+size_t VARIANT(scan_bytes)(const tt_scan *scan);
+void VARIANT(scan)(const trimtab_context *context, const tt_scan *scan, void *scratch);
 
 #endif

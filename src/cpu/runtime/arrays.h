@@ -14,8 +14,8 @@ static inline real read_element(trimtab_dtype dtype, const void *from) {
   return lane_splat(dtype, from)[0];
 }
 
-static inline void write_element(const tt_sink *sink, void *to, real value) {
-  lane_store_some(sink->to.dtype, to, lane_of(value), 1);
+static inline void write_element(const tt_output_array *out, void *to, real value) {
+  lane_store_some(out->to.dtype, to, lane_of(value), 1);
 }
 #else
 static inline double read_element(trimtab_dtype dtype, const void *from) {
@@ -25,11 +25,11 @@ static inline double read_element(trimtab_dtype dtype, const void *from) {
   return dtype == TRIMTAB_FLOAT64 ? *(const double *)from : *(const float *)from;
 }
 
-static inline void write_element(const tt_sink *sink, void *to, real given) {
-  const trimtab_dtype dtype = sink->to.dtype;
-  double value = sink->scale * given;
-  if (sink->keep != 0) {
-    value += sink->keep * read_element(dtype, to);
+static inline void write_element(const tt_output_array *out, void *to, real given) {
+  const trimtab_dtype dtype = out->to.dtype;
+  double value = out->scale * given;
+  if (out->keep != 0) {
+    value += out->keep * read_element(dtype, to);
   }
   if (tt_dtype_bytes(dtype) == 2) {
     uint64_t bits;
@@ -52,13 +52,13 @@ typedef struct stretches {
   int64_t in_lanes;                     /* how many of a stretch can move as whole vectors */
 } stretches;
 
-static inline stretches stretches_of(const tt_vector *vector, tt_range outers, tt_range indices) {
-  const int64_t bytes = tt_dtype_bytes(vector->dtype);
+static inline stretches stretches_of(const tt_array *array, tt_range outers, tt_range indices) {
+  const int64_t bytes = tt_dtype_bytes(array->dtype);
   stretches s = {.count = outers.count,
-                 .pitch = vector->outer_stride * bytes,
+                 .pitch = array->outer_stride * bytes,
                  .length = indices.count,
-                 .stride = vector->stride * bytes};
-  s.data = (char *)vector->data + (outers.first * s.pitch + indices.first * s.stride);
+                 .stride = array->stride * bytes};
+  s.data = (char *)array->data + (outers.first * s.pitch + indices.first * s.stride);
   if (s.length == 1) {
     s.stride = s.pitch;
   }
@@ -66,21 +66,20 @@ static inline stretches stretches_of(const tt_vector *vector, tt_range outers, t
     s.length *= s.count;
     s.count = 1;
   }
-  if (s.stride == bytes && fits_lanes(vector->dtype)) {
+  if (s.stride == bytes && fits_lanes(array->dtype)) {
     s.in_lanes = s.length & -(int64_t)LANES;
   }
   return s;
 }
 
-static inline void read_vector(const tt_vector *vector, tt_range outers, tt_range indices,
-                               real *to) {
-  if (!vector->data) {
-    fill_values(to, IS_WHOLE ? (real)vector->absent.whole : (real)vector->absent.fraction,
+static inline void read_array(const tt_array *array, tt_range outers, tt_range indices, real *to) {
+  if (!array->data) {
+    fill_values(to, IS_WHOLE ? (real)array->absent.whole : (real)array->absent.fraction,
                 outers.count * indices.count);
     return;
   }
-  const stretches s = stretches_of(vector, outers, indices);
-  const trimtab_dtype dtype = vector->dtype;
+  const stretches s = stretches_of(array, outers, indices);
+  const trimtab_dtype dtype = array->dtype;
   for (int64_t stretch = 0; stretch < s.count; stretch++, to += s.length) {
     const char *from = s.data + stretch * s.pitch;
     for (int64_t at = 0; at < s.in_lanes; at += LANES) {
@@ -92,18 +91,18 @@ static inline void read_vector(const tt_vector *vector, tt_range outers, tt_rang
   }
 }
 
-static inline void write_sink(const tt_sink *given, tt_range outers, tt_range indices,
-                              const real *from) {
-  const tt_sink sink = *given;
-  const stretches s = stretches_of(&sink.to, outers, indices);
-  const int64_t in_lanes = sink.scale == 1 && sink.keep == 0 ? s.in_lanes : 0;
+static inline void write_array(const tt_output_array *given, tt_range outers, tt_range indices,
+                               const real *from) {
+  const tt_output_array out = *given;
+  const stretches s = stretches_of(&out.to, outers, indices);
+  const int64_t in_lanes = out.scale == 1 && out.keep == 0 ? s.in_lanes : 0;
   for (int64_t stretch = 0; stretch < s.count; stretch++, from += s.length) {
     char *to = s.data + stretch * s.pitch;
     for (int64_t at = 0; at < in_lanes; at += LANES) {
-      lane_store(sink.to.dtype, to + at * s.stride, lane_load(REAL_DTYPE, from + at));
+      lane_store(out.to.dtype, to + at * s.stride, lane_load(REAL_DTYPE, from + at));
     }
     for (int64_t at = in_lanes; at < s.length; at++) {
-      write_element(&sink, to + at * s.stride, from[at]);
+      write_element(&out, to + at * s.stride, from[at]);
     }
   }
 }

@@ -1,5 +1,5 @@
-/* Runs a job: one parallel phase if its tiles are fused, and otherwise one each to gather, solve
- * and apply. Partial totals are collected at the end. */
+/* Runs a job: one parallel phase if its tiles are fused, and otherwise one each to reduce, finalize
+ * and apply. Partial gradients are collected at the end. */
 #include "cpu/runtime/sums.h"
 #include "cpu/runtime/threads.h"
 #include "cpu/runtime/worker.h"
@@ -9,7 +9,7 @@
 typedef double wide_lane __attribute__((vector_size(LANES * sizeof(double))));
 
 /* As a tree, since float64 has no wider type to hide a long chain's roundings in. */
-static void add_parts(wide_lane *total, const real *from, int64_t parts, int64_t pitch, int live) {
+static void add_parts(wide_lane *dparam, const real *from, int64_t parts, int64_t pitch, int live) {
   enum { LEAF_PARTS = 16 };
   wide_lane sum = {0};
   if (parts > LEAF_PARTS) {
@@ -24,63 +24,63 @@ static void add_parts(wide_lane *total, const real *from, int64_t parts, int64_t
                                      wide_lane);
     }
   }
-  *total += sum;
+  *dparam += sum;
 }
 
-/* An item is a vector of cells of one outer index. */
+/* An item is a vector of channels of one outer index. */
 static void collect_items(int64_t begin, int64_t end, void *state) {
   const tt_collect *c = state;
-  const tt_cut vectors = {c->cells, LANES, tt_divide_up(c->cells, LANES)};
+  const tt_cut vectors = {c->channels, LANES, tt_divide_up(c->channels, LANES)};
   for (int64_t item = begin; item < end; item++) {
     int64_t outer = item;
-    const tt_range cells = tt_take_range(vectors, &outer);
-    const real *from = (const real *)c->from + outer * c->parts * c->cells + cells.first;
+    const tt_range channels = tt_take_range(vectors, &outer);
+    const real *from = (const real *)c->from + outer * c->parts * c->channels + channels.first;
     wide_lane sum = {0};
-    add_parts(&sum, from, c->parts, c->cells, (int)cells.count);
+    add_parts(&sum, from, c->parts, c->channels, (int)channels.count);
     real values[LANES];
     lane_store(REAL_DTYPE, values, __builtin_convertvector(sum, lane));
-    write_sink(&c->sink, (tt_range){outer, 1}, cells, values);
+    write_array(&c->out, (tt_range){outer, 1}, channels, values);
   }
 }
 
 static void collect(const trimtab_context *context, const tt_collect *given) {
   tt_collect c = *given;
-  tt_parallel(context, c.outer * tt_divide_up(c.cells, LANES), c.outer * c.parts * c.cells,
+  tt_parallel(context, c.outer * tt_divide_up(c.channels, LANES), c.outer * c.parts * c.channels,
               collect_items, &c);
 }
 
-static void collect_totals(const trimtab_context *context, const work *w) {
-  for (int i = 0; i < w->signature.totals; i++) {
+static void collect_dparams(const trimtab_context *context, const work *w) {
+  for (int i = 0; i < w->signature.dparams; i++) {
     const struct tt_partials partials = w->tiling.partials[i];
     if (partials.rows > 0) {
-      const bool sums_outer = w->job->total[i].to.outer_stride == 0;
+      const bool sums_outer = w->job->dparam[i].to.outer_stride == 0;
       collect(context,
               &(tt_collect){.from = w->scratch + partials.at,
                             .dtype = REAL_DTYPE,
                             .outer = sums_outer ? 1 : partials.rows,
-                            .parts = w->tiling.cell_parts * (sums_outer ? partials.rows : 1),
-                            .cells = w->job->cells,
-                            .sink = w->job->total[i]});
+                            .parts = w->tiling.channel_parts * (sums_outer ? partials.rows : 1),
+                            .channels = w->job->channels,
+                            .out = w->job->dparam[i]});
     }
   }
 }
 
 /* ---- Phases: what is done to one tile, or to one of its parts ---- */
 
-static void copy_words(sheet to, int64_t at, sheet from, int count, int64_t units) {
+static void copy_words(sheet to, int64_t at, sheet from, int count, int64_t groups) {
   for (int i = 0; i < count; i++) {
     memcpy(to.values + i * to.pitch + at, from.values + i * from.pitch,
-           (size_t)units * sizeof(real));
+           (size_t)groups * sizeof(real));
   }
 }
 
-static void gather_into(worker *self, const tile *t, int64_t part, sheet states) {
+static void reduce_into(worker *self, const tile *t, int64_t part, sheet states) {
   const piece p = piece_of(self->work, t, part);
-  copy_words(states, part * t->count, gather_piece(self, &p), self->work->signature.state,
+  copy_words(states, part * t->count, reduce_piece(self, &p), self->work->signature.state,
              t->count);
 }
 
-static void relay_phase(worker *self, const tile *t, int64_t part) {
+static void l1_blocked_phase(worker *self, const tile *t, int64_t part) {
   const piece p = piece_of(self->work, t, part);
   load_saved(self, t);
   apply_piece(self, &p);
@@ -93,15 +93,15 @@ static void fused_phase(worker *self, const tile *t, int64_t part) {
   piece p = piece_of(w, t, parts - 1);
   sheet states = {NULL, TABLE_PITCH};
   load_saved(self, t);
-  if (w->job->gathers && parts == 1) {
-    states = gather_piece(self, &p);
-  } else if (w->job->gathers) {
+  if (w->job->reduces && parts == 1) {
+    states = reduce_piece(self, &p);
+  } else if (w->job->reduces) {
     states.values = (real *)self->part_state;
     for (part = 0; part < parts; part++) {
-      gather_into(self, t, part, states);
+      reduce_into(self, t, part, states);
     }
   }
-  solve_tile(self, t, states, parts);
+  finalize_tile(self, t, states, parts);
   for (part = parts - 1; w->tiling.applies && part >= 0; part--) {
     if (part < parts - 1) {
       p = piece_of(w, t, part);
@@ -113,8 +113,8 @@ static void fused_phase(worker *self, const tile *t, int64_t part) {
 /* A tile's sheet in scratch. */
 static sheet sheet_of(const work *w, const tile *t, size_t at, int count, int64_t pitch) {
   const tt_tiling *tiling = &w->tiling;
-  const int64_t index = t->outers.first / tiling->tile_outers * tiling->units.count +
-                        t->units.first / tiling->units.step;
+  const int64_t index = t->outers.first / tiling->tile_outers * tiling->groups.count +
+                        t->groups.first / tiling->groups.step;
   return (sheet){(real *)(w->scratch + at) + index * count * pitch, pitch};
 }
 
@@ -127,24 +127,24 @@ static sheet coefficients_of(const work *w, const tile *t) {
                   w->tiling.coefficient_pitch);
 }
 
-static void gather_phase(worker *self, const tile *t, int64_t part) {
+static void reduce_phase(worker *self, const tile *t, int64_t part) {
   load_saved(self, t);
-  gather_into(self, t, part, states_of(self->work, t));
+  reduce_into(self, t, part, states_of(self->work, t));
 }
 
-static void solve_into_scratch(worker *self, const tile *t, sheet states, int64_t parts) {
+static void finalize_into_scratch(worker *self, const tile *t, sheet states, int64_t parts) {
   const work *w = self->work;
-  const sheet solved = {(real *)self->unit_coefficient, TABLE_PITCH};
+  const sheet finalized = {(real *)self->group_coefficient, TABLE_PITCH};
   load_saved(self, t);
-  solve_tile(self, t, states, parts);
-  copy_words(coefficients_of(w, t), 0, solved, w->signature.coefficients, t->count);
+  finalize_tile(self, t, states, parts);
+  copy_words(coefficients_of(w, t), 0, finalized, w->signature.coefficients, t->count);
 }
 
-static void solve_phase(worker *self, const tile *t, int64_t part) {
+static void finalize_phase(worker *self, const tile *t, int64_t part) {
   const work *w = self->work;
   (void)part;
-  solve_into_scratch(self, t, w->job->gathers ? states_of(w, t) : (sheet){NULL, 0},
-                     w->tiling.parts);
+  finalize_into_scratch(self, t, w->job->reduces ? states_of(w, t) : (sheet){NULL, 0},
+                        w->tiling.parts);
 }
 
 static void send_phase(worker *self, const tile *t, int64_t part) {
@@ -153,10 +153,10 @@ static void send_phase(worker *self, const tile *t, int64_t part) {
   (void)part;
   merge_layers(w->kernel->merge, states, t->count, w->tiling.parts);
   for (int i = 0; i < w->signature.state; i++) {
-    write_word(w->sums, i, t->units, states.values + i * states.pitch);
+    write_word(w->sums, i, t->groups, states.values + i * states.pitch);
   }
   fill_values(self->tables.count, (real)w->job->settings.count, t->count);
-  write_word(w->sums, w->signature.state, t->units, self->tables.count);
+  write_word(w->sums, w->signature.state, t->groups, self->tables.count);
 }
 
 static void receive_phase(worker *self, const tile *t, int64_t part) {
@@ -164,51 +164,51 @@ static void receive_phase(worker *self, const tile *t, int64_t part) {
   const sheet states = {(real *)self->part_state, TABLE_PITCH};
   (void)part;
   for (int64_t at = 0; at < t->count; at += LANES) {
-    few_sums sums = merged_sums(w->kernel, w->sums, few_units(t->units, at));
+    few_sums sums = merged_sums(w->kernel, w->sums, few_groups(t->groups, at));
     copy_words(states, at, (sheet){(real *)sums.word, LANES}, w->signature.state, LANES);
   }
-  solve_into_scratch(self, t, states, 1);
+  finalize_into_scratch(self, t, states, 1);
 }
 
 static void apply_phase(worker *self, const tile *t, int64_t part) {
   const work *w = self->work;
-  const sheet solved = {(real *)self->unit_coefficient, TABLE_PITCH};
+  const sheet finalized = {(real *)self->group_coefficient, TABLE_PITCH};
   const piece p = piece_of(w, t, part);
-  copy_words(solved, 0, coefficients_of(w, t), w->signature.coefficients, t->count);
+  copy_words(finalized, 0, coefficients_of(w, t), w->signature.coefficients, t->count);
   apply_piece(self, &p);
 }
 
-/* ---- Tasks: a phase, for each tile of one band that has the same units ---- */
+/* ---- Tasks: a phase, for each tile of one band that has the same groups ---- */
 
 typedef struct phase {
   const work *work;
   void (*visit)(worker *self, const tile *t, int64_t part);
   int64_t parts;  /* tasks to a tile */
-  bool backwards; /* a thread starts with what it gathered last */
+  bool backwards; /* a thread starts with what it reduced last */
 } phase;
 
 static void do_task(worker *self, const phase *ph, int64_t task) {
   const tt_tiling *tiling = &ph->work->tiling;
   tile t = {.band = task};
-  /* Units vary fastest, since neighbouring tiles of columns share pages and cache lines. */
-  t.units = tt_take_range(tiling->units, &t.band);
+  /* Groups vary fastest, since neighbouring tiles of columns share pages and cache lines. */
+  t.groups = tt_take_range(tiling->groups, &t.band);
   const int64_t part = tt_take_range((tt_cut){ph->parts, 1, ph->parts}, &t.band).first;
   const tt_range band = tt_range_at(tiling->bands, t.band);
   for (int64_t index = 0; index * tiling->tile_outers < band.count; index++) {
     t.outers = range_within(band, tiling->tile_outers, index);
-    t.count = t.outers.count * t.units.count;
+    t.count = t.outers.count * t.groups.count;
     ph->visit(self, &t, part);
   }
 }
 
-static void do_tasks(tt_taker *taker, void *state) {
+static void do_tasks(tt_thief *thief, void *state) {
   const phase *ph = state;
   worker self;
   self.work = ph->work;
   self.block = ph->work->common_block;
   self.block.tables = &self.tables;
   memset(self.loaded, 0, sizeof self.loaded);
-  for (tt_range tasks; (tasks = tt_next_helping(taker)).count > 0;) {
+  for (tt_range tasks; (tasks = tt_next_range(thief)).count > 0;) {
     for (int64_t i = 0; i < tasks.count; i++) {
       do_task(&self, ph, tasks.first + (ph->backwards ? tasks.count - 1 - i : i));
     }
@@ -218,8 +218,8 @@ static void do_tasks(tt_taker *taker, void *state) {
 
 static void run_phase(const trimtab_context *context, phase ph, int64_t elements) {
   const tt_tiling *tiling = &ph.work->tiling;
-  const int64_t tasks = tiling->bands.count * tiling->units.count * ph.parts;
-  tt_parallel_in_helpings(context, tasks, elements, ph.backwards, do_tasks, &ph);
+  const int64_t tasks = tiling->bands.count * tiling->groups.count * ph.parts;
+  tt_parallel_stealing(context, tasks, elements, ph.backwards, do_tasks, &ph);
 }
 
 static const kernel *kernel_of(tt_form form) {
@@ -249,8 +249,8 @@ static const kernel *kernel_of(tt_form form) {
 
 static int64_t moved_bytes(const tt_job *job) {
   int64_t streams = 0;
-  for (int i = 0; i < TT_STREAMS; i++) {
-    streams += tt_stream_at(job, i)->data != NULL;
+  for (int i = 0; i < TT_OPERANDS; i++) {
+    streams += tt_operand_at(job, i)->data != NULL;
   }
   return streams * tt_elements_of(job) * tt_dtype_bytes(job->form.dtype);
 }
@@ -258,7 +258,7 @@ static int64_t moved_bytes(const tt_job *job) {
 /* An output that no cache will keep need not be read before it is written. One that is also an
  * input has been read anyway. */
 static bool is_worth_streaming(const work *w) {
-  for (const tt_stream *to = w->job->output; to < w->job->output + TT_MAX_OUTPUTS; to++) {
+  for (const tt_operand *to = w->job->output; to < w->job->output + TT_MAX_OUTPUTS; to++) {
     for (int input = 0; to->data && input < TT_MAX_INPUTS; input++) {
       if (w->job->input[input].data == to->data) {
         return false;
@@ -290,19 +290,19 @@ static bool run_job(const trimtab_context *context, const tt_job *job, void *scr
   lay_out_work(&w, job, k, scratch);
   const int64_t elements = tt_elements_of(job), parts = w.tiling.parts;
   if (w.tiling.fused) {
-    run_phase(context, (phase){&w, w.tiling.relay > 0 ? relay_phase : fused_phase, 1, false},
+    run_phase(context, (phase){&w, w.tiling.l1_rows > 0 ? l1_blocked_phase : fused_phase, 1, false},
               elements);
   } else {
-    if (job->gathers) {
-      run_phase(context, (phase){&w, gather_phase, parts, false}, elements);
+    if (job->reduces) {
+      run_phase(context, (phase){&w, reduce_phase, parts, false}, elements);
     }
-    run_phase(context, (phase){&w, solve_phase, 1, false},
-              job->outer * job->cells / job->group * parts * w.signature.state);
+    run_phase(context, (phase){&w, finalize_phase, 1, false},
+              job->outer * job->channels / job->group_size * parts * w.signature.state);
     if (w.tiling.applies) {
-      run_phase(context, (phase){&w, apply_phase, parts, job->gathers}, elements);
+      run_phase(context, (phase){&w, apply_phase, parts, job->reduces}, elements);
     }
   }
-  collect_totals(context, &w);
+  collect_dparams(context, &w);
   return true;
 }
 
@@ -314,31 +314,31 @@ static void run_half(const trimtab_context *context, const tt_job *given, const 
   work w;
   lay_out_work(&w, &job, kernel_of(job.form), scratch);
   w.sums = &half->sums;
-  const int64_t parts = w.tiling.parts, values = job.cells * w.signature.state;
+  const int64_t parts = w.tiling.parts, values = job.channels * w.signature.state;
   if (!half->is_second) {
-    run_phase(context, (phase){&w, gather_phase, parts, false}, tt_elements_of(&job));
+    run_phase(context, (phase){&w, reduce_phase, parts, false}, tt_elements_of(&job));
     run_phase(context, (phase){&w, send_phase, 1, false}, values * parts);
     return;
   }
   job.settings.count =
       (double)merged_sums(w.kernel, w.sums, (tt_range){0, 1}).word[w.signature.state][0];
   for (int i = 0; i < w.signature.results; i++) {
-    job.result[i] = tt_sink_for_count(job.result[i], i, half->is_unbiased, job.settings.count);
+    job.result[i] = tt_result_for_count(job.result[i], i, half->is_unbiased, job.settings.count);
   }
   run_phase(context, (phase){&w, receive_phase, 1, false}, values * w.sums->parts);
   if (w.tiling.applies) {
     run_phase(context, (phase){&w, apply_phase, parts, true}, tt_elements_of(&job));
   }
-  collect_totals(context, &w);
+  collect_dparams(context, &w);
 }
 
 static void merge(const tt_merge *given) {
   const kernel *k = kernel_of(given->form);
-  for (int64_t at = 0; at < given->units; at += LANES) {
-    const tt_range units = few_units((tt_range){0, given->units}, at);
-    const few_sums sums = merged_sums(k, &given->from, units);
+  for (int64_t at = 0; at < given->groups; at += LANES) {
+    const tt_range groups = few_groups((tt_range){0, given->groups}, at);
+    const few_sums sums = merged_sums(k, &given->from, groups);
     for (int i = 0; i < tt_sums_width(given->form); i++) {
-      write_word(&given->to, i, units, sums.word[i]);
+      write_word(&given->to, i, groups, sums.word[i]);
     }
   }
 }

@@ -15,48 +15,49 @@ typedef struct work {
   tt_layout layout;
   char *scratch;
   const tt_sums *sums; /* of a shared job */
-  int64_t moved_bytes; /* in all its streams */
+  int64_t moved_bytes; /* in all its operands */
   block common_block;
 } work;
 
 typedef struct tile {
   int64_t band;
-  tt_range outers, units; /* units of each outer index */
-  int64_t count;          /* units in all */
+  tt_range outers, groups; /* groups of each outer index */
+  int64_t count;           /* groups in all */
 } tile;
 
 typedef struct piece {
   const tile *tile;
-  tt_range cells, segments, positions; /* in `lines` the positions are the cells */
-  int64_t cell_part;                   /* which of the parts that share these cells */
-  tt_range slots;                      /* of one layer, counted from the job's first */
-  int64_t unit_slots, layers;
+  tt_range channels, segments, positions; /* in a row norm the positions are the channels */
+  int64_t channel_part;                   /* which of the parts that share these channels */
+  tt_range slots;                         /* of one layer, counted from the job's first */
+  int64_t group_slots, layers;
   int64_t runs, segment_runs;
 } piece;
 
 static inline piece piece_of(const work *w, const tile *t, int64_t part) {
   const tt_tiling *tiling = &w->tiling;
   const tt_range members = tt_take_range(tiling->members, &part);
-  const int64_t group = tiling->members.extent;
-  piece p = {.tile = t, .cell_part = tiling->cell_parts > 1 ? part : 0};
+  const int64_t group_size = tiling->members.extent;
+  piece p = {.tile = t, .channel_part = tiling->channel_parts > 1 ? part : 0};
   p.positions = tt_take_range(tiling->positions, &part);
   p.segments = tt_take_range(tiling->segments, &part);
-  p.cells = (tt_range){t->units.first * group + members.first, t->units.count * members.count};
-  p.unit_slots = members.count * tiling->cell_slots;
-  p.slots.first =
-      (t->outers.first * tiling->units.extent * group + p.cells.first) * tiling->cell_slots;
-  p.slots.count = t->count * p.unit_slots;
+  p.channels =
+      (tt_range){t->groups.first * group_size + members.first, t->groups.count * members.count};
+  p.group_slots = members.count * tiling->channel_slots;
+  p.slots.first = (t->outers.first * tiling->groups.extent * group_size + p.channels.first) *
+                  tiling->channel_slots;
+  p.slots.count = t->count * p.group_slots;
   p.layers = tiling->stacks ? p.segments.count : tiling->layers;
   if (tiling->stacks) {
     p.runs = 1;
-  } else if (tiling->traversal == TT_COLUMNS) {
+  } else if (tiling->traversal == TT_OUTER_REDUCTION) {
     p.runs = tt_divide_up(p.segments.count, tiling->run);
   } else {
     p.segment_runs = tt_divide_up(p.positions.count, tiling->run);
     p.runs = p.segments.count * p.segment_runs;
   }
-  if (tiling->traversal == TT_LINES) {
-    p.cells = p.positions;
+  if (tiling->traversal == TT_ROW_NORM) {
+    p.channels = p.positions;
   }
   return p;
 }
@@ -75,7 +76,7 @@ static inline run run_of(const work *w, const piece *p, int64_t index) {
   if (w->tiling.stacks) {
     return (run){p->segments, p->positions, slots};
   }
-  if (w->tiling.traversal == TT_COLUMNS) {
+  if (w->tiling.traversal == TT_OUTER_REDUCTION) {
     return (run){range_within(p->segments, w->tiling.run, index), p->positions, slots};
   }
   const int64_t segment = p->segment_runs <= 1 ? index : index / p->segment_runs;
@@ -84,18 +85,19 @@ static inline run run_of(const work *w, const piece *p, int64_t index) {
                slots};
 }
 
-/* The totals of `lines` add up across slots, so there a run has only a few of them. */
-static inline run line_run_of(const work *w, const piece *p, int64_t index) {
+/* The parameter gradients of a row norm add up across slots, so there a run has only a few of them.
+ */
+static inline run row_norm_run_of(const work *w, const piece *p, int64_t index) {
   return (run){p->segments, p->positions,
-               range_within((tt_range){0, p->slots.count}, w->tiling.run_lines, index)};
+               range_within((tt_range){0, p->slots.count}, w->tiling.run_rows, index)};
 }
 
 /* The part of a block that is the same all through a job. */
 static inline block common_block(const work *w, bool streams) {
   const tt_job *job = w->job;
   block b = {.prepares = job->prepares, .streams = streams, .settings = &job->settings};
-  for (int i = 0; i < TT_STREAMS; i++) {
-    b.stride[i] = w->tiling.traversal == TT_COLUMNS
+  for (int i = 0; i < TT_OPERANDS; i++) {
+    b.stride[i] = w->tiling.traversal == TT_OUTER_REDUCTION
                       ? w->layout.segments.strides[0][i] * w->tiling.layers
                       : (w->tiling.stacks ? &w->layout.segments : &w->layout.slots)->strides[0][i];
   }
@@ -113,14 +115,15 @@ static inline block common_block(const work *w, bool streams) {
 /* Points `data` at a position of a segment. Returns how many segments on are evenly spaced. */
 static inline int64_t find_segment(const work *w, int64_t segment, int64_t position, char **data) {
   static _Alignas(TT_CACHE_LINE) char zeros[VECTOR_BYTES];
-  for (int i = 0; i < TT_STREAMS; i++) {
-    char *first = tt_stream_at(w->job, i)->data;
-    data[i] = first ? first + position * tt_stream_step(w->job, i) : zeros;
+  for (int i = 0; i < TT_OPERANDS; i++) {
+    char *first = tt_operand_at(w->job, i)->data;
+    data[i] = first ? first + position * tt_operand_step(w->job, i) : zeros;
   }
   return tt_advance(&w->layout.segments, segment, data);
 }
 
-/* One block for each evenly spaced stretch of slots. In `columns` it spans `layers` layers. */
+/* One block for each evenly spaced stretch of slots. In an outer reduction it spans `layers`
+ * layers. */
 static inline void sweep_slots(const work *w, const piece *p, sweep_function *sweep, block *b,
                                char *const *data, tt_range slots, tt_range layers) {
   const int64_t end = slots.first + slots.count;
@@ -128,7 +131,7 @@ static inline void sweep_slots(const work *w, const piece *p, sweep_function *sw
     memcpy(b->data, data, sizeof b->data);
     count = tt_min(tt_advance(&w->layout.slots, p->slots.first + slot, b->data), end - slot);
     b->slot = layers.first * p->slots.count + slot;
-    if (w->tiling.traversal == TT_COLUMNS) {
+    if (w->tiling.traversal == TT_OUTER_REDUCTION) {
       b->width = count * layers.count;
     } else {
       b->rows = count;
@@ -144,7 +147,7 @@ static inline void sweep_segments(const work *w, const piece *p, sweep_function 
   int64_t layer = 0;
   b->earlier_rows = 0;
   for (int64_t done = 0; done < segments.count;) {
-    char *data[TT_STREAMS];
+    char *data[TT_OPERANDS];
     const int64_t first = segments.first + done;
     const int64_t stretch = tt_min(find_segment(w, first, 0, data), segments.count - done);
     const int64_t dealt = tt_min(stretch, layers - layer);
@@ -180,7 +183,7 @@ static inline void sweep_stack(const work *w, const piece *p, sweep_function *sw
 
 static inline void sweep_run(const work *w, const piece *p, sweep_function *sweep, block *b,
                              run r) {
-  if (w->tiling.traversal == TT_COLUMNS) {
+  if (w->tiling.traversal == TT_OUTER_REDUCTION) {
     sweep_segments(w, p, sweep, b, r.segments);
     return;
   }
@@ -188,7 +191,7 @@ static inline void sweep_run(const work *w, const piece *p, sweep_function *swee
     sweep_stack(w, p, sweep, b);
     return;
   }
-  char *data[TT_STREAMS];
+  char *data[TT_OPERANDS];
   find_segment(w, r.segments.first, r.positions.first, data);
   b->width = r.positions.count;
   sweep_slots(w, p, sweep, b, data, r.slots, (tt_range){0, 1});

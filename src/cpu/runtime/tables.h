@@ -30,7 +30,7 @@ static inline void add_values(real *to, const real *from, int64_t count) {
   }
 }
 
-static inline void merge_totals(sheet into, const real *other, int64_t count) {
+static inline void merge_dparams(sheet into, const real *other, int64_t count) {
   add_values(into.values, other, count);
 }
 

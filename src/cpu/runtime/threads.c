@@ -85,33 +85,33 @@ void tt_parallel(const trimtab_context *context, int64_t count, int64_t elements
   }
 }
 
-/* ---- Helpings ----
+/* ---- Work stealing ----
  *
  * Cores differ in speed, by design or by their neighbours. A parallel-for tells a thread only its
  * own range, so each share has a flag. A thread walks up its range and then down from its start,
  * into the far ends of its neighbours', and takes each share whose flag it is the first to set. */
 
-enum { MOST_HELPINGS = 16, MOST_HELPED = 3 };
+enum { MOST_RANGES = 16, MOST_VICTIMS = 3 };
 
 typedef struct offer {
   shares shares;
   bool backwards; /* the walks then count shares from the last */
-  tt_taker_task *task;
+  tt_stealing_task *task;
   void *state;
   _Alignas(TT_CACHE_LINE) atomic_bool is_taken[MOST_SHARES];
 } offer;
 
-struct tt_taker {
+struct tt_thief {
   offer *offer;
   tt_range own;
   int64_t steps, most_steps;
 };
 
-static int64_t share_at(const tt_taker *taker, int64_t step) {
-  const int64_t count = taker->offer->shares.count;
-  const int64_t ahead = step < taker->own.count ? step : taker->own.count - 1 - step;
-  const int64_t share = taker->own.first + ahead + (taker->own.first + ahead < 0 ? count : 0);
-  return taker->offer->backwards ? count - 1 - share : share;
+static int64_t share_at(const tt_thief *thief, int64_t step) {
+  const int64_t count = thief->offer->shares.count;
+  const int64_t ahead = step < thief->own.count ? step : thief->own.count - 1 - step;
+  const int64_t share = thief->own.first + ahead + (thief->own.first + ahead < 0 ? count : 0);
+  return thief->offer->backwards ? count - 1 - share : share;
 }
 
 static bool take(atomic_bool *is_taken) {
@@ -119,12 +119,12 @@ static bool take(atomic_bool *is_taken) {
          !atomic_exchange_explicit(is_taken, true, memory_order_relaxed);
 }
 
-tt_range tt_next_helping(tt_taker *taker) {
-  offer *o = taker->offer;
-  const int64_t most = tt_divide_up(taker->own.count, MOST_HELPINGS);
+tt_range tt_next_range(tt_thief *thief) {
+  offer *o = thief->offer;
+  const int64_t most = tt_divide_up(thief->own.count, MOST_RANGES);
   int64_t first = 0, end = 0;
-  for (; taker->steps < taker->most_steps && end - first < most; taker->steps++) {
-    const int64_t share = share_at(taker, taker->steps);
+  for (; thief->steps < thief->most_steps && end - first < most; thief->steps++) {
+    const int64_t share = share_at(thief, thief->steps);
     const bool is_empty = first == end;
     if (!is_empty && share != end && share != first - 1) {
       break;
@@ -140,14 +140,14 @@ tt_range tt_next_helping(tt_taker *taker) {
 
 static void start_taker(int64_t begin, int64_t end, void *state) {
   offer *o = state;
-  tt_taker taker = {.offer = o,
+  tt_thief thief = {.offer = o,
                     .own = {o->backwards ? o->shares.count - end : begin, end - begin},
-                    .most_steps = tt_min((1 + MOST_HELPED) * (end - begin), o->shares.count)};
-  o->task(&taker, o->state);
+                    .most_steps = tt_min((1 + MOST_VICTIMS) * (end - begin), o->shares.count)};
+  o->task(&thief, o->state);
 }
 
-void tt_parallel_in_helpings(const trimtab_context *context, int64_t count, int64_t elements,
-                             bool backwards, tt_taker_task *task, void *state) {
+void tt_parallel_stealing(const trimtab_context *context, int64_t count, int64_t elements,
+                          bool backwards, tt_stealing_task *task, void *state) {
   offer o;
   o.shares = shares_of(count, tt_max(elements, TT_TASK_ELEMENTS));
   o.backwards = backwards;

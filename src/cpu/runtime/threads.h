@@ -8,18 +8,18 @@
 void tt_parallel(const trimtab_context *context, int64_t count, int64_t elements, trimtab_task task,
                  void *state);
 
-/* How far one thread has come in a job that is taken in helpings. */
-typedef struct tt_taker tt_taker;
-typedef void tt_taker_task(tt_taker *taker, void *state);
+/* How far one thread has come in a job with work stealing. */
+typedef struct tt_thief tt_thief;
+typedef void tt_stealing_task(tt_thief *thief, void *state);
 
-/* The same, for items that never wait for each other. Each `task` takes helpings until there are
+/* The same, for items that never wait for each other. Each `task` takes ranges until there are
  * none: those of its own range, from the end if `backwards`, and then what its neighbours have
  * left.
  */
-void tt_parallel_in_helpings(const trimtab_context *context, int64_t count, int64_t elements,
-                             bool backwards, tt_taker_task *task, void *state);
+void tt_parallel_stealing(const trimtab_context *context, int64_t count, int64_t elements,
+                          bool backwards, tt_stealing_task *task, void *state);
 
 /* Empty if nothing is left. */
-tt_range tt_next_helping(tt_taker *taker);
+tt_range tt_next_range(tt_thief *thief);
 
 #endif

@@ -1,14 +1,15 @@
 /* How a sweep visits vectors of elements, for whichever family's formulas were included first. All
- * is inlined with a constant form and stage, which leaves straight loops over registers. */
+ * is inlined with a constant form and action, which leaves straight loops over registers. */
 #ifndef TT_CPU_TRAVERSALS_CURSOR_H
 #define TT_CPU_TRAVERSALS_CURSOR_H
 
 #include "cpu/traversals/fast_path.h"
 
-/* `lines` weigh each element as they gather it. */
-typedef enum stage { PIVOT, HASTEN, GATHER, WEIGH, APPLY } stage;
+/* A row norm weighs each element as it reduces it. */
+typedef enum action { SHIFT, HASTEN, REDUCE, WEIGH, APPLY } action;
 
-/* A family may have a quicker gather to try on a row first, and a test of the sums that it gave. */
+/* A family may have a quicker reduction to try on a row first, and a test of the sums that it gave.
+ */
 #ifndef HASTENS
 #define hasten(input, sums) (void)0
 #define haste_held(sums) false
@@ -20,32 +21,32 @@ enum { TRIES_HASTE = true };
 /* A sweep's registers. */
 typedef struct cursor {
   formula_constants constants;
-  bool is_usual, prepares, streams, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
-  char *row[TT_STREAMS];
+  bool is_fast, prepares, streams, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
+  char *row[TT_OPERANDS];
   int64_t moving[TT_MAX_INPUTS];
   lane parameter[TT_MAX_PARAMETERS], coefficient[TT_MAX_COEFFICIENTS];
 } cursor;
 
-INLINE int inputs_of(tt_form form, stage now) {
-  return now == APPLY ? tt_signature_of(form).inputs : tt_signature_of(form).gathered;
+INLINE int inputs_of(tt_form form, action now) {
+  return now == APPLY ? tt_signature_of(form).inputs : tt_signature_of(form).reduced;
 }
 
-INLINE int coefficients_of(tt_form form, stage now) {
+INLINE int coefficients_of(tt_form form, action now) {
   return now == APPLY ? tt_signature_of(form).coefficients : tt_signature_of(form).saved;
 }
 
 /* Copies what the loops need out of the block, which for all the compiler knows a store changes. */
-INLINE void begin(tt_form form, const block *given, bool is_usual, cursor *c) {
-  const tt_settings settings = is_usual ? usual_settings(*given->settings) : *given->settings;
+INLINE void begin(tt_form form, const block *given, bool is_fast, cursor *c) {
+  const tt_settings settings = is_fast ? fast_settings(*given->settings) : *given->settings;
   c->constants = formula_constants_of(&settings);
-  c->is_usual = is_usual;
-  c->prepares = !is_usual && given->prepares;
+  c->is_fast = is_fast;
+  c->prepares = !is_fast && given->prepares;
   EACH(i, TT_MAX_INPUTS) {
-    c->is_splat[i] = !is_usual && given->is_splat[i];
+    c->is_splat[i] = !is_fast && given->is_splat[i];
     c->moving[i] = given->moving[i];
   }
-  EACH(i, TT_MAX_OUTPUTS) { c->writes[i] = is_usual ? i < usual_outputs(form) : given->writes[i]; }
-  EACH(i, TT_STREAMS) { c->row[i] = given->data[i]; }
+  EACH(i, TT_MAX_OUTPUTS) { c->writes[i] = is_fast ? i < usual_outputs(form) : given->writes[i]; }
+  EACH(i, TT_OPERANDS) { c->row[i] = given->data[i]; }
   uintptr_t misalignment = 0;
   EACH(i, tt_signature_of(form).outputs) {
     misalignment |= (uintptr_t)given->data[TT_MAX_INPUTS + i];
@@ -55,10 +56,11 @@ INLINE void begin(tt_form form, const block *given, bool is_usual, cursor *c) {
 }
 
 INLINE void skip_rows(const block *given, int64_t rows, cursor *c) {
-  EACH(i, TT_STREAMS) { c->row[i] += rows * given->stride[i]; }
+  EACH(i, TT_OPERANDS) { c->row[i] += rows * given->stride[i]; }
 }
 
-/* Into L1 only if it is `due` soon: a line that arrives early pushes out one that is still needed.
+/* Into L1 only if it is `due` soon: a cache line that arrives early pushes out one that is still
+ * needed.
  */
 INLINE void prefetch(const char *from, int64_t bytes, bool is_due) {
   /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie outside the buffer */
@@ -66,24 +68,25 @@ INLINE void prefetch(const char *from, int64_t bytes, bool is_due) {
   is_due ? __builtin_prefetch(line, 0, 3) : __builtin_prefetch(line, 0, 2);
 }
 
-INLINE bool is_splat(tt_form form, const cursor *c, int stream) {
-  return tt_signature_of(form).broadcasts && stream < TT_MAX_INPUTS && c->is_splat[stream];
+INLINE bool is_splat(tt_form form, const cursor *c, int operand) {
+  return tt_signature_of(form).broadcasts && operand < TT_MAX_INPUTS && c->is_splat[operand];
 }
 
 INLINE bool is_absent(tt_form form, const cursor *c, int input) {
-  return c->is_usual && !usually_reads(form, input);
+  return c->is_fast && !usually_reads(form, input);
 }
 
-INLINE char *element_at(tt_form form, const cursor *c, int stream, int64_t at) {
-  const trimtab_dtype dtype = stream < TT_MAX_INPUTS ? form.dtype : tt_output_dtype(form);
-  const bool may_stay = stream < TT_MAX_INPUTS && (stream > 0 || tt_signature_of(form).broadcasts);
-  return c->row[stream] +
-         (may_stay && !c->is_usual ? at & c->moving[stream] : at) * tt_dtype_bytes(dtype);
+INLINE char *element_at(tt_form form, const cursor *c, int operand, int64_t at) {
+  const trimtab_dtype dtype = operand < TT_MAX_INPUTS ? form.dtype : tt_output_dtype(form);
+  const bool may_stay =
+      operand < TT_MAX_INPUTS && (operand > 0 || tt_signature_of(form).broadcasts);
+  return c->row[operand] +
+         (may_stay && !c->is_fast ? at & c->moving[operand] : at) * tt_dtype_bytes(dtype);
 }
 
 /* ---- One vector of elements, of which the first `count` exist ---- */
 
-INLINE void read_inputs(tt_form form, stage now, const cursor *c, int64_t at, int count,
+INLINE void read_inputs(tt_form form, action now, const cursor *c, int64_t at, int count,
                         lane *input) {
   EACH(i, inputs_of(form, now)) {
     const char *from = element_at(form, c, i, at);
@@ -109,17 +112,17 @@ INLINE void write_outputs(tt_form form, const cursor *c, int64_t at, int count,
   }
 }
 
-/* Gathers into the sums, or applies and adds to the totals. Every lane takes part. */
-INLINE void compute(tt_form form, stage now, const cursor *c, const lane *input, lane *output,
+/* Reduces into the sums, or applies and adds to the parameter gradients. Every lane takes part. */
+INLINE void compute(tt_form form, action now, const cursor *c, const lane *input, lane *output,
                     lane *sums) {
   if (now == HASTEN) {
     hasten(input, sums);
-  } else if (now == GATHER) {
-    formula_gather(form, &c->constants, input, c->parameter, c->coefficient, sums);
+  } else if (now == REDUCE) {
+    formula_reduce(form, &c->constants, input, c->parameter, c->coefficient, sums);
   } else if (now == WEIGH) {
     lane terms[TT_MAX_SUMS];
     EACH(i, TT_MAX_SUMS) { terms[i] = -lane_of(0); } /* adding to this compiles to nothing */
-    formula_gather(form, &c->constants, input, c->parameter, c->coefficient, terms);
+    formula_reduce(form, &c->constants, input, c->parameter, c->coefficient, terms);
     formula_weigh(form, c->parameter, c->coefficient, terms);
     EACH(i, tt_signature_of(form).sums) { sums[i] += terms[i]; }
   } else {
@@ -127,7 +130,7 @@ INLINE void compute(tt_form form, stage now, const cursor *c, const lane *input,
   }
 }
 
-INLINE void visit(tt_form form, stage now, const cursor *c, int64_t at, int count, lane *sums) {
+INLINE void visit(tt_form form, action now, const cursor *c, int64_t at, int count, lane *sums) {
   lane input[TT_MAX_INPUTS], output[TT_MAX_OUTPUTS];
   read_inputs(form, now, c, at, count, input);
   compute(form, now, c, input, output, sums);
@@ -138,7 +141,7 @@ INLINE void visit(tt_form form, stage now, const cursor *c, int64_t at, int coun
 
 /* Two whole vectors of a row, both read before either is written, so that the compiler can
  * interleave their long chains of dependent instructions. */
-INLINE void visit_pair(tt_form form, stage now, const cursor *first, const cursor *second,
+INLINE void visit_pair(tt_form form, action now, const cursor *first, const cursor *second,
                        int64_t at, lane *sums, lane *second_sums) {
   lane input[2][TT_MAX_INPUTS], output[2][TT_MAX_OUTPUTS];
   read_inputs(form, now, first, at, LANES, input[0]);
@@ -153,13 +156,13 @@ INLINE void visit_pair(tt_form form, stage now, const cursor *first, const curso
   }
 }
 
-INLINE int sums_of(tt_form form, stage now) {
-  return now == APPLY ? tt_signature_of(form).totals : tt_signature_of(form).sums;
+INLINE int sums_of(tt_form form, action now) {
+  return now == APPLY ? tt_signature_of(form).dparams : tt_signature_of(form).sums;
 }
 
-INLINE int kept_sums(tt_form form, stage now, const cursor *c) {
-  return now == APPLY && c->is_usual ? (int)tt_min(sums_of(form, now), TT_DRESIDUAL)
-                                     : sums_of(form, now);
+INLINE int kept_sums(tt_form form, action now, const cursor *c) {
+  return now == APPLY && c->is_fast ? (int)tt_min(sums_of(form, now), TT_DRESIDUAL)
+                                    : sums_of(form, now);
 }
 
 INLINE void load_parameters(tt_form form, const tables *t, int64_t at, int count, cursor *c) {
@@ -173,11 +176,11 @@ INLINE void load_parameters(tt_form form, const tables *t, int64_t at, int count
 typedef struct row_cursor {
   cursor c;
   tables *tables;
-  int64_t ahead[TT_STREAMS];
-  bool totals, fetches_outputs;
+  int64_t ahead[TT_OPERANDS];
+  bool dparams, fetches_outputs;
 } row_cursor;
 
-INLINE void prefetch_ahead(tt_form form, stage now, const row_cursor *r, int64_t at, bool is_due) {
+INLINE void prefetch_ahead(tt_form form, action now, const row_cursor *r, int64_t at, bool is_due) {
   EACH(i, inputs_of(form, now)) {
     const bool serves_residual = form.formula == TT_NORM_FORWARD && i == TT_RESIDUAL;
     if (serves_residual ? r->c.prepares : !is_absent(form, &r->c, i)) {
@@ -186,12 +189,12 @@ INLINE void prefetch_ahead(tt_form form, stage now, const row_cursor *r, int64_t
   }
 }
 
-INLINE void begin_rows(tt_form form, const block *given, bool is_usual, row_cursor *r) {
-  begin(form, given, is_usual, &r->c);
+INLINE void begin_rows(tt_form form, const block *given, bool is_fast, row_cursor *r) {
+  begin(form, given, is_fast, &r->c);
   r->tables = given->tables;
-  r->totals = given->total_count > 0;
+  r->dparams = given->dparam_count > 0;
   r->fetches_outputs = given->fetches_outputs;
-  EACH(i, TT_STREAMS) { r->ahead[i] = given->ahead[i]; }
+  EACH(i, TT_OPERANDS) { r->ahead[i] = given->ahead[i]; }
 }
 
 #endif

@@ -24,18 +24,21 @@
 
 /* Lists of sweeps, as X(name, the kernel's field, the call). Each costs much compile time, so a
  * form names only those that its jobs can ask for. */
-#define GATHERS(X, ...)                                                                            \
-  X(gather_rows, gather[TT_ROWS], gather_any_rows(form, false, usual, given), __VA_ARGS__)         \
-  X(gather_columns, gather[TT_COLUMNS], sweep_columns(form, GATHER, usual, given), __VA_ARGS__)
+#define REDUCES(X, ...)                                                                            \
+  X(reduce_rows, reduce[TT_INNER_REDUCTION], reduce_any_rows(form, false, fast, given),            \
+    __VA_ARGS__)                                                                                   \
+  X(reduce_columns, reduce[TT_OUTER_REDUCTION], sweep_columns(form, REDUCE, fast, given),          \
+    __VA_ARGS__)
 #define APPLIES(X, ...)                                                                            \
-  X(apply_rows, apply[TT_ROWS], apply_rows(form, false, usual, given), __VA_ARGS__)                \
-  X(apply_columns, apply[TT_COLUMNS], sweep_columns(form, APPLY, usual, given), __VA_ARGS__)
-#define PIVOTS(X, ...)                                                                             \
-  X(pivot, pivot_columns, sweep_columns(form, PIVOT, false, given), __VA_ARGS__)
-#define LINES(X, ...)                                                                              \
-  X(gather_lines, gather[TT_LINES], gather_any_rows(form, true, usual, given), __VA_ARGS__)        \
-  X(apply_lines, apply[TT_LINES], apply_any_lines(form, usual, given), __VA_ARGS__)
-#define GATHERS_AND_APPLIES(X, ...) GATHERS(X, __VA_ARGS__) APPLIES(X, __VA_ARGS__)
+  X(apply_rows, apply[TT_INNER_REDUCTION], apply_rows(form, false, fast, given), __VA_ARGS__)      \
+  X(apply_columns, apply[TT_OUTER_REDUCTION], sweep_columns(form, APPLY, fast, given), __VA_ARGS__)
+#define SHIFTS(X, ...)                                                                             \
+  X(shift, shift_columns, sweep_columns(form, SHIFT, false, given), __VA_ARGS__)
+#define ROW_NORMS(X, ...)                                                                          \
+  X(reduce_rows_of_norm, reduce[TT_ROW_NORM], reduce_any_rows(form, true, fast, given),            \
+    __VA_ARGS__)                                                                                   \
+  X(apply_rows_of_norm, apply[TT_ROW_NORM], apply_row_norm(form, fast, given), __VA_ARGS__)
+#define REDUCES_AND_APPLIES(X, ...) REDUCES(X, __VA_ARGS__) APPLIES(X, __VA_ARGS__)
 
 #define FORM(formula, rule, dtype) ((tt_form){TT_##formula, rule, dtype})
 #define IF_USED static __attribute__((unused))
@@ -43,12 +46,12 @@
 #define DEFINE_SWEEP(name, field, call, formula, rule, dtype)                                      \
   static void name##_##formula##_##rule##_##dtype(const block *given) {                            \
     const tt_form form = FORM(formula, rule, TRIMTAB_##dtype);                                     \
-    if (is_usual_block(form, given)) {                                                             \
-      const bool usual = true;                                                                     \
-      (void)usual, call;                                                                           \
+    if (takes_fast_path(form, given)) {                                                            \
+      const bool fast = true;                                                                      \
+      (void)fast, call;                                                                            \
     } else {                                                                                       \
-      const bool usual = false;                                                                    \
-      (void)usual, call;                                                                           \
+      const bool fast = false;                                                                     \
+      (void)fast, call;                                                                            \
     }                                                                                              \
   }
 
@@ -66,10 +69,10 @@
   IF_USED void merge_##formula##_##rule##_##DTYPES(sheet into, const real *other, int64_t count) { \
     merge_states(FORM(formula, rule, REAL_DTYPE), into, other, count);                             \
   }                                                                                                \
-  IF_USED void solve_##formula##_##rule##_##DTYPES(const tt_settings *settings, sheet state,       \
-                                                   table *coefficient, table *result,              \
-                                                   int64_t count) {                                \
-    solve_units(FORM(formula, rule, REAL_DTYPE), settings, state, coefficient, result, count);     \
+  IF_USED void finalize_##formula##_##rule##_##DTYPES(const tt_settings *settings, sheet state,    \
+                                                      table *coefficient, table *result,           \
+                                                      int64_t count) {                             \
+    finalize_groups(FORM(formula, rule, REAL_DTYPE), settings, state, coefficient, result, count); \
   }
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
@@ -81,7 +84,7 @@
    .open = open_##shared,                                                                          \
    .close = close_##shared,                                                                        \
    .merge = merge_##shared,                                                                        \
-   .solve = solve_##shared,                                                                        \
+   .finalize = finalize_##shared,                                                                  \
    SWEEPS(LIST_SWEEP, formula, rule, dtype)},
 
 #define LIST_KERNELS(formula, rule, DTYPES, SWEEPS)                                                \

@@ -1,11 +1,11 @@
 /* The commonest calls get code of their own, with no test for what they lack: a norm with no
- * residual, and arithmetic on a whole x and a y that goes by cell. */
+ * residual, and arithmetic on a whole x and a y that goes by channel. */
 #ifndef TT_CPU_TRAVERSALS_FAST_PATH_H
 #define TT_CPU_TRAVERSALS_FAST_PATH_H
 
 #include "cpu/traversals/kernel.h"
 
-INLINE bool has_usual_code(tt_form form) {
+INLINE bool has_fast_path(tt_form form) {
   if (tt_is_norm(form.formula)) {
     return tt_has_lean_kernels(form);
   }
@@ -29,19 +29,19 @@ INLINE int usual_outputs(tt_form form) {
   return has_one ? 1 : tt_signature_of(form).outputs;
 }
 
-/* Makes constants of what is_usual_block has tested. */
-INLINE tt_settings usual_settings(tt_settings settings) {
+/* Makes constants of what takes_fast_path has tested. */
+INLINE tt_settings fast_settings(tt_settings settings) {
   settings.is_parameter[0] = false;
   settings.is_parameter[1] = true;
   return settings;
 }
 
-INLINE bool is_usual_block(tt_form form, const block *given) {
-  bool is_usual = has_usual_code(form) && !given->prepares && given->total_count <= TT_DRESIDUAL &&
-                  (tt_is_norm(form.formula) || given->settings->is_parameter[1]);
-  EACH(i, TT_MAX_INPUTS) { is_usual &= (given->moving[i] != 0) == usually_reads(form, i); }
-  EACH(i, TT_MAX_OUTPUTS) { is_usual &= given->writes[i] == (i < usual_outputs(form)); }
-  return is_usual;
+INLINE bool takes_fast_path(tt_form form, const block *given) {
+  bool is_fast = has_fast_path(form) && !given->prepares && given->dparam_count <= TT_DRESIDUAL &&
+                 (tt_is_norm(form.formula) || given->settings->is_parameter[1]);
+  EACH(i, TT_MAX_INPUTS) { is_fast &= (given->moving[i] != 0) == usually_reads(form, i); }
+  EACH(i, TT_MAX_OUTPUTS) { is_fast &= given->writes[i] == (i < usual_outputs(form)); }
+  return is_fast;
 }
 
 #endif

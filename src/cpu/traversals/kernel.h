@@ -6,8 +6,8 @@
 #include "cpu/simd/lane.h"
 #include "plan/cpu/axes.h"
 
-/* The spare line takes whole vectors at any slot, and keeps tables in different sets of L1. Those
- * sets repeat with each page, so room for wide tables does not crowd the usual ones. */
+/* The spare cache line takes whole vectors at any slot, and keeps tables in different sets of L1.
+ * Those sets repeat with each page, so room for wide tables does not crowd the usual ones. */
 enum {
   TABLE_PITCH = (TT_WIDE_SLOT_BYTES + TT_SLOT_BYTES + TT_CACHE_LINE) / sizeof(real),
   PACK_PITCH = (TT_PACK_BYTES + TT_CACHE_LINE) / sizeof(real)
@@ -16,13 +16,13 @@ enum {
 _Static_assert(TT_PACK_BYTES >= TT_WIDE_SLOT_BYTES, "a pack serves as a table");
 
 enum {
-  PIVOT_SAMPLES = 8, /* the fewest elements whose mean is a pivot */
-  LINE_SAMPLES = 64, /* and those of a line longer than a piece, lest one outlier drag it off */
-  ROW_AHEAD = 8192   /* bytes that a reduction prefetches, shared among the rows that go abreast */
+  SHIFT_SAMPLES = 8,     /* the fewest elements whose mean is a shift */
+  LONG_ROW_SAMPLES = 64, /* and those of a row longer than a piece, lest one outlier drag it off */
+  ROW_AHEAD = 8192 /* bytes that a reduction prefetches, shared among the rows that go abreast */
 };
 
 typedef real table[TABLE_PITCH]; /* a value for each slot */
-typedef real pack[PACK_PITCH];   /* the same, but in `lines` one for each position */
+typedef real pack[PACK_PITCH];   /* the same, but in a row norm one for each position */
 
 typedef struct tables {
   _Alignas(TT_CACHE_LINE) pack parameter[TT_MAX_PARAMETERS];
@@ -32,7 +32,7 @@ typedef struct tables {
   table sums[TT_MAX_SUMS];
   union { /* no formula has both */
     table result[TT_MAX_RESULTS];
-    pack total[TT_MAX_TOTALS];
+    pack dparam[TT_MAX_DPARAMS];
   };
 } tables;
 
@@ -42,19 +42,19 @@ typedef struct sheet {
   int64_t pitch;
 } sheet;
 
-/* Evenly spaced rows of contiguous elements. In `columns` each position has a slot, and otherwise
- * each row. */
+/* Evenly spaced rows of contiguous elements. In an outer reduction each position has a slot, and
+ * otherwise each row. */
 typedef struct block {
-  char *data[TT_STREAMS]; /* an absent input points at zeros */
-  int64_t stride[TT_STREAMS];
-  int64_t ahead[TT_STREAMS]; /* bytes from an element to one worth prefetching */
+  char *data[TT_OPERANDS]; /* an absent input points at zeros */
+  int64_t stride[TT_OPERANDS];
+  int64_t ahead[TT_OPERANDS]; /* bytes from an element to one worth prefetching */
   /* A mask for positions: 0 for a splat or an absent input. Walking through a buffer of zeros would
    * cost half as much again as a copy does. */
   int64_t moving[TT_MAX_INPUTS];
   int64_t rows, width;
   int64_t slot;         /* the first */
-  int64_t earlier_rows; /* `columns`: those of this run that these slots have seen */
-  int total_count;      /* of the first totals, which include all that are wanted */
+  int64_t earlier_rows; /* in an outer reduction, those of this run that these slots have seen */
+  int dparam_count;     /* of the first parameter gradients, which include all that are wanted */
   bool prepares, streams, fetches_outputs, fetches_columns;
   bool is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
   tables *tables;
@@ -66,16 +66,17 @@ typedef void merge_function(sheet into, const real *other, int64_t count);
 
 typedef struct kernel {
   tt_form form;
-  /* By traversal. Gathering adds to `sums` in `columns`, and otherwise sets them and the pivot. */
-  sweep_function *gather[3], *apply[3];
-  sweep_function *pivot_columns;
+  /* By traversal. Reducing adds to `sums` in an outer reduction, and otherwise sets them and the
+   * shift. */
+  sweep_function *reduce[3], *apply[3];
+  sweep_function *shift_columns;
   void (*open)(tables *t, int64_t count);
-  /* Sets `state` from `sums`, or merges them into it. Only those of `lines` come weighed. */
+  /* Sets `state` from `sums`, or merges them into it. Only those of a row norm come weighed. */
   void (*close)(tables *t, int64_t count, bool weighs, bool merges);
   merge_function *merge;
   /* Adds to the saved values in `coefficient`. A state with no values is an empty one. */
-  void (*solve)(const tt_settings *settings, sheet state, table *coefficient, table *result,
-                int64_t count);
+  void (*finalize)(const tt_settings *settings, sheet state, table *coefficient, table *result,
+                   int64_t count);
 } kernel;
 
 typedef struct family {

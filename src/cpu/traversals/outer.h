@@ -1,20 +1,20 @@
-/* The traversal of columns. Each position has a slot. A few rows go abreast, so that the tables are
- * read and written once for all of them, and memory serves several streams. */
+/* The traversal of outer reductions. Each position has a slot. A few rows go abreast, so that the
+ * tables are read and written once for all of them, and memory serves several streams. */
 #ifndef TT_CPU_TRAVERSALS_OUTER_H
 #define TT_CPU_TRAVERSALS_OUTER_H
 
 #include "cpu/traversals/cursor.h"
 
 /* A running mean, so that it does not matter how the rows are cut into blocks. */
-INLINE void move_pivot(tt_form form, cursor *c, int64_t earlier_rows, int64_t at, int count) {
+INLINE void move_shift(tt_form form, cursor *c, int64_t earlier_rows, int64_t at, int count) {
   lane input[TT_MAX_INPUTS];
-  read_inputs(form, PIVOT, c, at, count, input);
+  read_inputs(form, SHIFT, c, at, count, input);
   const lane step = (input[0] - c->coefficient[0]) * (1 / (real)(earlier_rows + 1));
   c->coefficient[0] = earlier_rows == 0 ? input[0] : c->coefficient[0] + step;
 }
 
 /* Stores leave in order, so one that misses would hold up those to the tables too. */
-INLINE void prefetch_across(tt_form form, stage now, const row_cursor *r, int64_t at,
+INLINE void prefetch_across(tt_form form, action now, const row_cursor *r, int64_t at,
                             int64_t lines) {
   EACH(line, lines) {
     const int64_t first = at + (int64_t)line * LANES;
@@ -28,24 +28,24 @@ INLINE void prefetch_across(tt_form form, stage now, const row_cursor *r, int64_
   }
 }
 
-INLINE real *sums_at(stage now, tables *t, int word, int64_t slot) {
-  return (now == APPLY ? t->total[word] : t->sums[word]) + slot;
+INLINE real *sums_at(action now, tables *t, int word, int64_t slot) {
+  return (now == APPLY ? t->dparam[word] : t->sums[word]) + slot;
 }
 
-INLINE void load_column(tt_form form, stage now, tables *t, int64_t slot, int count, cursor *c,
+INLINE void load_column(tt_form form, action now, tables *t, int64_t slot, int count, cursor *c,
                         lane *sums) {
   load_parameters(form, t, slot, count, c);
   EACH(i, coefficients_of(form, now)) {
     c->coefficient[i] = table_load(&t->coefficient[i][slot], count);
   }
-  EACH(i, now == PIVOT ? 0 : kept_sums(form, now, c)) {
+  EACH(i, now == SHIFT ? 0 : kept_sums(form, now, c)) {
     sums[i] = table_load(sums_at(now, t, i, slot), count);
   }
 }
 
-INLINE void store_column(tt_form form, stage now, tables *t, int64_t slot, int count,
+INLINE void store_column(tt_form form, action now, tables *t, int64_t slot, int count,
                          const cursor *c, const lane *sums) {
-  if (now == PIVOT) {
+  if (now == SHIFT) {
     table_store(&t->coefficient[0][slot], c->coefficient[0], count);
   } else {
     EACH(i, kept_sums(form, now, c)) { table_store(sums_at(now, t, i, slot), sums[i], count); }
@@ -53,14 +53,14 @@ INLINE void store_column(tt_form form, stage now, tables *t, int64_t slot, int c
 }
 
 /* These take their cursor by value, and move it down the rows. */
-INLINE void visit_down(tt_form form, stage now, const block *given, row_cursor r, tt_range rows,
+INLINE void visit_down(tt_form form, action now, const block *given, row_cursor r, tt_range rows,
                        int64_t at) {
   const int count = lanes_left(at, given->width);
   lane sums[TT_MAX_SUMS] = {{0}};
   load_column(form, now, r.tables, given->slot + at, count, &r.c, sums);
   for (int64_t row = 0; row < rows.count; row++, skip_rows(given, 1, &r.c)) {
-    if (now == PIVOT) {
-      move_pivot(form, &r.c, rows.first + row, at, count);
+    if (now == SHIFT) {
+      move_shift(form, &r.c, rows.first + row, at, count);
     } else {
       if (given->fetches_columns) {
         prefetch_across(form, now, &r, at, 1);
@@ -71,7 +71,7 @@ INLINE void visit_down(tt_form form, stage now, const block *given, row_cursor r
   store_column(form, now, r.tables, given->slot + at, count, &r.c, sums);
 }
 
-INLINE void step_pair_down(tt_form form, stage now, const block *given, row_cursor *r,
+INLINE void step_pair_down(tt_form form, action now, const block *given, row_cursor *r,
                            cursor *second, int64_t at, lane (*sums)[TT_MAX_SUMS]) {
   if (given->fetches_columns) {
     prefetch_across(form, now, r, at, tt_divide_up(pair_bytes(form), TT_CACHE_LINE));
@@ -81,8 +81,8 @@ INLINE void step_pair_down(tt_form form, stage now, const block *given, row_curs
   skip_rows(given, 1, second);
 }
 
-INLINE void visit_pair_down(tt_form form, stage now, const block *given, row_cursor r, int64_t rows,
-                            bool unrolls, int64_t at) {
+INLINE void visit_pair_down(tt_form form, action now, const block *given, row_cursor r,
+                            int64_t rows, bool unrolls, int64_t at) {
   const int64_t slot = given->slot + at;
   cursor second = r.c;
   lane sums[2][TT_MAX_SUMS] = {{{0}}};
@@ -100,19 +100,19 @@ INLINE void visit_pair_down(tt_form form, stage now, const block *given, row_cur
 }
 
 INLINE bool is_light(tt_form form) {
-  return !tt_bends(form) && form.formula != TT_NORM_DOUBLE_BACKWARD;
+  return !tt_is_smooth(form) && form.formula != TT_NORM_DOUBLE_BACKWARD;
 }
 
-INLINE void sweep_columns(tt_form form, stage now, bool is_usual, const block *given) {
+INLINE void sweep_columns(tt_form form, action now, bool is_fast, const block *given) {
   const block b = *given; /* which no store can change */
-  const int64_t paired = now == PIVOT ? 0 : b.width & -(2 * (int64_t)LANES);
+  const int64_t paired = now == SHIFT ? 0 : b.width & -(2 * (int64_t)LANES);
   row_cursor r;
-  begin_rows(form, &b, is_usual, &r);
-  /* Stores past the caches are slow unless they fill whole lines, and close to each other. */
+  begin_rows(form, &b, is_fast, &r);
+  /* Stores past the caches are slow unless they fill whole cache lines, and close to each other. */
   r.c.streams &= now == APPLY && pair_bytes(form) >= TT_CACHE_LINE;
   const bool scatters = r.c.streams && b.stride[0] > b.width * tt_dtype_bytes(form.dtype);
   /* Unrolled, each load has one stride, which hardware prefetches. Heavy formulas gain nothing. */
-  const bool is_unrolled = is_light(form) && (is_usual || tt_signature_of(form).outputs == 0);
+  const bool is_unrolled = is_light(form) && (is_fast || tt_signature_of(form).outputs == 0);
   const int64_t abreast = scatters ? 1 : TT_MOST_ABREAST;
   for (int64_t done = 0; done < b.rows; done += abreast) {
     const tt_range rows = {b.earlier_rows + done, tt_min(abreast, b.rows - done)};

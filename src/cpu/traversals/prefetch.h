@@ -12,40 +12,40 @@ enum {
 };
 
 static inline void fetch_rows_ahead(block *b, int64_t rows) {
-  for (int i = 0; i < TT_STREAMS; i++) {
+  for (int i = 0; i < TT_OPERANDS; i++) {
     b->ahead[i] = rows * b->stride[i];
   }
 }
 
 static inline void fetch_bytes_ahead(block *b, int64_t bytes) {
-  for (int i = 0; i < TT_STREAMS; i++) {
+  for (int i = 0; i < TT_OPERANDS; i++) {
     b->ahead[i] = bytes;
   }
 }
 
-/* A relay's first sweep fetches the lines that its second will write, and the second the next
- * relay. Long lines read and write so nearly at once that in L3 the hardware keeps up. Where they
- * are written past the caches, both sweeps fetch inputs. */
-static inline void look_relays_ahead(const work *w, bool applies, block *b) {
-  const bool is_short = w->job->cells < TT_SHORT_LINE;
+/* An L1 block's first sweep fetches the cache lines that its second will write, and the second the
+ * next L1 block. Long rows read and write so nearly at once that in L3 the hardware keeps up. Where
+ * they are written past the caches, both sweeps fetch inputs. */
+static inline void look_l1_blocks_ahead(const work *w, bool applies, block *b) {
+  const bool is_short = w->job->channels < TT_SHORT_ROW;
   const bool is_far = w->moved_bytes > (is_short ? L2_BYTES : L3_BYTES / 2);
   b->fetches_outputs = is_far && !applies && !b->streams;
-  fetch_rows_ahead(b, w->tiling.relay * (b->streams && !is_short ? 2 : is_far && applies));
+  fetch_rows_ahead(b, w->tiling.l1_rows * (b->streams && !is_short ? 2 : is_far && applies));
 }
 
 /* A few rows on, or once a tile is in cache, the one beside it. */
 static inline void look_columns_ahead(const work *w, const piece *p, bool applies, block *b) {
   const int64_t row_bytes = p->slots.count * p->layers * tt_dtype_bytes(w->job->form.dtype);
   b->fetches_columns = w->moved_bytes > L2_BYTES;
-  if (applies && w->tiling.cached && w->tiling.units.count > 1) {
+  if (applies && w->tiling.cached && w->tiling.groups.count > 1) {
     fetch_bytes_ahead(b, row_bytes);
   } else {
     fetch_rows_ahead(b, tt_max(tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1, TT_MOST_ABREAST));
   }
 }
 
-/* Both sweeps of a cached tile keep memory busy: the first fetches the lines that the second will
- * write, and the second fetches the next tile. Rows that lie apart fetch the next row. */
+/* Both sweeps of a cached tile keep memory busy: the first fetches the cache lines that the second
+ * will write, and the second fetches the next tile. Rows that lie apart fetch the next row. */
 static inline void look_rows_ahead(const work *w, const piece *p, bool applies, block *b) {
   const tt_tiling *tiling = &w->tiling;
   const int64_t elements = tt_elements_of(w->job);
@@ -54,7 +54,7 @@ static inline void look_rows_ahead(const work *w, const piece *p, bool applies, 
                                     : p->slots.count > 1 && tiling->positions.count > 1;
   b->fetches_outputs = is_far && !b->streams && (tiling->cached ? !applies : applies && skips);
   if (is_far && applies && tiling->cached) {
-    for (int i = 0; i < TT_STREAMS; i++) {
+    for (int i = 0; i < TT_OPERANDS; i++) {
       b->ahead[i] = p->slots.count * w->layout.slots.strides[0][i];
     }
   } else if (skips) {
@@ -65,11 +65,11 @@ static inline void look_rows_ahead(const work *w, const piece *p, bool applies, 
   }
 }
 
-/* Relays look ahead for themselves, before each sweep. */
+/* L1 blocks look ahead for themselves, before each sweep. */
 static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
-  if (w->tiling.traversal == TT_COLUMNS) {
+  if (w->tiling.traversal == TT_OUTER_REDUCTION) {
     look_columns_ahead(w, p, applies, b);
-  } else if (w->tiling.relay == 0) {
+  } else if (w->tiling.l1_rows == 0) {
     look_rows_ahead(w, p, applies, b);
   }
 }

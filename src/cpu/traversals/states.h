@@ -1,5 +1,5 @@
 /* From sums to states to coefficients, for whichever family's formulas were included first. Each
- * lane is a slot or a unit, so a vector of tiny units costs what one does. */
+ * lane is a slot or a group, so a vector of tiny groups costs what one does. */
 #ifndef TT_CPU_TRAVERSALS_STATES_H
 #define TT_CPU_TRAVERSALS_STATES_H
 
@@ -56,8 +56,8 @@ INLINE void merge_states(tt_form form, sheet into, const real *others, int64_t c
   }
 }
 
-INLINE void solve_units(tt_form form, const tt_settings *settings, sheet states,
-                        table *coefficients, table *results, int64_t count) {
+INLINE void finalize_groups(tt_form form, const tt_settings *settings, sheet states,
+                            table *coefficients, table *results, int64_t count) {
   const tt_signature signature = tt_signature_of(form);
   const formula_constants constants = formula_constants_of(settings);
   for (int64_t at = 0; at < count; at += LANES) {
@@ -69,7 +69,7 @@ INLINE void solve_units(tt_form form, const tt_settings *settings, sheet states,
       formula_empty(form, state);
     }
     load_words((real *)coefficients + at, TABLE_PITCH, signature.saved, live, coefficient);
-    formula_solve(form, &constants, state, coefficient, result);
+    formula_finalize(form, &constants, state, coefficient, result);
     store_words((real *)coefficients + at, TABLE_PITCH, signature.coefficients, coefficient);
     store_words((real *)results + at, TABLE_PITCH, signature.results, result);
   }

@@ -23,9 +23,9 @@ TT_DEVICE unsigned address_in_peer(unsigned own, [[maybe_unused]] int peer) {
   return own;
 }
 
-/* A barrier that opens once a given number of bytes has arrived from the cluster. Unlike
+/* An mbarrier that opens once a given number of bytes has arrived from the cluster. Unlike
  * cluster_sync it has no fence, and so does not wait for this block's stores to drain. */
-struct Doorbell {
+struct Mbarrier {
   unsigned address;
 
   TT_DEVICE void initialise() const {
@@ -36,10 +36,10 @@ struct Doorbell {
                   "r"(bytes)
                   : "memory");
   }
-  TT_DEVICE Doorbell of_peer(int peer) const { return {address_in_peer(address, peer)}; }
-  /* Writes `value` in the shared memory of this doorbell's block, and counts it here. */
+  TT_DEVICE Mbarrier of_peer(int peer) const { return {address_in_peer(address, peer)}; }
+  /* Writes `value` in the shared memory of this mbarrier's block, and counts it here. */
   template <class T>
-  TT_DEVICE void deliver([[maybe_unused]] unsigned to, [[maybe_unused]] T value) const {
+  TT_DEVICE void st_async([[maybe_unused]] unsigned to, [[maybe_unused]] T value) const {
 #define TT_DELIVER "st.async.shared::cluster.mbarrier::complete_tx::bytes"
     if constexpr (sizeof(T) == 4) {
       TT_HOPPER_ASM(TT_DELIVER ".b32 [%0], %2, [%1];" ::"r"(to), "r"(address),
@@ -58,7 +58,7 @@ struct Doorbell {
   }
   /* The same, to where `own` lies in a peer. */
   template <class real> TT_DEVICE void send(int peer, real *own, real value) const {
-    of_peer(peer).deliver(address_in_peer(shared_address(own), peer), value);
+    of_peer(peer).st_async(address_in_peer(shared_address(own), peer), value);
   }
   /* The bytes come from other blocks, so the wait acquires at the cluster's scope. From CUDA 12.8
    * on it can acquire shared memory alone, which spares it from invalidating L1. */

@@ -26,7 +26,7 @@ TT_DEVICE void store_relaxed(char *to, unsigned low, unsigned high) {
 
 /* No more than ATOMIC_BYTES are loaded at once. */
 template <int ATOMIC_BYTES>
-TT_DEVICE void load_relaxed(Chunk &piece, const char *from, int is_wanted) {
+TT_DEVICE void load_relaxed(Vector &piece, const char *from, int is_wanted) {
 #define TT_POLL(load)                                                                              \
   asm volatile("{ .reg .pred wanted; .reg .b64 a, b; setp.ne.s32 wanted, %5, 0;" load "}"          \
                : "+r"(piece.x), "+r"(piece.y), "+r"(piece.z), "+r"(piece.w)                        \

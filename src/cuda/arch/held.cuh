@@ -1,4 +1,4 @@
-/* Single elements, in the registers of a direct launch. */
+/* Single elements, in the registers of a register-resident launch. */
 #pragma once
 
 #include "cuda/arch/storage.cuh"

@@ -13,9 +13,9 @@ template <trimtab_dtype TYPE, bool TENSOR_CORES = true> struct Arithmetic : Stor
   static constexpr bool USES_TENSOR_CORES = TENSOR_CORES;
   static constexpr bool IS_TF32 = TYPE == TRIMTAB_FLOAT32 && TENSOR_CORES;
 
-  static TT_DEVICE Chunk fragment(uint2 upper_row, uint2 lower_row) {
-    return TYPE == TRIMTAB_FLOAT64 ? Chunk{upper_row.x, upper_row.y, lower_row.x, lower_row.y}
-                                   : Chunk{upper_row.x, lower_row.x, upper_row.y, lower_row.y};
+  static TT_DEVICE Vector fragment(uint2 upper_row, uint2 lower_row) {
+    return TYPE == TRIMTAB_FLOAT64 ? Vector{upper_row.x, upper_row.y, lower_row.x, lower_row.y}
+                                   : Vector{upper_row.x, lower_row.x, upper_row.y, lower_row.y};
   }
 
   /* The tensor cores themselves would truncate. */
@@ -26,11 +26,11 @@ template <trimtab_dtype TYPE, bool TENSOR_CORES = true> struct Arithmetic : Stor
     return word;
   }
 
-  static TT_DEVICE Chunk rounded(Chunk c) {
+  static TT_DEVICE Vector rounded(Vector c) {
     return {rounded(c.x), rounded(c.y), rounded(c.z), rounded(c.w)};
   }
 
-  static TT_DEVICE void multiply_add(real (&sums)[4], Chunk a, uint2 b) {
+  static TT_DEVICE void multiply_add(real (&sums)[4], Vector a, uint2 b) {
 #define TT_MMA(shape, type)                                                                        \
   asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32"                               \
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                            \

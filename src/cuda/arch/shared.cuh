@@ -13,8 +13,8 @@
 namespace tt {
 
 TT_DEVICE char *shared_memory() {
-  extern __shared__ Chunk shared_chunks[];
-  return reinterpret_cast<char *>(shared_chunks);
+  extern __shared__ Vector shared_vectors[];
+  return reinterpret_cast<char *>(shared_vectors);
 }
 
 template <class T> TT_DEVICE T *shared_at(int offset) {

@@ -11,18 +11,20 @@
 
 namespace tt {
 
-using Chunk = uint4;
+using Vector = uint4;
 
 template <trimtab_dtype> struct Storage;
 
 template <class T, class Real = T> struct WideStorage {
   using type = T;
   using real = Real;
-  static TT_DEVICE void unpack(Chunk chunk, real *values) { memcpy(values, &chunk, sizeof chunk); }
-  static TT_DEVICE Chunk pack(const real *values) {
-    Chunk chunk;
-    memcpy(&chunk, values, sizeof chunk);
-    return chunk;
+  static TT_DEVICE void unpack(Vector vector, real *values) {
+    memcpy(values, &vector, sizeof vector);
+  }
+  static TT_DEVICE Vector pack(const real *values) {
+    Vector vector;
+    memcpy(&vector, values, sizeof vector);
+    return vector;
   }
 };
 
@@ -33,29 +35,29 @@ template <> struct Storage<TRIMTAB_INT64> : WideStorage<int64_t, uint64_t> {};
 template <> struct Storage<TRIMTAB_INT32> {
   using type = int32_t;
   using real = uint64_t;
-  static TT_DEVICE void unpack(Chunk chunk, real *values) {
-    const unsigned words[] = {chunk.x, chunk.y, chunk.z, chunk.w};
+  static TT_DEVICE void unpack(Vector vector, real *values) {
+    const unsigned words[] = {vector.x, vector.y, vector.z, vector.w};
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       values[i] = static_cast<type>(words[i]);
     }
   }
-  static TT_DEVICE Chunk pack(const real *v) { return make_uint4(v[0], v[1], v[2], v[3]); }
+  static TT_DEVICE Vector pack(const real *v) { return make_uint4(v[0], v[1], v[2], v[3]); }
 };
 
 template <> struct Storage<TRIMTAB_INT8> {
   using type = int8_t;
   using real = float;
   /* Puts each byte in the lowest bits of 2^23. A conversion would take the exponential's unit. */
-  static TT_DEVICE void unpack(Chunk chunk, real *values) {
-    const unsigned words[] = {chunk.x, chunk.y, chunk.z, chunk.w};
+  static TT_DEVICE void unpack(Vector vector, real *values) {
+    const unsigned words[] = {vector.x, vector.y, vector.z, vector.w};
 #pragma unroll
     for (int i = 0; i < 16; i++) {
       const unsigned bits = __byte_perm(words[i / 4] ^ 0x80808080U, 0x4b000000U, 0x7440 + i % 4);
       values[i] = __uint_as_float(bits) - (0x1p23F + 128);
     }
   }
-  static TT_DEVICE Chunk pack(const real *v) {
+  static TT_DEVICE Vector pack(const real *v) {
     return {pack_word(v), pack_word(v + 4), pack_word(v + 8), pack_word(v + 12)};
   }
   static TT_DEVICE unsigned pack_word(const real *v) {
@@ -74,8 +76,8 @@ template <> struct Storage<TRIMTAB_INT8> {
 template <class T, class Pairs> struct NarrowStorage {
   using type = T;
   using real = float;
-  static TT_DEVICE void unpack(Chunk chunk, real *values) {
-    const unsigned words[] = {chunk.x, chunk.y, chunk.z, chunk.w};
+  static TT_DEVICE void unpack(Vector vector, real *values) {
+    const unsigned words[] = {vector.x, vector.y, vector.z, vector.w};
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       const float2 pair = Pairs::widen(words[i]);
@@ -83,7 +85,7 @@ template <class T, class Pairs> struct NarrowStorage {
       values[2 * i + 1] = pair.y;
     }
   }
-  static TT_DEVICE Chunk pack(const real *v) {
+  static TT_DEVICE Vector pack(const real *v) {
     return {Pairs::narrow(v[0], v[1]), Pairs::narrow(v[2], v[3]), Pairs::narrow(v[4], v[5]),
             Pairs::narrow(v[6], v[7])};
   }
@@ -147,32 +149,31 @@ TT_DEVICE int float_bytes(trimtab_dtype dtype) {
   return dtype > TRIMTAB_FLOAT64 ? 2 : 4 << dtype;
 }
 
-/* An element of a vector of floats, not yet converted, so that several can be in flight at once.
+/* An element of an array of floats, not yet converted, so that several can be in flight at once.
  * Each load has a register of its own: even one that is skipped waits for the last to write it. */
 struct Bits {
   unsigned half, low, high;
 };
 
-TT_DEVICE Bits load_bits(const tt_vector &vector, int64_t outer, int64_t index) {
-  const int64_t at = outer * vector.outer_stride + index * vector.stride;
-  const int bytes = vector.data ? float_bytes(vector.dtype) : 0;
+TT_DEVICE Bits load_bits(const tt_array &array, int64_t outer, int64_t index) {
+  const int64_t at = outer * array.outer_stride + index * array.stride;
+  const int bytes = array.data ? float_bytes(array.dtype) : 0;
   Bits bits = {};
   asm volatile("{ .reg .pred two, four, eight; setp.eq.s32 two, %4, 2; setp.ge.s32 four, %4, 4; "
                "setp.eq.s32 eight, %4, 8;"
                "@two ld.global.u16 %0, [%3]; @four ld.global.u32 %1, [%3];"
                "@eight ld.global.u32 %2, [%3 + 4]; }"
                : "+r"(bits.half), "+r"(bits.low), "+r"(bits.high)
-               : "l"(static_cast<const char *>(vector.data) + at * bytes), "r"(bytes)
+               : "l"(static_cast<const char *>(array.data) + at * bytes), "r"(bytes)
                : "memory");
   return bits;
 }
 
-template <class real> TT_DEVICE real value_of(const tt_vector &vector, Bits bits) {
-  const float narrow = vector.dtype == TRIMTAB_FLOAT16
-                           ? HalfPairs::widen(bits.half).x
-                           : __uint_as_float(bits.half << 16 | bits.low);
-  const double wide = vector.data ? __hiloint2double(bits.high, bits.low) : vector.absent.fraction;
-  return vector.data && vector.dtype != TRIMTAB_FLOAT64 ? narrow : static_cast<real>(wide);
+template <class real> TT_DEVICE real value_of(const tt_array &array, Bits bits) {
+  const float narrow = array.dtype == TRIMTAB_FLOAT16 ? HalfPairs::widen(bits.half).x
+                                                      : __uint_as_float(bits.half << 16 | bits.low);
+  const double wide = array.data ? __hiloint2double(bits.high, bits.low) : array.absent.fraction;
+  return array.data && array.dtype != TRIMTAB_FLOAT64 ? narrow : static_cast<real>(wide);
 }
 
 template <class real>
@@ -184,19 +185,19 @@ __device__ __noinline__ void blend(void *data, trimtab_dtype dtype, int64_t at, 
 }
 
 template <class real>
-TT_DEVICE void store(const tt_sink &sink, int64_t outer, int64_t index, real value) {
-  if (!sink.to.data) {
+TT_DEVICE void store(const tt_output_array &out, int64_t outer, int64_t index, real value) {
+  if (!out.to.data) {
     return;
   }
-  const int64_t at = outer * sink.to.outer_stride + index * sink.to.stride;
+  const int64_t at = outer * out.to.outer_stride + index * out.to.stride;
   if constexpr (std::is_integral_v<real>) {
-    with_type<real>(sink.to.dtype, sink.to.data, [&](auto *data) { data[at] = value; });
+    with_type<real>(out.to.dtype, out.to.data, [&](auto *data) { data[at] = value; });
   } else {
-    const real scaled = value * static_cast<real>(sink.scale), keep = static_cast<real>(sink.keep);
-    if (sink.to.dtype == (sizeof(real) == 4 ? TRIMTAB_FLOAT32 : TRIMTAB_FLOAT64) && keep == 0) {
-      static_cast<real *>(sink.to.data)[at] = scaled;
+    const real scaled = value * static_cast<real>(out.scale), keep = static_cast<real>(out.keep);
+    if (out.to.dtype == (sizeof(real) == 4 ? TRIMTAB_FLOAT32 : TRIMTAB_FLOAT64) && keep == 0) {
+      static_cast<real *>(out.to.data)[at] = scaled;
     } else {
-      blend(sink.to.data, sink.to.dtype, at, scaled, keep);
+      blend(out.to.data, out.to.dtype, at, scaled, keep);
     }
   }
 }

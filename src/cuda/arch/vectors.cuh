@@ -1,32 +1,32 @@
-/* Moves one chunk: from memory into a slot of shared memory, or from registers to memory. */
+/* Moves one vector: from memory into a slot of shared memory, or from registers to memory. */
 #pragma once
 
 #include "cuda/arch/storage.cuh"
 
 namespace tt {
 
-TT_DEVICE void commit_fetches(int is_wanted = 1) {
+TT_DEVICE void cp_async_commit(int is_wanted = 1) {
   asm volatile(
       "{ .reg .pred wanted; setp.ne.s32 wanted, %0, 0; @wanted cp.async.commit_group; }" ::"r"(
           is_wanted)
       : "memory");
 }
 
-TT_DEVICE Chunk read_slot(unsigned slot) {
-  Chunk chunk;
+TT_DEVICE Vector read_slot(unsigned slot) {
+  Vector vector;
   asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+               : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
                : "r"(slot));
-  return chunk;
+  return vector;
 }
 
 /* Waits until at most PENDING of the committed groups are still in flight. */
-template <int PENDING> TT_DEVICE void await_fetches() {
+template <int PENDING> TT_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 /* A predicate, since each branch around a copy costs three more instructions. */
-TT_DEVICE void fetch_whole(unsigned slot, const void *from, int is_wanted = 1) {
+TT_DEVICE void cp_async_vector(unsigned slot, const void *from, int is_wanted = 1) {
   asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %2, 0;"
                "@wanted cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(slot),
                "l"(from), "r"(is_wanted)
@@ -39,7 +39,7 @@ TT_DEVICE void fetch_half_sector(unsigned slot, const void *from) {
 }
 
 /* Reads as 0 if it is not wanted. */
-TT_DEVICE void fetch_word(unsigned slot, const void *from, bool is_wanted) {
+TT_DEVICE void cp_async_word(unsigned slot, const void *from, bool is_wanted) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(slot), "l"(from),
                "r"(is_wanted ? 4 : 0)
                : "memory");
@@ -61,7 +61,7 @@ TT_DEVICE void fetch_halves(unsigned slot, const void *first, int stride, int co
 /* Bytes with a gap after the first `before`. This is rare, so it saves registers and not time. */
 TT_DEVICE void fetch_bytes(unsigned slot, const int8_t *from, int count, int before, int64_t gap) {
 #pragma unroll 1
-  for (int i = 0; i < TT_CHUNK_BYTES; i++) {
+  for (int i = 0; i < TT_VECTOR_BYTES; i++) {
     const int byte = i < count ? from[i < before ? i : i + gap] : 0;
     asm volatile("st.shared.u8 [%0], %1;" ::"r"(slot + i), "r"(byte) : "memory");
   }
@@ -69,46 +69,46 @@ TT_DEVICE void fetch_bytes(unsigned slot, const int8_t *from, int count, int bef
 
 template <class T> TT_DEVICE void fetch_splat(unsigned slot, const T *only) {
   if constexpr (sizeof(T) < 4) {
-    fetch_halves(slot, only, 0, TT_CHUNK_BYTES);
+    fetch_halves(slot, only, 0, TT_VECTOR_BYTES);
   } else {
 #pragma unroll
-    for (int at = 0; at < TT_CHUNK_BYTES; at += 4) {
-      fetch_word(slot + at, reinterpret_cast<const char *>(only) + at % sizeof(T), true);
+    for (int at = 0; at < TT_VECTOR_BYTES; at += 4) {
+      cp_async_word(slot + at, reinterpret_cast<const char *>(only) + at % sizeof(T), true);
     }
   }
 }
 
-/* For a chunk that may be misaligned or cut short. What is missing reads as 0. */
+/* For a vector that may be misaligned or cut short. What is missing reads as 0. */
 template <class T> TT_DEVICE void fetch_ragged(unsigned slot, const T *first, int count) {
   const char *from = reinterpret_cast<const char *>(first);
-  const int bytes = min(count * static_cast<int>(sizeof(T)), TT_CHUNK_BYTES);
+  const int bytes = min(count * static_cast<int>(sizeof(T)), TT_VECTOR_BYTES);
   const unsigned misalignment = static_cast<unsigned>(reinterpret_cast<uintptr_t>(from)) | bytes;
-  if (misalignment % TT_CHUNK_BYTES == 0) {
-    fetch_whole(slot, from);
+  if (misalignment % TT_VECTOR_BYTES == 0) {
+    cp_async_vector(slot, from);
   } else if (sizeof(T) >= 4 || misalignment % 4 == 0) {
 #pragma unroll
-    for (int at = 0; at < TT_CHUNK_BYTES; at += 4) {
-      fetch_word(slot + at, at < bytes ? from + at : from, at < bytes);
+    for (int at = 0; at < TT_VECTOR_BYTES; at += 4) {
+      cp_async_word(slot + at, at < bytes ? from + at : from, at < bytes);
     }
   } else {
     fetch_halves(slot, from, 1, count);
   }
 }
 
-/* The pieces in which a chunk moves when it is not aligned. */
+/* The pieces in which a vector moves when it is not aligned. */
 template <class T> using Piece = std::conditional_t<sizeof(T) == 8, uint2, unsigned>;
 
 /* Fetches the pieces that hold the first `bytes` from an address that is aligned to one, and leaves
- * the rest of the slot as it was. A chunk of 16-bit elements that starts in the middle of a word
+ * the rest of the slot as it was. A vector of 16-bit elements that starts in the middle of a word
  * spills into a fifth. Under an `if`, nvcc would find the address anew for each piece. */
 template <class T>
 TT_DEVICE void fetch_pieces(unsigned slot, unsigned spill, const char *from, int bytes) {
   constexpr int PIECE = sizeof(Piece<T>);
 #pragma unroll
-  for (int at = 0; at < TT_CHUNK_BYTES + (sizeof(T) == 2); at += PIECE) {
+  for (int at = 0; at < TT_VECTOR_BYTES + (sizeof(T) == 2); at += PIECE) {
     asm volatile("{ .reg .pred wanted; setp.gt.s32 wanted, %2, %3;"
                  "@wanted cp.async.ca.shared.global [%0], [%1], %4; }" ::"r"(
-                     at < TT_CHUNK_BYTES ? slot + at : spill),
+                     at < TT_VECTOR_BYTES ? slot + at : spill),
                  "l"(from + at), "r"(bytes), "r"(at), "n"(PIECE)
                  : "memory");
   }
@@ -116,35 +116,35 @@ TT_DEVICE void fetch_pieces(unsigned slot, unsigned spill, const char *from, int
 
 /* Adds the 16-bit element `at` bytes on, where the rest of its word may not be read. */
 TT_DEVICE void fetch_last_half(unsigned slot, unsigned spill, const char *from, int at) {
-  asm volatile("st.shared.u16 [%0], %1;" ::"r"(at < TT_CHUNK_BYTES ? slot + at : spill),
+  asm volatile("st.shared.u16 [%0], %1;" ::"r"(at < TT_VECTOR_BYTES ? slot + at : spill),
                "h"(*reinterpret_cast<const unsigned short *>(from + at))
                : "memory");
 }
 
-/* The chunk that starts `skew` bytes into what fetch_pieces brought. */
-TT_DEVICE Chunk unskew(Chunk fetched, unsigned spill, int skew) {
+/* The vector that starts `misalignment` bytes into what fetch_pieces brought. */
+TT_DEVICE Vector realign(Vector fetched, unsigned spill, int misalignment) {
   unsigned last;
   asm volatile("ld.shared.u32 %0, [%1];" : "=r"(last) : "r"(spill));
   const auto join = [&](unsigned low, unsigned high) {
-    return __funnelshift_r(low, high, 8 * skew);
+    return __funnelshift_r(low, high, 8 * misalignment);
   };
   return {join(fetched.x, fetched.y), join(fetched.y, fetched.z), join(fetched.z, fetched.w),
           join(fetched.w, last)};
 }
 
-/* Stores a chunk up to `end` bytes past an address that is aligned to a piece. One of halves starts
- * at `skew`, and is stored from `begin`. L2 takes as long over a store of 2 bytes as over one of 4,
- * so halves go in pairs wherever they can. */
+/* Stores a vector up to `end` bytes past an address that is aligned to a piece. One of halves
+ * starts at `misalignment`, and is stored from `begin`. L2 takes as long over a store of 2 bytes as
+ * over one of 4, so halves go in pairs wherever they can. */
 template <class T>
-TT_DEVICE void store_pieces(char *to, Chunk chunk, int skew, int begin, int end) {
+TT_DEVICE void store_pieces(char *to, Vector vector, int misalignment, int begin, int end) {
   if constexpr (sizeof(T) == 2) {
-    const unsigned words[] = {0, chunk.x, chunk.y, chunk.z, chunk.w, 0};
+    const unsigned words[] = {0, vector.x, vector.y, vector.z, vector.w, 0};
     if (begin == 2) {
-      reinterpret_cast<unsigned short *>(to)[1] = static_cast<unsigned short>(chunk.x);
+      reinterpret_cast<unsigned short *>(to)[1] = static_cast<unsigned short>(vector.x);
     }
 #pragma unroll
     for (int i = 0; i < 5; i++) {
-      const unsigned word = __funnelshift_l(words[i], words[i + 1], 8 * skew);
+      const unsigned word = __funnelshift_l(words[i], words[i + 1], 8 * misalignment);
       if (end == 4 * i + 2) {
         reinterpret_cast<unsigned short *>(to)[2 * i] = static_cast<unsigned short>(word);
       }
@@ -154,10 +154,10 @@ TT_DEVICE void store_pieces(char *to, Chunk chunk, int skew, int begin, int end)
     }
   } else {
     constexpr int PIECE = sizeof(Piece<T>);
-    Piece<T> pieces[TT_CHUNK_BYTES / PIECE];
-    memcpy(pieces, &chunk, sizeof chunk);
+    Piece<T> pieces[TT_VECTOR_BYTES / PIECE];
+    memcpy(pieces, &vector, sizeof vector);
 #pragma unroll
-    for (int i = 0; i < TT_CHUNK_BYTES / PIECE; i++) {
+    for (int i = 0; i < TT_VECTOR_BYTES / PIECE; i++) {
       if (i == 0 || i * PIECE < end) {
         reinterpret_cast<Piece<T> *>(to)[i] = pieces[i];
       }
@@ -165,39 +165,39 @@ TT_DEVICE void store_pieces(char *to, Chunk chunk, int skew, int begin, int end)
   }
 }
 
-TT_DEVICE void store_whole(void *to, Chunk chunk, int is_wanted = 1) {
+TT_DEVICE void store_whole(void *to, Vector vector, int is_wanted = 1) {
   asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %5, 0;"
                "@wanted st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),
-               "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"(is_wanted));
+               "r"(vector.x), "r"(vector.y), "r"(vector.z), "r"(vector.w), "r"(is_wanted));
 }
 
-TT_DEVICE void store_bytes(int8_t *to, Chunk chunk, int count, int before, int64_t gap) {
+TT_DEVICE void store_bytes(int8_t *to, Vector vector, int count, int before, int64_t gap) {
 #pragma unroll 1
   for (int i = 0; i < count; i++) {
-    const unsigned word = i < 4 ? chunk.x : i < 8 ? chunk.y : i < 12 ? chunk.z : chunk.w;
+    const unsigned word = i < 4 ? vector.x : i < 8 ? vector.y : i < 12 ? vector.z : vector.w;
     to[i < before ? i : i + gap] = static_cast<int8_t>(word >> (i % 4 * 8));
   }
 }
 
 /* These two load straight into registers. What is missing, or not wanted, reads as 0. */
-TT_DEVICE Chunk load_whole(const void *from, int is_wanted) {
-  Chunk chunk = {};
+TT_DEVICE Vector load_whole(const void *from, int is_wanted) {
+  Vector vector = {};
   asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %5, 0;"
                "@wanted ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
-               : "+r"(chunk.x), "+r"(chunk.y), "+r"(chunk.z), "+r"(chunk.w)
+               : "+r"(vector.x), "+r"(vector.y), "+r"(vector.z), "+r"(vector.w)
                : "l"(from), "r"(is_wanted));
-  return chunk;
+  return vector;
 }
 
-template <class T> TT_DEVICE Chunk load_ragged(const T *from, int count) {
-  T elements[TT_CHUNK_BYTES / sizeof(T)];
+template <class T> TT_DEVICE Vector load_ragged(const T *from, int count) {
+  T elements[TT_VECTOR_BYTES / sizeof(T)];
 #pragma unroll
-  for (int i = 0; i < TT_CHUNK_BYTES / static_cast<int>(sizeof(T)); i++) {
+  for (int i = 0; i < TT_VECTOR_BYTES / static_cast<int>(sizeof(T)); i++) {
     elements[i] = i < count ? from[i] : T{};
   }
-  Chunk chunk;
-  memcpy(&chunk, elements, sizeof chunk);
-  return chunk;
+  Vector vector;
+  memcpy(&vector, elements, sizeof vector);
+  return vector;
 }
 
 /* Stores whether each value is other than 0; all at once if they are whole and aligned. */
@@ -222,19 +222,20 @@ TT_DEVICE void store_flags(bool *to, const real (&values)[V], int count, bool is
   }
 }
 
-template <class T> TT_DEVICE void store_ragged(T *to, Chunk chunk, int count) {
-  const int bytes = min(count * static_cast<int>(sizeof(T)), TT_CHUNK_BYTES);
+template <class T> TT_DEVICE void store_ragged(T *to, Vector vector, int count) {
+  const int bytes = min(count * static_cast<int>(sizeof(T)), TT_VECTOR_BYTES);
   const auto address = static_cast<unsigned>(reinterpret_cast<uintptr_t>(to));
-  const int skew = sizeof(T) == 2 ? static_cast<int>(address & 2) : 0;
-  if ((address | bytes) % TT_CHUNK_BYTES == 0) {
-    store_whole(to, chunk);
+  const int misalignment = sizeof(T) == 2 ? static_cast<int>(address & 2) : 0;
+  if ((address | bytes) % TT_VECTOR_BYTES == 0) {
+    store_whole(to, vector);
   } else {
-    store_pieces<T>(reinterpret_cast<char *>(to) - skew, chunk, skew, skew, skew + bytes);
+    store_pieces<T>(reinterpret_cast<char *>(to) - misalignment, vector, misalignment, misalignment,
+                    misalignment + bytes);
   }
 }
 
 /* With nothing wanted it reads no memory, and fills the slot with zeros. */
-TT_DEVICE void fetch_or_clear(unsigned slot, const void *from, bool is_wanted) {
+TT_DEVICE void cp_async_or_clear(unsigned slot, const void *from, bool is_wanted) {
   asm volatile("{ .reg .pred clear; setp.eq.s32 clear, %2, 0;"
                "cp.async.cg.shared.global [%0], [%1], 16, clear; }" ::"r"(slot),
                "l"(from), "r"(int{is_wanted})

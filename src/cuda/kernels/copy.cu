@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(THREADS) copy_kernel(const __grid_constant__ T
   __shared__ Word turned[(THREADS + THREADS / TT_WARP) * BATCH];
   const auto padded = [](int at) { return at + at / TT_WARP; };
   const int across_bits = TILE_BITS - t.along_bits;
-  follow_previous_launch();
+  pdl_wait_and_release();
   for (int64_t tile = blockIdx.x; tile < t.tiles; tile += gridDim.x) {
     const int64_t along = tile % t.along_tiles << t.along_bits;
     const int64_t across = tile / t.along_tiles % t.across_tiles << across_bits;

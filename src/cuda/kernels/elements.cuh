@@ -1,6 +1,6 @@
-/* How a thread of a direct launch finds and moves its elements. `lanes` threads share a cell and
- * take its elements in turn, one at each step, so a warp's accesses are contiguous at any
- * alignment. */
+/* How a thread of a register-resident launch finds and moves its elements. `lanes` threads share a
+ * channel and take its elements in turn, one at each step, so a warp's accesses are contiguous at
+ * any alignment. */
 #pragma once
 
 #include "cuda/arch/held.cuh"
@@ -11,22 +11,23 @@ namespace tt {
 /* Some steps in a row. */
 template <int SIZE> struct Steps {
   int count;    /* that exist; any more than SIZE are ignored */
-  int at[SIZE]; /* for a lean Op, offsets into the cell; for any other, elements of it */
+  int at[SIZE]; /* for a lean Op, offsets into the channel; for any other, elements of it */
 };
 
 template <class Op> struct Elements {
   using T = typename Op::type;
 
   const Work &work;
-  int outer, cell, first, steps; /* `first` is the element of step 0 */
+  int outer, channel, first, steps; /* `first` is the element of step 0 */
 
   template <int SIZE> TT_DEVICE Steps<SIZE> from(int step) const {
-    const tt_direct_plan &direct = work.plan.direct;
+    const tt_register_plan &registers = work.plan.registers;
     const int lanes = work.plan.lanes.value;
     int element = first + step * lanes;
     make_opaque(element); /* or offsets are kept for later, and spill */
     /* Unsigned, since the offsets past the last step may wrap. */
-    const unsigned pitch = Op::IS_LEAN && !Op::IS_BRIEF ? direct.pitch : 1, jump = direct.jump;
+    const unsigned pitch = Op::IS_LEAN && !Op::IS_BRIEF ? registers.pitch : 1,
+                   jump = registers.jump;
     Steps<SIZE> found = {steps - step, {}};
 #pragma unroll
     for (int e = 0; e < SIZE; e++) {
@@ -35,17 +36,17 @@ template <class Op> struct Elements {
     if (Op::IS_LEAN && jump != 0) {
 #pragma unroll
       for (int &at : found.at) {
-        at += quotient(at, direct.run) * jump;
+        at += quotient(at, registers.run) * jump;
       }
     }
     return found;
   }
 
-  /* Where this thread's cell starts. */
-  TT_DEVICE T *origin(const tt_stream &stream) const {
-    T *origin = static_cast<T *>(stream.data) + cell * stream.cell_stride +
-                offset_along(work, stream, 0, Op::IS_LEAN ? 1 : work.job.outer_rank, outer);
-    /* Or each address would be found from the stream's start, in 64 bits. */
+  /* Where this thread's channel starts. */
+  TT_DEVICE T *origin(const tt_operand &operand) const {
+    T *origin = static_cast<T *>(operand.data) + channel * operand.channel_stride +
+                offset_along(work, operand, 0, Op::IS_LEAN ? 1 : work.job.outer_rank, outer);
+    /* Or each address would be found from the operand's start, in 64 bits. */
     make_opaque(origin);
     return origin;
   }
@@ -76,13 +77,13 @@ template <class Op> struct Elements {
 
 private:
   template <int SIZE>
-  TT_DEVICE auto offsets(const tt_stream &stream, const Steps<SIZE> &these) const {
+  TT_DEVICE auto offsets(const tt_operand &operand, const Steps<SIZE> &these) const {
     constexpr bool ARE_KNOWN = Op::IS_LEAN;
     const tt_job &job = work.job;
     Words<std::conditional_t<ARE_KNOWN, int, int64_t>, SIZE> found;
     const auto offset_of = [&](int segment, int rank) {
-      const int position = divide(segment, work.plan.direct.run);
-      return position + offset_along(work, stream, job.outer_rank, rank, segment);
+      const int position = divide(segment, work.plan.registers.run);
+      return position + offset_along(work, operand, job.outer_rank, rank, segment);
     };
 #pragma unroll
     for (int e = 0; e < SIZE; e++) {

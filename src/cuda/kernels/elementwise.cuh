@@ -1,4 +1,4 @@
-/* Dense streams with nothing to sum, as one run of aligned chunks. Only the parameters know where
+/* Dense operands with nothing to sum, as one run of aligned vectors. Only the parameters know where
  * rows end, so no width is ragged. */
 #pragma once
 
@@ -9,38 +9,39 @@
 
 namespace tt {
 
-template <class Op> class Flat {
+template <class Op> class Elementwise {
   using T = typename Op::type;
   using real = typename Op::real;
-  static constexpr int V = Op::V, ITEMS = TT_FLAT_ITEMS;
+  static constexpr int V = Op::V, ITEMS = TT_ELEMENTWISE_ITEMS;
   using Values = real[ITEMS][V];
 
   const Work &work;
-  const tt_flat_plan &flat;
+  const tt_elementwise_plan &elementwise;
   const typename Op::Constants &k;
-  int first[ITEMS], count[ITEMS]; /* of each chunk's elements; any more than it holds are ignored */
+  int first[ITEMS],
+      count[ITEMS]; /* of each vector's elements; any more than it holds are ignored */
 
 public:
-  TT_DEVICE Flat(const Work &work, const typename Op::Constants &k)
-      : work(work), flat(work.plan.flat), k(k) {
+  TT_DEVICE Elementwise(const Work &work, const typename Op::Constants &k)
+      : work(work), elementwise(work.plan.elementwise), k(k) {
 #pragma unroll
     for (int item = 0; item < ITEMS; item++) {
       const int at =
-          static_cast<int>((blockIdx.x * ITEMS + item) * TT_FLAT_THREADS + threadIdx.x) * V;
-      count[item] = flat.elements - at;
+          static_cast<int>((blockIdx.x * ITEMS + item) * TT_ELEMENTWISE_THREADS + threadIdx.x) * V;
+      count[item] = elementwise.elements - at;
       first[item] = count[item] > 0 ? at : 0;
     }
   }
 
   TT_DEVICE void run() const {
-    Chunk chunks[ITEMS][TT_MAX_INPUTS];
+    Vector vectors[ITEMS][TT_MAX_INPUTS];
     Values parameters[TT_MAX_PARAMETERS];
-    follow_previous_launch();
+    pdl_wait_and_release();
 #pragma unroll
     for (int item = 0; item < ITEMS; item++) {
 #pragma unroll
       for (int i = 0; i < Op::INPUTS; i++) {
-        chunks[item][i] = load_whole(input(i, item), work.fetches[i] && count[item] >= V);
+        vectors[item][i] = load_whole(input(i, item), work.fetches[i] && count[item] >= V);
       }
     }
 #pragma unroll
@@ -49,7 +50,7 @@ public:
     }
 #pragma unroll
     for (int item = 0; item < ITEMS; item++) {
-      apply(item, chunks[item], parameters);
+      apply(item, vectors[item], parameters);
     }
   }
 
@@ -62,23 +63,23 @@ private:
     return __builtin_expect(count[item] > 0 && count[item] < V, 0);
   }
 
-  TT_DEVICE void apply(int item, Chunk (&chunks)[TT_MAX_INPUTS],
+  TT_DEVICE void apply(int item, Vector (&vectors)[TT_MAX_INPUTS],
                        const Values (&parameters)[TT_MAX_PARAMETERS]) const {
     real inputs[TT_MAX_INPUTS][V], outputs[TT_MAX_OUTPUTS][V];
 #pragma unroll
     for (int i = 0; i < Op::INPUTS && is_cut_short(item); i++) {
-      chunks[i] = load_ragged(input(i, item), work.fetches[i] ? count[item] : 0);
+      vectors[i] = load_ragged(input(i, item), work.fetches[i] ? count[item] : 0);
     }
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; i++) {
-      Op::unpack(chunks[i], inputs[i]);
+      Op::unpack(vectors[i], inputs[i]);
     }
     Op::with_rule(work, [&](auto rule) {
 #pragma unroll
       for (int e = 0; e < V; e++) {
         typename Op::Inputs input{};
         typename Op::Parameters parameter{};
-        typename Op::Totals unwanted{};
+        typename Op::Dparams unwanted{};
 #pragma unroll
         for (int i = 0; i < Op::INPUTS; i++) {
           input[i] = inputs[i][e];
@@ -115,73 +116,74 @@ private:
     }
   }
 
-  TT_DEVICE void load_parameter(const tt_vector &vector, Values &values) const {
-    if (!vector.data) {
+  TT_DEVICE void load_parameter(const tt_array &array, Values &values) const {
+    if (!array.data) {
 #pragma unroll
       for (int e = 0; e < ITEMS * V; e++) {
-        values[e / V][e % V] = number_as<real>(vector.absent);
+        values[e / V][e % V] = number_as<real>(array.absent);
       }
-    } else if (work.plan.has_tidy_parameters) {
+    } else if (work.plan.has_aligned_parameters) {
 #pragma unroll
       for (int item = 0; item < ITEMS; item++) {
-        const T *from = row_of<T>(vector, item) + cell_of(first[item]);
-        Op::unpack(*reinterpret_cast<const Chunk *>(from), values[item]);
+        const T *from = row_of<T>(array, item) + channel_of(first[item]);
+        Op::unpack(*reinterpret_cast<const Vector *>(from), values[item]);
       }
     } else if (sizeof(T) < sizeof(real) && work.plan.has_wide_parameters) {
-      load_elements<real>(vector, values);
+      load_elements<real>(array, values);
     } else {
-      load_elements<T>(vector, values);
+      load_elements<T>(array, values);
     }
   }
 
-  /* The parameters of a chunk's outer index. */
-  template <class Stored> TT_DEVICE const Stored *row_of(const tt_vector &vector, int item) const {
-    return static_cast<Stored *>(vector.data) +
-           quotient(first[item], flat.volume) * static_cast<int>(vector.outer_stride);
+  /* The parameters of a vector's outer index. */
+  template <class Stored> TT_DEVICE const Stored *row_of(const tt_array &array, int item) const {
+    return static_cast<Stored *>(array.data) +
+           quotient(first[item], elementwise.volume) * static_cast<int>(array.outer_stride);
   }
 
   /* A run is the `length` elements that share a parameter. */
-  TT_DEVICE int cell_of(int run) const { return divide(run, flat.cells); }
+  TT_DEVICE int channel_of(int run) const { return divide(run, elementwise.channels); }
 
   template <class Stored>
-  TT_DEVICE void load_elements(const tt_vector &vector, Values &values) const {
-    const auto each_element = [&](auto cell_at) {
+  TT_DEVICE void load_elements(const tt_array &array, Values &values) const {
+    const auto each_element = [&](auto channel_at) {
 #pragma unroll
       for (int e = 0; e < ITEMS * V; e++) {
         values[e / V][e % V] =
-            static_cast<real>(row_of<Stored>(vector, e / V)[cell_at(first[e / V], e % V)]);
+            static_cast<real>(row_of<Stored>(array, e / V)[channel_at(first[e / V], e % V)]);
       }
     };
-    if (flat.length.value >= V) {
+    if (elementwise.length.value >= V) {
 #pragma unroll
       for (int item = 0; item < ITEMS; item++) {
         int run = first[item];
-        const int left = flat.length.value - divide(run, flat.length);
-        const Stored *row = row_of<Stored>(vector, item);
-        const real own = static_cast<real>(row[cell_of(run)]),
-                   next = static_cast<real>(row[cell_of(run + 1)]);
+        const int left = elementwise.length.value - divide(run, elementwise.length);
+        const Stored *row = row_of<Stored>(array, item);
+        const real own = static_cast<real>(row[channel_of(run)]),
+                   next = static_cast<real>(row[channel_of(run + 1)]);
 #pragma unroll
         for (int e = 0; e < V; e++) {
           values[item][e] = e < left ? own : next;
         }
       }
-    } else if (flat.length.value == 1 && flat.cells.value >= V) {
+    } else if (elementwise.length.value == 1 && elementwise.channels.value >= V) {
       each_element([&](int first, int e) {
-        const unsigned cell = cell_of(first) + e;
-        return min(cell, cell - flat.cells.value);
+        const unsigned channel = channel_of(first) + e;
+        return min(channel, channel - elementwise.channels.value);
       });
     } else {
-      each_element([&](int first, int e) { return cell_of(quotient(first + e, flat.length)); });
+      each_element(
+          [&](int first, int e) { return channel_of(quotient(first + e, elementwise.length)); });
     }
   }
 };
 
 template <class Op>
-__global__ void __launch_bounds__(TT_FLAT_THREADS)
-    flat_kernel(const __grid_constant__ Work work,
-                const __grid_constant__ typename Op::Constants k) {
-  take_head_start(work);
-  Flat<Op>(work, k).run();
+__global__ void __launch_bounds__(TT_ELEMENTWISE_THREADS)
+    elementwise_kernel(const __grid_constant__ Work work,
+                       const __grid_constant__ typename Op::Constants k) {
+  prefetch_operands_to_l2(work);
+  Elementwise<Op>(work, k).run();
 }
 
 } // namespace tt

@@ -18,74 +18,75 @@ template <class Op> void find_constants(const tt_settings *settings, void *const
   *static_cast<typename Op::Constants *>(constants) = Op::Math::formula_constants_of(settings);
 }
 
-template <class Op> void instantiate_traversals(Kernel *(&traversal)[TT_LINES + 1]) {
-  traversal[TT_COLUMNS] = &kernel<tile_kernel<Op, TT_COLUMNS>>;
+template <class Op> void instantiate_traversals(Kernel *(&traversal)[TT_ROW_NORM + 1]) {
+  traversal[TT_OUTER_REDUCTION] = &kernel<tile_kernel<Op, TT_OUTER_REDUCTION>>;
   if constexpr (Op::form().dtype != TRIMTAB_INT8) {
-    traversal[TT_ROWS] = &kernel<tile_kernel<Op, TT_ROWS>>;
+    traversal[TT_INNER_REDUCTION] = &kernel<tile_kernel<Op, TT_INNER_REDUCTION>>;
     if constexpr (tt_is_norm(Op::form().formula)) {
-      traversal[TT_LINES] = &kernel<line_kernel<Op>>;
+      traversal[TT_ROW_NORM] = &kernel<row_norm_kernel<Op>>;
     }
   }
 }
 
 /* Only a norm's bits must not depend on its strides. Other irregular jobs take another method. */
-template <class Op> void instantiate_direct(FormKernels &kernels) {
-  kernels.lean_direct = &kernel<direct_kernel<Lean<Op>>>;
+template <class Op> void instantiate_register(FormKernels &kernels) {
+  kernels.lean_register = &kernel<register_kernel<Lean<Op>>>;
   if constexpr (tt_is_norm(Op::form().formula)) {
-    kernels.direct = &kernel<direct_kernel<Op>>;
-    kernels.brief_direct = &kernel<direct_kernel<Brief<Op>>>;
-    kernels.direct_lines[0] = &kernel<direct_line_kernel<Op, TT_DIRECT_COLUMNS>>;
-    kernels.lean_direct_lines[0] = &kernel<direct_line_kernel<Lean<Op>, TT_DIRECT_COLUMNS>>;
+    kernels.registers = &kernel<register_kernel<Op>>;
+    kernels.brief_register = &kernel<register_kernel<Brief<Op>>>;
+    kernels.register_rows[0] = &kernel<register_row_kernel<Op, TT_REGISTER_COLUMNS>>;
+    kernels.lean_register_rows[0] = &kernel<register_row_kernel<Lean<Op>, TT_REGISTER_COLUMNS>>;
   }
   if constexpr (Op::form().formula == TT_NORM_FORWARD) {
-    kernels.direct_lines[1] = &kernel<direct_line_kernel<Op, 2 * TT_DIRECT_COLUMNS>>;
-    kernels.lean_direct_lines[1] = &kernel<direct_line_kernel<Lean<Op>, 2 * TT_DIRECT_COLUMNS>>;
+    kernels.register_rows[1] = &kernel<register_row_kernel<Op, 2 * TT_REGISTER_COLUMNS>>;
+    kernels.lean_register_rows[1] = &kernel<register_row_kernel<Lean<Op>, 2 * TT_REGISTER_COLUMNS>>;
   }
 }
 
-/* A unit's state depends on the curve only if that bends, so `Solver` may be another curve's Op. */
-template <class Op, class Solver = Op> FormKernels instantiate() {
+/* A group's state depends on the activation only if that is smooth, so `Finalizer` may be another
+ * activation's Op. */
+template <class Op, class Finalizer = Op> FormKernels instantiate() {
   FormKernels kernels = {};
   kernels.find_constants = find_constants<Op>;
-  if constexpr (Op::GATHERED > 0) {
-    kernels.solve = &kernel<solve_kernel<Solver>>;
+  if constexpr (Op::REDUCED > 0) {
+    kernels.finalize = &kernel<finalize_kernel<Finalizer>>;
   }
-  if constexpr (Op::GATHERED + Op::TOTALS > 0) {
+  if constexpr (Op::REDUCED + Op::DPARAMS > 0) {
     instantiate_traversals<Op>(kernels.traversal);
   }
   if constexpr (!tt_is_norm(Op::form().formula)) {
-    kernels.map[TT_ROWS] = &kernel<map_kernel<Op, TT_ROWS>>;
-    kernels.map[TT_COLUMNS] = &kernel<map_kernel<Op, TT_COLUMNS>>;
+    kernels.warp_reduce[TT_INNER_REDUCTION] = &kernel<warp_kernel<Op, TT_INNER_REDUCTION>>;
+    kernels.warp_reduce[TT_OUTER_REDUCTION] = &kernel<warp_kernel<Op, TT_OUTER_REDUCTION>>;
   } else if constexpr (tt_has_lean_kernels(Op::form())) {
     instantiate_traversals<Lean<Op>>(kernels.lean_traversal);
   }
-  if constexpr (tt_gpu_has_long_lines(Op::form())) {
-    kernels.long_lines = &kernel<line_kernel<Op, true>>;
-    kernels.lean_long_lines = &kernel<line_kernel<Lean<Op>, true>>;
+  if constexpr (tt_gpu_has_long_rows(Op::form())) {
+    kernels.long_rows = &kernel<row_norm_kernel<Op, true>>;
+    kernels.lean_long_rows = &kernel<row_norm_kernel<Lean<Op>, true>>;
   }
-  if constexpr (tt_gpu_has_direct_kernel(Op::form())) {
-    instantiate_direct<Op>(kernels);
+  if constexpr (tt_gpu_has_register_kernel(Op::form())) {
+    instantiate_register<Op>(kernels);
   }
-  if constexpr (tt_gpu_has_flat_kernel(Op::form())) {
-    kernels.flat = &kernel<flat_kernel<Op>>;
+  if constexpr (tt_gpu_has_elementwise_kernel(Op::form())) {
+    kernels.elementwise = &kernel<elementwise_kernel<Op>>;
   }
   return kernels;
 }
 
-/* A norm has kernels for each curve. Other rules are cheap enough to share theirs. */
-template <tt_formula FORMULA, trimtab_dtype DTYPE, int CURVE = 0>
+/* A norm has kernels for each activation. Other rules are cheap enough to share theirs. */
+template <tt_formula FORMULA, trimtab_dtype DTYPE, int CLASS = 0>
 FormKernels kernels_from(int rule) {
   if constexpr (!tt_is_norm(FORMULA)) {
     return instantiate<Op<Family, FORMULA, ANY_RULE, DTYPE>>();
   } else {
-    if constexpr (CURVE + 1 < TT_CURVES) {
-      if (rule != CURVE) {
-        return kernels_from<FORMULA, DTYPE, CURVE + 1>(rule);
+    if constexpr (CLASS + 1 < TT_ACTIVATION_CLASSES) {
+      if (rule != CLASS) {
+        return kernels_from<FORMULA, DTYPE, CLASS + 1>(rule);
       }
     }
-    constexpr bool BENDS = tt_has_bent_sums({FORMULA, CURVE, DTYPE});
-    return instantiate<Op<Family, FORMULA, CURVE, DTYPE>,
-                       Op<Family, FORMULA, BENDS ? TT_SILU : TT_STRAIGHT, DTYPE>>();
+    constexpr bool IS_SMOOTH = tt_has_curvature_sums({FORMULA, CLASS, DTYPE});
+    return instantiate<Op<Family, FORMULA, CLASS, DTYPE>,
+                       Op<Family, FORMULA, IS_SMOOTH ? TT_SILU : TT_IDENTITY, DTYPE>>();
   }
 }
 

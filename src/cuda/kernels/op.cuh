@@ -21,7 +21,7 @@ template <class Real, int N> struct Sums {
   using real = Real;
   using State = Words<real, N>;
   static constexpr int STATE = N;
-  static constexpr bool ADDITIVE = true, PIVOTED = false;
+  static constexpr bool ADDITIVE = true, SHIFTED = false;
   static TT_DEVICE State empty() { return {}; }
   static TT_DEVICE void merge(State &state, const State &other) {
 #pragma unroll
@@ -39,15 +39,15 @@ struct Op : Storage<DTYPE> {
 
   TT_CONSTEXPR tt_form form() { return {FORMULA, RULE, DTYPE}; }
   static constexpr tt_signature SIGNATURE = tt_signature_of({FORMULA, RULE, DTYPE});
-  static constexpr int V = tt_chunk_elements(DTYPE);
-  static constexpr int INPUTS = SIGNATURE.inputs, GATHERED = SIGNATURE.gathered;
+  static constexpr int V = tt_vector_elements(DTYPE);
+  static constexpr int INPUTS = SIGNATURE.inputs, REDUCED = SIGNATURE.reduced;
   static constexpr int OUTPUTS = SIGNATURE.outputs, PARAMETERS = SIGNATURE.parameters;
   static constexpr int SAVED = SIGNATURE.saved, SUMS = SIGNATURE.sums, STATE = SIGNATURE.state;
   static constexpr int COEFFICIENTS = SIGNATURE.coefficients, RESULTS = SIGNATURE.results;
-  static constexpr int TOTALS = SIGNATURE.totals;
-  static constexpr bool ADDITIVE = SIGNATURE.additive, PIVOTED = SIGNATURE.pivoted;
+  static constexpr int DPARAMS = SIGNATURE.dparams;
+  static constexpr bool ADDITIVE = SIGNATURE.additive, SHIFTED = SIGNATURE.shifted;
   static constexpr bool BROADCASTS = SIGNATURE.broadcasts;
-  static constexpr bool SUMS_MAY_BE_TOTALS = FORMULA == TT_NORM_BACKWARD;
+  static constexpr bool SUMS_MAY_BE_DPARAMS = FORMULA == TT_NORM_BACKWARD;
   static constexpr bool PREPARES = FORMULA == TT_NORM_FORWARD && DTYPE != TRIMTAB_INT8;
 
   static constexpr bool IS_LEAN = false, IS_BRIEF = false;
@@ -61,7 +61,7 @@ struct Op : Storage<DTYPE> {
   using State = Words<real, TT_MAX_STATE>;
   using Coefficients = Words<real, TT_MAX_COEFFICIENTS>;
   using Results = Words<real, TT_MAX_RESULTS>;
-  using Totals = Words<real, TT_MAX_TOTALS>;
+  using Dparams = Words<real, TT_MAX_DPARAMS>;
 
   static TT_DEVICE Run start() {
     Run run;
@@ -73,16 +73,16 @@ struct Op : Storage<DTYPE> {
   }
 
   /* An element that does not `count` is computed all the same, which costs less than a branch.
-   * One that is a cell of its own is WEIGHED at once. */
+   * One that is a channel of its own is WEIGHED at once. */
   template <bool WEIGHED = false>
-  static TT_DEVICE void gather(const Constants &k, const Inputs &input, const Parameters &parameter,
+  static TT_DEVICE void reduce(const Constants &k, const Inputs &input, const Parameters &parameter,
                                const Coefficients &coefficient, Run &run, bool counts) {
     Run next = run;
 #pragma unroll
     for (int i = 0; i < SUMS && WEIGHED; i++) {
       next[i] = -real{}; /* adding to this compiles to nothing */
     }
-    Math::formula_gather(form(), &k, input, parameter, coefficient, next);
+    Math::formula_reduce(form(), &k, input, parameter, coefficient, next);
     if constexpr (WEIGHED) {
       weigh(parameter, coefficient, next);
     }
@@ -97,15 +97,16 @@ struct Op : Storage<DTYPE> {
     Math::formula_weigh(form(), parameter, coefficient, sums);
   }
 
-  /* Where a plan's sums are totals. They are shared out among threads as `publish` does. */
+  /* Where a plan's sums are parameter gradients. They are shared out among threads as `publish`
+   * does. */
   static TT_DEVICE void publish_sums(const Work &work, const State &sums, int rank, int threads,
-                                     int64_t outer, int64_t unit) {
-    if constexpr (SUMS_MAY_BE_TOTALS) {
+                                     int64_t outer, int64_t group) {
+    if constexpr (SUMS_MAY_BE_DPARAMS) {
 #pragma unroll 1
       for (int i = rank; i < TT_DRESIDUAL; i += threads) {
-        if (work.plan.total_parts[i] > 0) {
-          work.store_total(i, outer, outer, work.job.cells, unit,
-                           i == TT_DWEIGHT ? sums[Math::SUM_DTX] : sums[Math::SUM_DT]);
+        if (work.plan.dparam_parts[i] > 0) {
+          work.store_dparam(i, outer, outer, work.job.channels, group,
+                            i == TT_DWEIGHT ? sums[Math::SUM_DTX] : sums[Math::SUM_DT]);
         }
       }
     }
@@ -127,43 +128,43 @@ struct Op : Storage<DTYPE> {
     Math::formula_merge(form(), state, other);
   }
 
-  static TT_DEVICE void solve(const Work &work, const Constants &k, const State &state,
-                              Coefficients &coefficient, bool publishes, int64_t outer,
-                              int64_t unit) {
-    publish(work, solve(k, state, coefficient), publishes ? 0 : NO_RANK, 1, outer, unit);
+  static TT_DEVICE void finalize(const Work &work, const Constants &k, const State &state,
+                                 Coefficients &coefficient, bool publishes, int64_t outer,
+                                 int64_t group) {
+    publish(work, finalize(k, state, coefficient), publishes ? 0 : NO_RANK, 1, outer, group);
   }
 
-  static TT_DEVICE Results solve(const Constants &k, const State &state,
-                                 Coefficients &coefficient) {
+  static TT_DEVICE Results finalize(const Constants &k, const State &state,
+                                    Coefficients &coefficient) {
     Results result{};
-    Math::formula_solve(form(), &k, state, coefficient, result);
+    Math::formula_finalize(form(), &k, state, coefficient, result);
     return result;
   }
 
   /* Or publishing would wait for memory once for each running statistic. */
-  static TT_DEVICE void prefetch_results(const Work &work, int64_t outer, int64_t unit) {
+  static TT_DEVICE void prefetch_results(const Work &work, int64_t outer, int64_t group) {
 #pragma unroll
     for (int i = tt_max(RESULTS - 2, 0); i < RESULTS && !Math::IS_WHOLE && work.plan.blends_results;
          i++) {
-      const tt_vector &to = work.job.result[i].to;
+      const tt_array &to = work.job.result[i].to;
       if (to.data) {
         prefetch_near(static_cast<char *>(to.data) +
-                      (outer * to.outer_stride + unit * to.stride) * float_bytes(to.dtype));
+                      (outer * to.outer_stride + group * to.stride) * float_bytes(to.dtype));
       }
     }
   }
 
   /* Threads that all have the results may share them out. */
   static TT_DEVICE void publish(const Work &work, const Results &result, int rank, int threads,
-                                int64_t outer, int64_t unit) {
+                                int64_t outer, int64_t group) {
     if (rank == 0 && work.plan.has_plain_results) {
 #pragma unroll
       for (int i = 0; i < tt_min(RESULTS, TT_PLAIN_RESULTS); i++) {
-        const tt_vector &to = work.job.result[i].to;
-        static_cast<real *>(to.data)[outer * to.outer_stride + unit * to.stride] = result[i];
+        const tt_array &to = work.job.result[i].to;
+        static_cast<real *>(to.data)[outer * to.outer_stride + group * to.stride] = result[i];
       }
     } else if (work.plan.has_results && !work.plan.has_plain_results) {
-      /* Unrolled, every thread would wait for all the sinks' constants. */
+      /* Unrolled, every thread would wait for all the outputs' constants. */
 #pragma unroll 1
       for (int i = rank; i < RESULTS; i += threads) {
         real value = result[0];
@@ -171,7 +172,7 @@ struct Op : Storage<DTYPE> {
         for (int each = 1; each < RESULTS; each++) {
           value = i == each ? result[each] : value;
         }
-        store(work.job.result[i], outer, unit, value);
+        store(work.job.result[i], outer, group, value);
       }
     }
   }
@@ -200,29 +201,31 @@ struct Op : Storage<DTYPE> {
   template <int KNOWN_RULE = RULE>
   static TT_DEVICE Outputs apply(const Constants &k, const Inputs &input,
                                  const Parameters &parameter, const Coefficients &coefficient,
-                                 Totals &total, bool counts) {
+                                 Dparams &dparam, bool counts) {
     Outputs output{};
-    Totals next = total;
+    Dparams next = dparam;
     Math::formula_apply({FORMULA, KNOWN_RULE, DTYPE}, &k, input, parameter, coefficient, output,
                         next);
 #pragma unroll
-    for (int i = 0; i < TOTALS; i++) {
-      total[i] = counts ? next[i] : total[i];
+    for (int i = 0; i < DPARAMS; i++) {
+      dparam[i] = counts ? next[i] : dparam[i];
     }
     return output;
   }
 };
 
-/* An Op for tidy plans that prepare nothing, or for regular direct ones. Its kernels are half the
- * size, and their loops do not branch, which small problems and 16-bit types feel most. */
+/* An Op for aligned plans that prepare nothing, or for regular register-resident ones. Its kernels
+ * are half the size, and their loops do not branch, which small problems and 16-bit types feel
+ * most. */
 template <class Op> struct Lean : Op { static constexpr bool IS_LEAN = true; };
 
-/* A lean Op for the commonest direct norms, whose threads would spend half their time on what they
- * lack: rows, whole units in a block, no residual, tidy parameters and float32 statistics. */
+/* A lean Op for the commonest register-resident norms, whose threads would spend half their time on
+ * what they lack: rows, whole groups in a block, no residual, aligned parameters and float32
+ * statistics. */
 template <class Op> struct Brief : Lean<Op> { static constexpr bool IS_BRIEF = true; };
 
 /* The mean of element(0) to element(SIZE - 1), or the first if fewer than that exist. */
-template <int SIZE, class Element> TT_DEVICE auto pivot_of(Element element, int count) {
+template <int SIZE, class Element> TT_DEVICE auto shift_of(Element element, int count) {
   const auto first = element(0);
   auto spread = element(1) - first;
 #pragma unroll
@@ -232,12 +235,12 @@ template <int SIZE, class Element> TT_DEVICE auto pivot_of(Element element, int 
   return count >= SIZE ? first + spread / SIZE : first;
 }
 
-template <class Op> TT_DEVICE bool is_tidy(const Work &work) {
-  return Op::IS_LEAN || __builtin_expect(work.plan.is_tidy, 1);
+template <class Op> TT_DEVICE bool is_aligned(const Work &work) {
+  return Op::IS_LEAN || __builtin_expect(work.plan.is_aligned, 1);
 }
 
-template <class Op> TT_DEVICE int chunk_jump(const Work &work) {
-  return Op::IS_LEAN ? 1 : work.plan.chunk_jump;
+template <class Op> TT_DEVICE int vector_jump(const Work &work) {
+  return Op::IS_LEAN ? 1 : work.plan.vector_jump;
 }
 
 template <class Op> TT_DEVICE bool prepares(const Work &work) {

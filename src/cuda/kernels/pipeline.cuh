@@ -1,5 +1,5 @@
-/* How elements travel. A thread copies chunks asynchronously into slots of shared memory that only
- * it reads, so loads in flight cost no registers and need no barrier. A chunk holds the same
+/* The cp.async pipeline. A thread copies vectors into slots of shared memory that only
+ * it reads, so loads in flight cost no registers and need no barrier. A vector holds the same
  * elements wherever the tensor lies, which keeps results independent of alignment. */
 #pragma once
 
@@ -11,73 +11,77 @@
 
 namespace tt {
 
-/* A chunk's place in the streams of a plan that is not even. */
+/* A vector's place in the operands of a plan whose strides differ. */
 struct Spot {
-  int64_t outer, cell, segment, position;
-  int count; /* of elements, at least 1; any more than a chunk holds are ignored */
+  int64_t outer, channel, segment, position;
+  int count; /* of elements, at least 1; any more than a vector holds are ignored */
 };
 
-template <class Op> struct Ring {
+template <class Op> struct Pipeline {
   using T = typename Op::type;
   using real = typename Op::real;
   static constexpr bool HAS_GAPS = Op::form().dtype == TRIMTAB_INT8;
   static constexpr int SIZE = sizeof(T);
   static constexpr int STORED = Op::IS_LEAN && Op::PREPARES ? 1 : Op::OUTPUTS; /* not the sum */
   /* A norm's gradients lose more to the shuffles than L2 gains. */
-  static constexpr bool JOINS_SEAMS =
+  static constexpr bool REALIGNS_STORES =
       SIZE == 2 && (Op::PREPARES || !tt_is_norm(Op::form().formula));
   const Work &work;
   unsigned first_slot;
 
-  TT_DEVICE explicit Ring(const Work &work)
-      : work(work), first_slot(shared_address(shared_at<Chunk>(0) + threadIdx.x)) {
+  TT_DEVICE explicit Pipeline(const Work &work)
+      : work(work), first_slot(shared_address(shared_at<Vector>(0) + threadIdx.x)) {
     /* Left to itself the compiler finds this again at every step, from a slow special register. */
     make_opaque_to_ptxas(first_slot);
   }
 
-  /* Where a cell of columns lies. */
-  TT_DEVICE int64_t past_gaps(int64_t cell) const {
-    return HAS_GAPS ? cell + static_cast<int64_t>(static_cast<uint64_t>(cell) / TT_BLOCK_CELLS) *
-                                 work.job.block_gap
-                    : cell;
+  /* Where a channel of an outer reduction lies. */
+  TT_DEVICE int64_t past_gaps(int64_t channel) const {
+    return HAS_GAPS ? channel +
+                          static_cast<int64_t>(static_cast<uint64_t>(channel) / TT_BLOCK_CHANNELS) *
+                              work.job.block_gap
+                    : channel;
   }
 
-  /* Fetches the chunk that is `offset` chunks into each stream of a tidy plan. It is alone if no
-   * other thread fetches its neighbour at the same time. */
-  TT_DEVICE void fetch_tidy(int slot, int64_t offset, bool is_alone = false) const {
+  /* Fetches the vector that is `offset` vectors into each operand of an aligned plan. It is alone
+   * if no other thread fetches its neighbour at the same time. */
+  TT_DEVICE void fetch_aligned(int slot, int64_t offset, bool is_alone = false) const {
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; i++) {
-      const Chunk *from = static_cast<Chunk *>(work.job.input[i].data) + offset;
+      const Vector *from = static_cast<Vector *>(work.job.input[i].data) + offset;
       if (!is_alone) {
-        fetch_whole(chunk_at(slot, i), from, is_fetched(i));
+        cp_async_vector(vector_at(slot, i), from, is_fetched(i));
       } else if (is_fetched(i)) {
-        fetch_half_sector(chunk_at(slot, i), from);
+        fetch_half_sector(vector_at(slot, i), from);
       }
     }
   }
 
-  /* Fetches `count` elements, or a chunk if that is fewer, from `offset` in an even plan. */
-  TT_DEVICE void fetch_even(int slot, int64_t offset, int count) const {
+  /* Fetches `count` elements, or a vector if that is fewer, from `offset` in a same-strides plan.
+   */
+  TT_DEVICE void fetch_unaligned(int slot, int64_t offset, int count) const {
     count = min(count, Op::V);
     const bool ends_in_half = SIZE == 2 && offset + count == work.plan.odd_end;
-    const int bytes = skew_of(offset) + (count - ends_in_half) * SIZE;
+    const int bytes = misalignment_of(offset) + (count - ends_in_half) * SIZE;
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; i++) {
       if (is_fetched(i)) {
-        const unsigned to = chunk_at(slot, i);
+        const unsigned to = vector_at(slot, i);
         fetch_pieces<T>(to, spill_of(to), word_at(work.job.input[i], offset), bytes);
       }
     }
 #pragma unroll 1
     for (int i = 0; __builtin_expect(ends_in_half, 0) && i < Op::INPUTS; i++) {
       if (work.fetches[i]) {
-        const unsigned to = chunk_at(slot, i);
+        const unsigned to = vector_at(slot, i);
         fetch_last_half(to, spill_of(to), word_at(work.job.input[i], offset), bytes);
       }
     }
   }
 
-  TT_DEVICE bool is_even() const { return !HAS_GAPS && __builtin_expect(work.plan.is_even, 1); }
+  TT_DEVICE bool has_same_strides() const {
+    return !HAS_GAPS && __builtin_expect(work.plan.has_same_strides, 1);
+  }
 
   /* Goes on with the next slot, `pitch` elements further, for as long as spot.count lasts. */
   TT_DEVICE void fetch_anywhere(int slot, const Spot &spot, int pitch) const {
@@ -85,13 +89,13 @@ template <class Op> struct Ring {
     for (int i = 0; i < Op::INPUTS; i++) {
       if (work.fetches[i]) {
         const T *from = address_of<T>(work.job.input[i], spot);
-        unsigned to = chunk_at(slot, i);
+        unsigned to = vector_at(slot, i);
 #pragma unroll 1
         for (int left = spot.count; left > 0;
              left -= pitch, from += pitch, to += work.plan.slot_bytes) {
           if constexpr (HAS_GAPS) {
             is_whole(spot, from)
-                ? fetch_whole(to, from)
+                ? cp_async_vector(to, from)
                 : fetch_bytes(to, from, left, before_gap(spot), work.job.block_gap);
           } else {
             Op::BROADCASTS &&work.job.input[i].is_splat ? fetch_splat(to, from)
@@ -103,7 +107,7 @@ template <class Op> struct Ring {
   }
 
   /* The inputs of a slot's elements, prepared. parameters(i) are those of element i.
-   * In an even plan, `offset` is where the chunk came from. */
+   * In a same-strides plan, `offset` is where the vector came from. */
   template <class ParametersOf>
   TT_DEVICE void read(int slot, int64_t offset, typename Op::Inputs (&elements)[Op::V],
                       ParametersOf parameters) const {
@@ -121,20 +125,20 @@ template <class Op> struct Ring {
     }
   }
 
-  /* Calls offset() in an even plan, and spot() in any other. */
+  /* Calls offset() in a same-strides plan, and spot() in any other. */
   template <class OffsetOf, class SpotOf>
   TT_DEVICE void store(const typename Op::Outputs (&elements)[Op::V], int count, OffsetOf offset,
                        SpotOf spot) const {
     if constexpr (tt_output_dtype(Op::form()) == TRIMTAB_BOOL) {
       store_truths(elements, count, offset, spot);
     } else {
-      store_chunks(elements, count, offset, spot);
+      store_vectors(elements, count, offset, spot);
     }
   }
 
-  /* A pivot for a run that starts with the first `count` of these elements. */
-  static TT_DEVICE real pivot_of(const typename Op::Inputs (&elements)[Op::V], int count) {
-    return tt::pivot_of<Op::V>([&](int e) { return elements[e][0]; }, count);
+  /* A shift for a run that starts with the first `count` of these elements. */
+  static TT_DEVICE real shift_of(const typename Op::Inputs (&elements)[Op::V], int count) {
+    return tt::shift_of<Op::V>([&](int e) { return elements[e][0]; }, count);
   }
 
 private:
@@ -147,16 +151,16 @@ private:
       values[e] = elements[e][0];
     }
     bool *data = static_cast<bool *>(work.job.output[0].data);
-    store_flags(work.plan.is_tidy ? data + offset() * Op::V
-                : is_even()       ? data + offset()
-                                  : address_of<bool>(work.job.output[0], spot()),
-                values, count, work.plan.is_tidy);
+    store_flags(work.plan.is_aligned ? data + offset() * Op::V
+                : has_same_strides() ? data + offset()
+                                     : address_of<bool>(work.job.output[0], spot()),
+                values, count, work.plan.is_aligned);
   }
 
   template <class OffsetOf, class SpotOf>
-  TT_DEVICE void store_chunks(const typename Op::Outputs (&elements)[Op::V], int count,
-                              OffsetOf offset, SpotOf spot) const {
-    Chunk chunks[STORED];
+  TT_DEVICE void store_vectors(const typename Op::Outputs (&elements)[Op::V], int count,
+                               OffsetOf offset, SpotOf spot) const {
+    Vector vectors[STORED];
 #pragma unroll
     for (int i = 0; i < STORED; i++) {
       real values[Op::V];
@@ -164,32 +168,36 @@ private:
       for (int e = 0; e < Op::V; e++) {
         values[e] = elements[e][i];
       }
-      chunks[i] = Op::pack(values);
+      vectors[i] = Op::pack(values);
     }
-    if (is_tidy<Op>(work)) {
+    if (is_aligned<Op>(work)) {
       const int64_t at = offset();
 #pragma unroll
       for (int i = 0; i < STORED; i++) {
-        store_whole(static_cast<Chunk *>(work.job.output[i].data) + at, chunks[i], work.stores[i]);
+        store_whole(static_cast<Vector *>(work.job.output[i].data) + at, vectors[i],
+                    work.stores[i]);
       }
       return;
     }
-    if (is_even()) {
+    if (has_same_strides()) {
       const int64_t at = offset();
-      const int skew = skew_of(at), bytes = skew + min(count, Op::V) * SIZE;
+      const int misalignment = misalignment_of(at), bytes = misalignment + min(count, Op::V) * SIZE;
       const auto store_each = [&](auto store) {
 #pragma unroll
         for (int i = 0; i < STORED; i++) {
           if (work.stores[i]) {
-            store(word_at(work.job.output[i], at), chunks[i]);
+            store(word_at(work.job.output[i], at), vectors[i]);
           }
         }
       };
-      if (JOINS_SEAMS && work.plan.has_seams) {
-        const Seams seams(at, count);
-        store_each([&](char *to, Chunk chunk) { seams.store(to, chunk, skew, bytes); });
+      if (REALIGNS_STORES && work.plan.realigns_stores) {
+        const RealignedStore realigned(at, count);
+        store_each(
+            [&](char *to, Vector vector) { realigned.store(to, vector, misalignment, bytes); });
       } else {
-        store_each([&](char *to, Chunk chunk) { store_pieces<T>(to, chunk, skew, skew, bytes); });
+        store_each([&](char *to, Vector vector) {
+          store_pieces<T>(to, vector, misalignment, misalignment, bytes);
+        });
       }
       return;
     }
@@ -200,15 +208,15 @@ private:
         T *to = address_of<T>(work.job.output[i], at);
         if constexpr (HAS_GAPS) {
           is_whole(at, to)
-              ? store_whole(to, chunks[0])
-              : store_bytes(to, chunks[0], at.count, before_gap(at), work.job.block_gap);
+              ? store_whole(to, vectors[0])
+              : store_bytes(to, vectors[0], at.count, before_gap(at), work.job.block_gap);
         } else {
-          store_ragged(to, chunks[0], at.count);
+          store_ragged(to, vectors[0], at.count);
         }
       }
 #pragma unroll
       for (int next = 1; next < STORED; next++) {
-        chunks[next - 1] = chunks[next];
+        vectors[next - 1] = vectors[next];
       }
     }
   }
@@ -217,63 +225,64 @@ private:
     return input == 0 && !Op::BROADCASTS ? 1 : work.fetches[input];
   }
 
-  TT_DEVICE unsigned chunk_at(int slot, int input) const {
+  TT_DEVICE unsigned vector_at(int slot, int input) const {
     const int within = input == 0 ? 0 : work.plan.input_at[input];
     return first_slot + within + slot * work.plan.slot_bytes;
   }
 
-  /* A word for each thread lies after an input's chunks. */
-  static TT_DEVICE unsigned spill_of(unsigned chunk) {
-    return chunk + blockDim.x * TT_CHUNK_BYTES - threadIdx.x * (TT_CHUNK_BYTES - TT_SPILL_BYTES);
+  /* A word for each thread lies after an input's vectors. */
+  static TT_DEVICE unsigned spill_of(unsigned vector) {
+    return vector + blockDim.x * TT_VECTOR_BYTES - threadIdx.x * (TT_VECTOR_BYTES - TT_SPILL_BYTES);
   }
 
-  /* The bytes by which an offset in an even plan lies past the start of a word. */
-  static TT_DEVICE int skew_of(int64_t offset) { return SIZE == 2 ? (offset & 1) * 2 : 0; }
+  /* The bytes by which an offset in a same-strides plan lies past the start of a word. */
+  static TT_DEVICE int misalignment_of(int64_t offset) { return SIZE == 2 ? (offset & 1) * 2 : 0; }
 
-  static TT_DEVICE char *word_at(const tt_stream &stream, int64_t offset) {
-    return static_cast<char *>(stream.data) + (SIZE == 2 ? offset & ~1 : offset) * SIZE;
+  static TT_DEVICE char *word_at(const tt_operand &operand, int64_t offset) {
+    return static_cast<char *>(operand.data) + (SIZE == 2 ? offset & ~1 : offset) * SIZE;
   }
 
   static TT_DEVICE int before_gap(const Spot &spot) {
-    return TT_BLOCK_CELLS - static_cast<int>(spot.cell & (TT_BLOCK_CELLS - 1));
+    return TT_BLOCK_CHANNELS - static_cast<int>(spot.channel & (TT_BLOCK_CHANNELS - 1));
   }
 
   static TT_DEVICE bool is_whole(const Spot &spot, const T *first) {
     return min(spot.count, before_gap(spot)) >= Op::V &&
-           reinterpret_cast<uintptr_t>(first) % TT_CHUNK_BYTES == 0;
+           reinterpret_cast<uintptr_t>(first) % TT_VECTOR_BYTES == 0;
   }
 
   template <class Element>
-  TT_DEVICE Element *address_of(const tt_stream &stream, const Spot &spot) const {
+  TT_DEVICE Element *address_of(const tt_operand &operand, const Spot &spot) const {
     const tt_job &job = work.job;
-    return static_cast<Element *>(stream.data) +
-           (Op::BROADCASTS && stream.is_splat ? 0 : spot.position) +
-           past_gaps(spot.cell) * stream.cell_stride +
-           offset_along(work, stream, 0, job.outer_rank, spot.outer) +
+    return static_cast<Element *>(operand.data) +
+           (Op::BROADCASTS && operand.is_splat ? 0 : spot.position) +
+           past_gaps(spot.channel) * operand.channel_stride +
+           offset_along(work, operand, 0, job.outer_rank, spot.outer) +
            (spot.segment == 0
                 ? 0
-                : offset_along(work, stream, job.outer_rank, job.segment_rank, spot.segment));
+                : offset_along(work, operand, job.outer_rank, job.segment_rank, spot.segment));
   }
 
   template <int FIRST, int END>
   TT_DEVICE void unpack(int slot, int64_t offset, typename Op::Inputs (&elements)[Op::V]) const {
-    Chunk chunks[TT_MAX_INPUTS];
+    Vector vectors[TT_MAX_INPUTS];
 #pragma unroll
     for (int input = FIRST; input < END; input++) {
-      chunks[input] = is_fetched(input) ? read_slot(chunk_at(slot, input)) : Chunk{};
+      vectors[input] = is_fetched(input) ? read_slot(vector_at(slot, input)) : Vector{};
     }
-    if (SIZE == 2 && !Op::IS_LEAN && work.plan.is_skewed) {
+    if (SIZE == 2 && !Op::IS_LEAN && work.plan.is_misaligned) {
 #pragma unroll
       for (int input = FIRST; input < END; input++) {
         if (is_fetched(input)) {
-          chunks[input] = unskew(chunks[input], spill_of(chunk_at(slot, input)), skew_of(offset));
+          vectors[input] =
+              realign(vectors[input], spill_of(vector_at(slot, input)), misalignment_of(offset));
         }
       }
     }
 #pragma unroll
     for (int input = FIRST; input < END; input++) {
       real values[Op::V];
-      Op::unpack(chunks[input], values);
+      Op::unpack(vectors[input], values);
 #pragma unroll
       for (int i = 0; i < Op::V; i++) {
         elements[i][input] = values[i];

@@ -1,6 +1,7 @@
-/* Jobs that are small or ragged, an element at a time. There is no ring and there are no tables: a
- * thread holds a batch of one cell's elements in registers, so little stands between its first load
- * and its last store. Of several batches it keeps the last, and finds the rest in the caches. */
+/* Jobs that are small or ragged, an element at a time. There is no pipeline and there are no
+ * tables: a thread holds a batch of one channel's elements in registers, so little stands between
+ * its first load and its last store. Of several batches it keeps the last, and finds the rest in
+ * the caches. */
 #pragma once
 
 #include "cuda/kernels/elements.cuh"
@@ -9,49 +10,49 @@
 
 namespace tt {
 
-template <class Op> class Direct {
+template <class Op> class RegisterResident {
   using T = typename Op::type;
   using real = typename Op::real;
-  static constexpr int SLICE = TT_DIRECT_SLICE;
-  /* The batch fixes the order of totals, and of nothing else. */
-  static constexpr int BATCH = Op::IS_LEAN || Op::TOTALS > 0 ? tt_gpu_batch(Op::form()) : SLICE;
+  static constexpr int SLICE = TT_REGISTER_SLICE;
+  /* The batch fixes the order of parameter gradients, and of nothing else. */
+  static constexpr int BATCH = Op::IS_LEAN || Op::DPARAMS > 0 ? tt_gpu_batch(Op::form()) : SLICE;
   /* Where a formula prepares, its further operands serve only that. */
   static constexpr int INPUTS = Op::PREPARES ? 1 : Op::IS_BRIEF ? TT_DSUM : Op::INPUTS;
   static constexpr int OUTPUTS = Op::PREPARES ? 1 : Op::OUTPUTS;
   static constexpr int PARAMETERS = Op::PREPARES ? TT_OFFSET : Op::PARAMETERS;
-  static constexpr int TOTALS = Op::IS_BRIEF ? tt_min(Op::TOTALS, TT_DRESIDUAL) : Op::TOTALS;
+  static constexpr int DPARAMS = Op::IS_BRIEF ? tt_min(Op::DPARAMS, TT_DRESIDUAL) : Op::DPARAMS;
 
   const Work &work;
   const tt_job &job;
   const tt_gpu_plan &plan;
   const typename Op::Constants &k;
   const Phase phase = Op::IS_BRIEF ? WHOLE : work.phase;
-  const bool gathers = Op::IS_BRIEF || (Op::GATHERED > 0 && job.gathers && phase != APPLY);
-  const bool sums_are_totals = Op::SUMS_MAY_BE_TOTALS && plan.direct.sums_are_totals;
-  const Crews<Op::IS_BRIEF> crews;
+  const bool reduces = Op::IS_BRIEF || (Op::REDUCED > 0 && job.reduces && phase != APPLY);
+  const bool sums_are_dparams = Op::SUMS_MAY_BE_DPARAMS && plan.registers.sums_are_dparams;
+  const BlockReducers<Op::IS_BRIEF> reducers;
   Elements<Op> own;
-  int unit = 0;
-  bool leads_cell; /* within this part */
-  int rank;        /* among the threads that publish the unit */
+  int group = 0;
+  bool leads_channel; /* within this part */
+  int rank;           /* among the threads that publish the group */
   const T *origins[INPUTS];
   Held<T> held[INPUTS][BATCH];
   typename Op::Parameters parameter{};
   typename Op::Coefficients coefficient{};
 
 public:
-  TT_DEVICE Direct(const Work &work, const typename Op::Constants &k)
-      : work(work), job(work.job), plan(work.plan), k(k), crews(work.plan), own{work} {
-    const tt_direct_plan &direct = plan.direct;
-    own.outer = crews.tile * direct.tile.value + crews.cell;
-    own.cell = unit = divide(own.outer, direct.width);
-    const int member = tt_is_norm(Op::form().formula) ? divide(unit, direct.group) : 0;
-    const bool exists = crews.is_seated && own.outer < job.outer;
-    own.outer = exists ? own.outer : 0; /* so that an idle thread may load its vectors */
-    leads_cell = exists && crews.lane == 0;
-    rank = exists && member == 0 && crews.part == 0 && phase == WHOLE ? crews.lane : NO_RANK;
-    own.first = part_begin() + crews.lane;
+  TT_DEVICE RegisterResident(const Work &work, const typename Op::Constants &k)
+      : work(work), job(work.job), plan(work.plan), k(k), reducers(work.plan), own{work} {
+    const tt_register_plan &registers = plan.registers;
+    own.outer = reducers.tile * registers.tile.value + reducers.channel;
+    own.channel = group = divide(own.outer, registers.width);
+    const int member = tt_is_norm(Op::form().formula) ? divide(group, registers.group_size) : 0;
+    const bool exists = reducers.is_active && own.outer < job.outer;
+    own.outer = exists ? own.outer : 0; /* so that an idle thread may load its arrays */
+    leads_channel = exists && reducers.lane == 0;
+    rank = exists && member == 0 && reducers.part == 0 && phase == WHOLE ? reducers.lane : NO_RANK;
+    own.first = part_begin() + reducers.lane;
     own.steps =
-        exists ? quotient(part_elements() - crews.lane + plan.lanes.value - 1, plan.lanes) : 0;
+        exists ? quotient(part_elements() - reducers.lane + plan.lanes.value - 1, plan.lanes) : 0;
 #pragma unroll
     for (int i = 0; i < INPUTS; i++) {
       origins[i] = own.origin(job.input[i]);
@@ -60,43 +61,43 @@ public:
 
   TT_DEVICE void run() {
     const int last = max(own.steps - 1, 0) / BATCH * BATCH;
-    crews.template assemble<Op>();
-    const Steps<BATCH> first = own.template from<BATCH>(gathers ? 0 : last);
-    follow_previous_launch();
+    reducers.template assemble<Op>();
+    const Steps<BATCH> first = own.template from<BATCH>(reduces ? 0 : last);
+    pdl_wait_and_release();
     load(first);
     if constexpr (Op::IS_BRIEF) {
-      load_tidy_vectors();
+      load_aligned_arrays();
     } else {
-      load_vectors();
+      load_arrays();
     }
-    prepare(gathers ? 0 : last);
+    prepare(reduces ? 0 : last);
     typename Op::Results results{};
     typename Op::State sums{};
-    if (Op::GATHERED > 0 && phase != APPLY) {
-      typename Op::State state = gathers ? gather_to(last) : Op::empty();
-      if (phase == GATHER) {
+    if (Op::REDUCED > 0 && phase != APPLY) {
+      typename Op::State state = reduces ? reduce_to(last) : Op::empty();
+      if (phase == REDUCE) {
         return post_state(state);
       }
       sums = state;
-      if (sums_are_totals) {
+      if (sums_are_dparams) {
         Op::weigh(parameter, coefficient, state);
       }
-      results = Op::solve(k, state, coefficient);
+      results = Op::finalize(k, state, coefficient);
     }
     if (Op::OUTPUTS > 0 && plan.applies) {
       apply_from(last);
     }
-    if (sums_are_totals) {
-      Op::publish_sums(work, sums, rank, plan.lanes.value, own.outer, unit);
+    if (sums_are_dparams) {
+      Op::publish_sums(work, sums, rank, plan.lanes.value, own.outer, group);
     }
-    Op::publish(work, results, rank, plan.lanes.value, own.outer, unit);
+    Op::publish(work, results, rank, plan.lanes.value, own.outer, group);
   }
 
 private:
-  TT_DEVICE int part_begin() const { return crews.part * plan.direct.part_elements; }
+  TT_DEVICE int part_begin() const { return reducers.part * plan.registers.part_elements; }
   TT_DEVICE int part_elements() const {
-    return Op::IS_BRIEF ? plan.direct.elements
-                        : min(plan.direct.part_elements, plan.direct.elements - part_begin());
+    return Op::IS_BRIEF ? plan.registers.elements
+                        : min(plan.registers.part_elements, plan.registers.elements - part_begin());
   }
 
   /* Calls visit(begin) for each slice that has any of the steps in the batch from `step`. */
@@ -118,26 +119,26 @@ private:
   }
 
   /* All loads are issued before the first conversion waits for one. */
-  TT_DEVICE void load_vectors() {
+  TT_DEVICE void load_arrays() {
     Bits parameters[TT_MAX_PARAMETERS], saved[TT_MAX_SAVED];
 #pragma unroll
     for (int i = 0; i < PARAMETERS; i++) {
-      parameters[i] = load_bits(job.parameter[i], own.outer, own.cell);
+      parameters[i] = load_bits(job.parameter[i], own.outer, own.channel);
     }
     if (rank == 0) {
-      Op::prefetch_results(work, own.outer, unit);
+      Op::prefetch_results(work, own.outer, group);
     }
-    if (Op::GATHERED > 0 && phase == APPLY) {
-      const real *solved =
-          work.coefficients<real>() + (own.outer * plan.units + unit) * Op::COEFFICIENTS;
+    if (Op::REDUCED > 0 && phase == APPLY) {
+      const real *finalized =
+          work.coefficients<real>() + (own.outer * plan.groups + group) * Op::COEFFICIENTS;
 #pragma unroll
       for (int i = 0; i < Op::COEFFICIENTS; i++) {
-        coefficient[i] = solved[i];
+        coefficient[i] = finalized[i];
       }
-    } else if (!(Op::PREPARES && gathers)) {
+    } else if (!(Op::PREPARES && reduces)) {
 #pragma unroll
       for (int i = 0; i < Op::SAVED; i++) {
-        saved[i] = load_bits(job.saved[i], own.outer, unit);
+        saved[i] = load_bits(job.saved[i], own.outer, group);
       }
 #pragma unroll
       for (int i = 0; i < Op::SAVED; i++) {
@@ -150,7 +151,7 @@ private:
     }
   }
 
-  TT_DEVICE void load_tidy_vectors() {
+  TT_DEVICE void load_aligned_arrays() {
     const bool is_wide = sizeof(T) == sizeof(real) || plan.has_wide_parameters;
     Held<real> wide[PARAMETERS];
     Held<T> narrow[PARAMETERS];
@@ -159,19 +160,19 @@ private:
       void *data = job.parameter[i].data;
       wide[i] = Held<real>::of(i == TT_WEIGHT);
       narrow[i] = Held<T>::of(i == TT_WEIGHT);
-      wide[i].load(static_cast<real *>(data) + own.cell, data && is_wide);
+      wide[i].load(static_cast<real *>(data) + own.channel, data && is_wide);
       if (sizeof(T) < sizeof(real)) {
-        narrow[i].load(static_cast<T *>(data) + own.cell, data && !is_wide);
+        narrow[i].load(static_cast<T *>(data) + own.channel, data && !is_wide);
       }
     }
 #pragma unroll
-    for (int i = 0; i < Op::SAVED && !Op::PIVOTED; i++) {
-      const tt_vector &saved = job.saved[i];
+    for (int i = 0; i < Op::SAVED && !Op::SHIFTED; i++) {
+      const tt_array &saved = job.saved[i];
       coefficient[i] =
-          static_cast<real *>(saved.data)[own.outer * saved.outer_stride + unit * saved.stride];
+          static_cast<real *>(saved.data)[own.outer * saved.outer_stride + group * saved.stride];
     }
     if (rank == 0) {
-      Op::prefetch_results(work, own.outer, unit);
+      Op::prefetch_results(work, own.outer, group);
     }
 #pragma unroll
     for (int i = 0; i < PARAMETERS; i++) {
@@ -193,14 +194,14 @@ private:
       return;
     }
     constexpr int SIZE = tt_min(BATCH, 2 * SLICE); /* more would spill */
-    const tt_vector &vector = job.parameter[TT_OFFSET];
+    const tt_array &array = job.parameter[TT_OFFSET];
 #pragma unroll
     for (int begin = 0; begin < BATCH; begin += SIZE) {
       const Steps<SIZE> these = own.template from<SIZE>(step + begin);
       Held<T> residual[SIZE];
       own.load(TT_RESIDUAL, own.origin(job.input[TT_RESIDUAL]), these, residual);
       typename Op::Parameters offset{};
-      offset[TT_OFFSET] = value_of<real>(vector, load_bits(vector, own.outer, own.cell));
+      offset[TT_OFFSET] = value_of<real>(array, load_bits(array, own.outer, own.channel));
 #pragma unroll
       for (int e = 0; e < SIZE; e++) {
         typename Op::Inputs input = inputs_at(begin + e);
@@ -211,19 +212,19 @@ private:
     }
   }
 
-  /* Gives the state of the whole crew. */
-  TT_DEVICE typename Op::State gather_to(int last) {
+  /* Gives the state of the whole reducer. */
+  TT_DEVICE typename Op::State reduce_to(int last) {
     typename Op::Run run = Op::start();
-    typename Op::Coefficients pivoted = coefficient;
-    if (Op::PIVOTED) {
-      pivoted[0] = pivot_of<SLICE>([&](int e) { return inputs_at(e)[0]; }, own.steps);
+    typename Op::Coefficients shifted = coefficient;
+    if (Op::SHIFTED) {
+      shifted[0] = shift_of<SLICE>([&](int e) { return inputs_at(e)[0]; }, own.steps);
     }
 #pragma unroll 1
     for (int step = 0;; step += BATCH) {
       each_slice(step, [&](int begin) {
 #pragma unroll
         for (int e = begin; e < begin + SLICE; e++) {
-          Op::gather(k, inputs_at(e), parameter, pivoted, run, e == begin || e < own.steps - step);
+          Op::reduce(k, inputs_at(e), parameter, shifted, run, e == begin || e < own.steps - step);
         }
       });
       if (step == last) {
@@ -232,57 +233,58 @@ private:
       load(own.template from<BATCH>(step + BATCH));
       prepare(step + BATCH);
     }
-    if (!sums_are_totals) {
-      Op::weigh(parameter, pivoted, run);
+    if (!sums_are_dparams) {
+      Op::weigh(parameter, shifted, run);
     }
-    typename Op::State state = own.steps > 0 ? Op::close(own.steps, pivoted, run) : Op::empty();
-    crews.template merge_crew<Op>(state);
+    typename Op::State state = own.steps > 0 ? Op::close(own.steps, shifted, run) : Op::empty();
+    reducers.template merge_reducer<Op>(state);
     return state;
   }
 
   TT_DEVICE void post_state(const typename Op::State &state) const {
-    if (leads_cell) {
-      const int64_t entry = (own.outer * job.cells + own.cell) * plan.team.value + crews.part;
+    if (leads_channel) {
+      const int64_t entry =
+          (own.outer * job.channels + own.channel) * plan.group_blocks.value + reducers.part;
       write_state<Op>(work.partial_states<real>() + entry * Op::STATE, 1, state);
     }
   }
 
   TT_DEVICE void apply_from(int last) {
-    typename Op::Totals totals{};
+    typename Op::Dparams dparams{};
 #pragma unroll 1
     for (int step = last;; step -= BATCH) {
       if (Op::PREPARES && !Op::IS_BRIEF && __builtin_expect(work.stores[TT_SUM], 0)) {
         own.store(TT_SUM, own.origin(job.output[TT_SUM]), own.template from<BATCH>(step),
                   held[TT_X]);
       }
-      apply(step, totals);
+      apply(step, dparams);
       if (step == 0) {
         break;
       }
       load(own.template from<BATCH>(step - BATCH));
       prepare(step - BATCH);
     }
-    if constexpr (TOTALS > 0) {
-      if (!sums_are_totals || (TOTALS > TT_DRESIDUAL && plan.total_parts[TT_DRESIDUAL] > 0)) {
-        post_totals(totals);
+    if constexpr (DPARAMS > 0) {
+      if (!sums_are_dparams || (DPARAMS > TT_DRESIDUAL && plan.dparam_parts[TT_DRESIDUAL] > 0)) {
+        post_dparams(dparams);
       }
     }
   }
 
-  TT_DEVICE void post_totals(const typename Op::Totals &totals) const {
-    using M = Sums<real, TOTALS>;
-    typename M::State sums = read_state<M>(totals, 1);
-    crews.template merge_cell<M>(sums);
+  TT_DEVICE void post_dparams(const typename Op::Dparams &dparams) const {
+    using M = Sums<real, DPARAMS>;
+    typename M::State sums = read_state<M>(dparams, 1);
+    reducers.template merge_channel<M>(sums);
 #pragma unroll
-    for (int i = 0; i < TOTALS; i++) {
-      if (leads_cell && plan.total_parts[i] > 0 && (!sums_are_totals || i == TT_DRESIDUAL)) {
-        work.store_total(i, own.outer, own.outer * plan.choice.parts + crews.part, job.cells,
-                         own.cell, sums[i]);
+    for (int i = 0; i < DPARAMS; i++) {
+      if (leads_channel && plan.dparam_parts[i] > 0 && (!sums_are_dparams || i == TT_DRESIDUAL)) {
+        work.store_dparam(i, own.outer, own.outer * plan.choice.parts + reducers.part, job.channels,
+                          own.channel, sums[i]);
       }
     }
   }
 
-  TT_DEVICE void apply(int step, typename Op::Totals &totals) const {
+  TT_DEVICE void apply(int step, typename Op::Dparams &dparams) const {
     T *targets[TT_MAX_OUTPUTS];
 #pragma unroll
     for (int i = 0; i < OUTPUTS; i++) {
@@ -296,7 +298,7 @@ private:
         for (int e = 0; e < SLICE; e++) {
           const bool exists = e == 0 || e < slice.count;
           const typename Op::Outputs output = Op::template apply<decltype(rule)::value>(
-              k, inputs_at(begin + e), parameter, coefficient, totals, exists);
+              k, inputs_at(begin + e), parameter, coefficient, dparams, exists);
 #pragma unroll
           for (int i = 0; i < OUTPUTS; i++) {
             values[i][e] = Held<T>::of(output[i]);
@@ -314,11 +316,11 @@ private:
 };
 
 template <class Op>
-__global__ void __launch_bounds__(TT_DIRECT_THREADS)
-    direct_kernel(const __grid_constant__ Work work,
-                  const __grid_constant__ typename Op::Constants k) {
-  take_head_start(work);
-  Direct<Op>(work, k).run();
+__global__ void __launch_bounds__(TT_REGISTER_THREADS)
+    register_kernel(const __grid_constant__ Work work,
+                    const __grid_constant__ typename Op::Constants k) {
+  prefetch_operands_to_l2(work);
+  RegisterResident<Op>(work, k).run();
 }
 
 } // namespace tt

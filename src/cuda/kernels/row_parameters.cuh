@@ -1,4 +1,4 @@
-/* How a thread of lines comes by the parameters of a chunk's columns. */
+/* How a thread of a row norm comes by the parameters of a vector's columns. */
 #pragma once
 
 #include "cuda/arch/cluster.cuh"
@@ -6,24 +6,25 @@
 
 namespace tt {
 
-/* Where a column lies in a table of `chunks` chunks of V reals. A thread's V reals may be more than
- * 16 bytes; each 16 go in a plane of their own, so that a warp reads neighbouring addresses. */
-template <class real, int V> TT_DEVICE int table_index(int column, int chunks) {
-  constexpr unsigned PIECE = TT_CHUNK_BYTES / sizeof(real);
-  const unsigned chunk = static_cast<unsigned>(column) / V,
+/* Where a column lies in a table of `vectors` vectors of V reals. A thread's V reals may be more
+ * than 16 bytes; each 16 go in a plane of their own, so that a warp reads neighbouring addresses.
+ */
+template <class real, int V> TT_DEVICE int table_index(int column, int vectors) {
+  constexpr unsigned PIECE = TT_VECTOR_BYTES / sizeof(real);
+  const unsigned vector = static_cast<unsigned>(column) / V,
                  within = static_cast<unsigned>(column) % V;
-  return static_cast<int>((within / PIECE * chunks + chunk) * PIECE + within % PIECE);
+  return static_cast<int>((within / PIECE * vectors + vector) * PIECE + within % PIECE);
 }
 
 template <class real, int V>
-__device__ __noinline__ void load_table(int table_at, const tt_vector &vector, int64_t first,
-                                        int columns, int chunks) {
+__device__ __noinline__ void load_table(int table_at, const tt_array &array, int64_t first,
+                                        int columns, int vectors) {
   constexpr int BATCH = 8;
   const int threads = static_cast<int>(blockDim.x);
-  const int64_t stride = vector.stride;
-  with_type<real>(vector.dtype, vector.data, [&](auto *data) {
+  const int64_t stride = array.stride;
+  with_type<real>(array.dtype, array.data, [&](auto *data) {
 #pragma unroll 1
-    for (int base = threadIdx.x; base < chunks * V; base += BATCH * threads) {
+    for (int base = threadIdx.x; base < vectors * V; base += BATCH * threads) {
       std::remove_pointer_t<decltype(data)> values[BATCH];
 #pragma unroll
       for (int i = 0; i < BATCH; i++) {
@@ -31,8 +32,8 @@ __device__ __noinline__ void load_table(int table_at, const tt_vector &vector, i
       }
 #pragma unroll
       for (int i = 0; i < BATCH; i++) {
-        if (base + i * threads < chunks * V) {
-          shared_at<real>(table_at)[table_index<real, V>(base + i * threads, chunks)] =
+        if (base + i * threads < vectors * V) {
+          shared_at<real>(table_at)[table_index<real, V>(base + i * threads, vectors)] =
               static_cast<real>(values[i]);
         }
       }
@@ -40,25 +41,25 @@ __device__ __noinline__ void load_table(int table_at, const tt_vector &vector, i
   });
 }
 
-struct LineChunk {
+struct RowVector {
   int item, lane;
-  int64_t in_line;
-  int count; /* of elements, at least 1; any more than a chunk holds are ignored */
+  int64_t in_row;
+  int count; /* of elements, at least 1; any more than a vector holds are ignored */
 };
 
 /* A persistent block converts its columns' parameters once, into shared memory. */
 template <class Op> struct TabledParameters {
   using real = typename Op::real;
-  static constexpr int V = Op::V, PIECE = TT_CHUNK_BYTES / sizeof(real);
+  static constexpr int V = Op::V, PIECE = TT_VECTOR_BYTES / sizeof(real);
   const Work &work;
 
-  TT_DEVICE void load(int64_t first_column, int columns, int chunks) const {
+  TT_DEVICE void load(int64_t first_column, int columns, int vectors) const {
     const tt_gpu_plan &plan = work.plan;
 #pragma unroll 1
     for (int i = 0; i < Op::PARAMETERS; i++) {
       if (plan.parameter_at[i] >= 0) {
         load_table<real, V>(plan.parameter_at[i], work.job.parameter[i], first_column, columns,
-                            chunks);
+                            vectors);
       } else if (threadIdx.x < PIECE) {
         shared_at<real>(plan.absent_at)[i * PIECE + threadIdx.x] =
             number_as<real>(work.job.parameter[i].absent);
@@ -67,78 +68,78 @@ template <class Op> struct TabledParameters {
     __syncthreads();
   }
 
-  TT_DEVICE void read(int which, const LineChunk &chunk, real (&values)[V]) const {
+  TT_DEVICE void read(int which, const RowVector &vector, real (&values)[V]) const {
     const tt_gpu_plan &plan = work.plan;
-    /* An absent parameter is a table of one chunk that every column reads. */
+    /* An absent parameter is a table of one vector that every column reads. */
     const bool is_present = plan.parameter_at[which] >= 0;
-    const int pitch = is_present ? TT_CHUNK_BYTES : 0;
+    const int pitch = is_present ? TT_VECTOR_BYTES : 0;
     const int table =
-        is_present ? plan.parameter_at[which] : plan.absent_at + which * TT_CHUNK_BYTES;
+        is_present ? plan.parameter_at[which] : plan.absent_at + which * TT_VECTOR_BYTES;
 #pragma unroll
     for (int piece = 0; piece < V / PIECE; piece++) {
-      const int at = (piece * plan.choice.items + chunk.item) * plan.choice.lanes + chunk.lane;
-      WideStorage<real>::unpack(*shared_at<Chunk>(table + at * pitch), values + piece * PIECE);
+      const int at = (piece * plan.choice.items + vector.item) * plan.choice.lanes + vector.lane;
+      WideStorage<real>::unpack(*shared_at<Vector>(table + at * pitch), values + piece * PIECE);
     }
   }
 };
 
-/* A block that takes one line reads them where they lie, and mostly finds them in L1. These are
- * tidy ones, stored as in `Stored`. */
-template <class Op, class Stored> struct TidyParameters {
+/* A block that takes one row reads them where they lie, and mostly finds them in L1. These are
+ * aligned ones, stored as in `Stored`. */
+template <class Op, class Stored> struct AlignedParameters {
   using real = typename Op::real;
-  static constexpr int V = Op::V, PIECE = TT_CHUNK_BYTES / sizeof(typename Stored::type);
+  static constexpr int V = Op::V, PIECE = TT_VECTOR_BYTES / sizeof(typename Stored::type);
   const Work &work;
 
-  TT_DEVICE void read(int which, const LineChunk &chunk, real (&values)[V]) const {
-    const Chunk *from = static_cast<const Chunk *>(work.job.parameter[which].data);
+  TT_DEVICE void read(int which, const RowVector &vector, real (&values)[V]) const {
+    const Vector *from = static_cast<const Vector *>(work.job.parameter[which].data);
 #pragma unroll
     for (int e = 0; e < V; e++) {
       values[e] = which == TT_WEIGHT;
     }
 #pragma unroll
     for (int piece = 0; piece < V / PIECE && which != TT_OFFSET; piece++) {
-      Stored::unpack(from ? __ldca(from + chunk.in_line * (V / PIECE) + piece)
+      Stored::unpack(from ? __ldca(from + vector.in_row * (V / PIECE) + piece)
                           : Stored::pack(values + piece * PIECE),
                      values + piece * PIECE);
     }
   }
 };
 
-template <class Op, class Use> TT_DEVICE void with_tidy_parameters(const Work &work, Use use) {
+template <class Op, class Use> TT_DEVICE void with_aligned_parameters(const Work &work, Use use) {
   using Wide = WideStorage<typename Op::real>;
   if (sizeof(typename Op::type) < sizeof(typename Op::real) && !work.plan.has_wide_parameters) {
-    use(TidyParameters<Op, Storage<Op::form().dtype>>{work});
+    use(AlignedParameters<Op, Storage<Op::form().dtype>>{work});
   } else {
-    use(TidyParameters<Op, Wide>{work});
+    use(AlignedParameters<Op, Wide>{work});
   }
 }
 
-/* These are any parameters, tidy or not. */
+/* These are any parameters, aligned or not. */
 template <class Op> struct LooseParameters {
   using real = typename Op::real;
   const Work &work;
 
-  TT_DEVICE void read(int which, const LineChunk &chunk, real (&values)[Op::V]) const {
-    const tt_vector &vector = work.job.parameter[which];
-    if (which == TT_OFFSET || !vector.data ||
-        (work.plan.has_tidy_parameters && chunk.count >= Op::V)) {
-      with_tidy_parameters<Op>(work, [&](auto tidy) { tidy.read(which, chunk, values); });
+  TT_DEVICE void read(int which, const RowVector &vector, real (&values)[Op::V]) const {
+    const tt_array &array = work.job.parameter[which];
+    if (which == TT_OFFSET || !array.data ||
+        (work.plan.has_aligned_parameters && vector.count >= Op::V)) {
+      with_aligned_parameters<Op>(work, [&](auto aligned) { aligned.read(which, vector, values); });
       return;
     }
-    with_type<real>(vector.dtype, vector.data, [&](auto *data) {
-      data += chunk.in_line * Op::V * vector.stride;
+    with_type<real>(array.dtype, array.data, [&](auto *data) {
+      data += vector.in_row * Op::V * array.stride;
 #pragma unroll
       for (int e = 0; e < Op::V; e++) {
         values[e] = static_cast<real>(*data);
-        data += e + 1 < chunk.count ? vector.stride : 0;
+        data += e + 1 < vector.count ? array.stride : 0;
       }
     });
   }
 };
 
-/* What a forward pass gathers with. */
+/* What a forward pass reduces with. */
 struct NoParameters {
-  template <class Values> TT_DEVICE void read(int, const LineChunk &, Values &) const {}
+  template <class Values> TT_DEVICE void read(int, const RowVector &, Values &) const {}
 };
 
 } // namespace tt

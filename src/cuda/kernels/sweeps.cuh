@@ -1,5 +1,5 @@
-/* A thread's two sweeps over its strand of rows or columns. The kernel around them supplies the
- * parameters and coefficients, and merges what they leave. */
+/* A thread's two sweeps over its strand of an inner or outer reduction. The kernel around them
+ * supplies the parameters and coefficients, and merges what they leave. */
 #pragma once
 
 #include "cuda/kernels/walk.cuh"
@@ -8,28 +8,28 @@ namespace tt {
 
 template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
   using real = typename Op::real;
-  static constexpr int V = Op::V, CELLS = CELLS_OF<Op, TRAVERSAL>;
-  /* After a gathering sweep, the applying one starts with what is still on the chip. */
-  static constexpr bool APPLIES_BACKWARDS = Op::GATHERED > 0;
+  static constexpr int V = Op::V, CHANNELS = CHANNELS_OF<Op, TRAVERSAL>;
+  /* After a reducing sweep, the applying one starts with what is still on the chip. */
+  static constexpr bool APPLIES_BACKWARDS = Op::REDUCED > 0;
 
   const Work &work;
   const typename Op::Constants &k;
   const Walk<Op, TRAVERSAL> walk;
-  typename Op::Parameters parameters[CELLS];
-  typename Op::Coefficients coefficients[CELLS];
+  typename Op::Parameters parameters[CHANNELS];
+  typename Op::Coefficients coefficients[CHANNELS];
 
   TT_DEVICE Sweeps(const Work &work, const typename Op::Constants &k, const Strand &strand)
       : work(work), k(k), walk(work, strand) {}
 
-  TT_DEVICE void prime(bool gathers) const { walk.prime(APPLIES_BACKWARDS && !gathers); }
+  TT_DEVICE void prime(bool reduces) const { walk.prime(APPLIES_BACKWARDS && !reduces); }
 
-  TT_DEVICE void gather(typename Op::State (&states)[CELLS]) {
-    if constexpr (Op::PIVOTED) {
-      find_pivots();
+  TT_DEVICE void reduce(typename Op::State (&states)[CHANNELS]) {
+    if constexpr (Op::SHIFTED) {
+      find_shifts();
     }
-    typename Op::Run runs[CELLS];
+    typename Op::Run runs[CHANNELS];
 #pragma unroll
-    for (int c = 0; c < CELLS; c++) {
+    for (int c = 0; c < CHANNELS; c++) {
       runs[c] = Op::start();
     }
     int count = 0;
@@ -39,19 +39,19 @@ template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
       read(step, slot, elements);
 #pragma unroll
       for (int i = 0; i < V; i++) {
-        const int c = i % CELLS;
-        Op::gather(k, elements[i], parameters[c], coefficients[c], runs[c], i == 0 || i < filled);
+        const int c = i % CHANNELS;
+        Op::reduce(k, elements[i], parameters[c], coefficients[c], runs[c], i == 0 || i < filled);
       }
-      count += TRAVERSAL == TT_COLUMNS ? 1 : filled;
+      count += TRAVERSAL == TT_OUTER_REDUCTION ? 1 : filled;
     });
 #pragma unroll
-    for (int c = 0; c < CELLS; c++) {
+    for (int c = 0; c < CHANNELS; c++) {
       Op::weigh(parameters[c], coefficients[c], runs[c]);
       states[c] = Op::close(count, coefficients[c], runs[c]);
     }
   }
 
-  TT_DEVICE void apply(typename Op::Totals (&totals)[CELLS]) const {
+  TT_DEVICE void apply(typename Op::Dparams (&dparams)[CHANNELS]) const {
     const auto visit = [&](int step, int slot) {
       const int filled = walk.count_at(step);
       typename Op::Inputs elements[V];
@@ -60,9 +60,9 @@ template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
       Op::with_rule(work, [&](auto rule) {
 #pragma unroll
         for (int i = 0; i < V; i++) {
-          const int c = i % CELLS;
+          const int c = i % CHANNELS;
           outputs[i] = Op::template apply<decltype(rule)::value>(
-              k, elements[i], parameters[c], coefficients[c], totals[c], i == 0 || i < filled);
+              k, elements[i], parameters[c], coefficients[c], dparams[c], i == 0 || i < filled);
         }
       });
       walk.store(step, outputs);
@@ -76,13 +76,13 @@ template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
 
 private:
   TT_DEVICE void read(int step, int slot, typename Op::Inputs (&elements)[V]) const {
-    walk.read(step, slot, elements, [&](int i) { return parameters[i % CELLS]; });
+    walk.read(step, slot, elements, [&](int i) { return parameters[i % CHANNELS]; });
   }
 
-  TT_DEVICE void find_pivots() {
-    constexpr int STEPS = TRAVERSAL == TT_COLUMNS ? 4 : 1;
+  TT_DEVICE void find_shifts() {
+    constexpr int STEPS = TRAVERSAL == TT_OUTER_REDUCTION ? 4 : 1;
 #pragma unroll
-    for (int c = 0; c < CELLS; c++) {
+    for (int c = 0; c < CHANNELS; c++) {
       coefficients[c] = {};
     }
     walk.template await_first<STEPS>();
@@ -91,18 +91,18 @@ private:
     }
     typename Op::Inputs first[V], later[V];
     read(0, 0, first);
-    if constexpr (TRAVERSAL == TT_ROWS) {
-      coefficients[0][0] = Ring<Op>::pivot_of(first, walk.count_at(0));
+    if constexpr (TRAVERSAL == TT_INNER_REDUCTION) {
+      coefficients[0][0] = Pipeline<Op>::shift_of(first, walk.count_at(0));
     } else {
 #pragma unroll
-      for (int c = 0; c < CELLS; c++) {
+      for (int c = 0; c < CHANNELS; c++) {
         coefficients[c][0] = first[c][0];
       }
 #pragma unroll 1
       for (int slot = 1; slot < min(STEPS, walk.step_count()); slot++) {
         read(slot, slot, later);
 #pragma unroll
-        for (int c = 0; c < CELLS; c++) {
+        for (int c = 0; c < CHANNELS; c++) {
           coefficients[c][0] += (later[c][0] - first[c][0]) / STEPS;
         }
       }

@@ -1,5 +1,5 @@
-/* Rows and columns whose cells need a block or several. A block holds a tile of cells, and one part
- * of each, and merges its threads' sums through shared memory. */
+/* Inner and outer reductions whose channels need a block or several. A block holds a tile of
+ * channels, and one part of each, and merges its threads' sums through shared memory. */
 #pragma once
 
 #include "cuda/kernels/prefetch.cuh"
@@ -11,39 +11,39 @@ namespace tt {
 /* The place of a block, and of a thread in it. */
 template <class Op, tt_traversal TRAVERSAL> struct TilePlace {
   int band, member, part;
-  int64_t first_cell, first_unit;
-  int cells, units; /* in this tile */
-  int cell, lane;   /* `cell` counts from first_cell */
-  int own_cells;    /* the tile's from `cell` on, or 0 for an idle thread */
+  int64_t first_channel, first_group;
+  int channels, groups; /* in this tile */
+  int channel, lane;    /* `channel` counts from first_channel */
+  int own_channels;     /* the tile's from `channel` on, or 0 for an idle thread */
 
   TT_DEVICE explicit TilePlace(const Work &work) {
     const tt_gpu_plan &plan = work.plan;
     const int tile = plan.choice.tile;
-    /* What the gather launch read last is the likeliest to be in L2 still. */
+    /* What the reduce launch read last is the likeliest to be in L2 still. */
     int index = static_cast<int>(work.phase == APPLY ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    member = divide(index, plan.team);
+    member = divide(index, plan.group_blocks);
     const int64_t span = divide(index, plan.spans);
     band = index;
     int piece = member;
     part = divide(piece, plan.parts);
-    first_cell = span * plan.span + static_cast<int64_t>(piece) * tile;
-    first_unit = span * quotient(tile, plan.tile_group);
-    cells =
-        static_cast<int>(tt_min(tile, tt_min(work.job.cells, (span + 1) * plan.span) - first_cell));
-    units = quotient(cells - 1, plan.tile_group) + 1;
+    first_channel = span * plan.span + static_cast<int64_t>(piece) * tile;
+    first_group = span * quotient(tile, plan.tile_group_size);
+    channels = static_cast<int>(
+        tt_min(tile, tt_min(work.job.channels, (span + 1) * plan.span) - first_channel));
+    groups = quotient(channels - 1, plan.tile_group_size) + 1;
 
     int slow = static_cast<int>(threadIdx.x);
-    const int fast = divide(slow, TRAVERSAL == TT_COLUMNS ? plan.tile_chunks : plan.lanes);
-    cell = TRAVERSAL == TT_COLUMNS ? fast * Op::V : slow;
-    lane = TRAVERSAL == TT_COLUMNS ? slow : fast;
-    own_cells = lane < plan.lanes.value ? max(cells - cell, 0) : 0;
+    const int fast = divide(slow, TRAVERSAL == TT_OUTER_REDUCTION ? plan.tile_vectors : plan.lanes);
+    channel = TRAVERSAL == TT_OUTER_REDUCTION ? fast * Op::V : slow;
+    lane = TRAVERSAL == TT_OUTER_REDUCTION ? slow : fast;
+    own_channels = lane < plan.lanes.value ? max(channels - channel, 0) : 0;
   }
 };
 
 template <class Op, tt_traversal TRAVERSAL> class Tile {
   using real = typename Op::real;
   using Own = Sweeps<Op, TRAVERSAL>;
-  static constexpr int CELLS = Own::CELLS;
+  static constexpr int CHANNELS = Own::CHANNELS;
 
   const Work &work;
   const tt_job &job;
@@ -56,36 +56,37 @@ public:
       : work(work), job(work.job), plan(work.plan), k(k), place(work) {}
 
   TT_DEVICE void run() const {
-    const bool gathers = job.gathers && work.phase != APPLY;
+    const bool reduces = job.reduces && work.phase != APPLY;
 #pragma unroll 1
     for (int64_t outer = place.band; Op::IS_LEAN || outer < job.outer; outer += plan.choice.bands) {
-      Own own(work, k,
-              {outer, place.first_cell + place.cell, place.part, place.lane, place.own_cells});
+      Own own(
+          work, k,
+          {outer, place.first_channel + place.channel, place.part, place.lane, place.own_channels});
       if (work.phase != APPLY) {
-        follow_previous_launch();
+        pdl_wait_and_release();
       }
-      own.prime(gathers);
+      own.prime(reduces);
       if (work.phase == APPLY) {
-        follow_previous_launch(); /* the inputs were ready before the gather launch began */
+        pdl_wait_and_release(); /* the inputs were ready before the reduce launch began */
       }
       load_tables(outer);
-      if constexpr (Op::GATHERED > 0) {
-        if (gathers) {
-          typename Op::State states[CELLS];
-          if (!Op::PIVOTED || prepares<Op>(work)) {
+      if constexpr (Op::REDUCED > 0) {
+        if (reduces) {
+          typename Op::State states[CHANNELS];
+          if (!Op::SHIFTED || prepares<Op>(work)) {
             read_tables(own);
           }
-          own.gather(states);
+          own.reduce(states);
           merge_states<0>(states);
         }
-        if (work.phase == GATHER) {
+        if (work.phase == REDUCE) {
           post_states(outer);
         } else if (work.phase == WHOLE) {
-          solve(outer);
+          finalize(outer);
         }
       }
       if constexpr (Op::OUTPUTS > 0) {
-        if (plan.applies && work.phase != GATHER) {
+        if (plan.applies && work.phase != REDUCE) {
           apply(own, outer);
         }
       }
@@ -100,23 +101,24 @@ public:
   }
 
 private:
-  /* Tables in shared memory have a row for each word. That of states has a column for each unit. */
+  /* Tables in shared memory have a row for each word. That of states has a column for each group.
+   */
   TT_DEVICE real *state_table() const { return shared_at<real>(plan.states_at); }
 
-  /* These have a column for each cell, so that a thread reads its own as vectors. */
+  /* These have a column for each channel, so that a thread reads its own as vectors. */
   TT_DEVICE real *coefficient_row(int word) const {
     return shared_at<real>(plan.coefficients_at) + word * plan.table_pitch;
   }
   TT_DEVICE real *parameter_row(int word) const { return coefficient_row(Op::COEFFICIENTS + word); }
 
   TT_DEVICE void load_tables(int64_t outer) const {
-    const int64_t first = plan.repeat.value == 1 ? place.first_cell : place.first_unit;
+    const int64_t first = plan.repeat.value == 1 ? place.first_channel : place.first_group;
 #pragma unroll 1
-    for (int at = threadIdx.x; at < place.cells; at += blockDim.x) {
+    for (int at = threadIdx.x; at < place.channels; at += blockDim.x) {
       /* All loads are issued before the first conversion waits for one. */
-      const int64_t unit = place.first_unit + quotient(at, plan.tile_group);
-      const real *solved =
-          work.coefficients<real>() + (outer * plan.units + unit) * Op::COEFFICIENTS;
+      const int64_t group = place.first_group + quotient(at, plan.tile_group_size);
+      const real *finalized =
+          work.coefficients<real>() + (outer * plan.groups + group) * Op::COEFFICIENTS;
       Bits parameter[TT_MAX_PARAMETERS], saved[TT_MAX_SAVED] = {};
       typename Op::Coefficients coefficient{};
 #pragma unroll
@@ -126,13 +128,13 @@ private:
       if (work.phase == APPLY) {
 #pragma unroll
         for (int i = 0; i < Op::COEFFICIENTS; i++) {
-          coefficient[i] = solved[i];
+          coefficient[i] = finalized[i];
         }
       } else {
-        Op::prefetch_results(work, outer, unit);
+        Op::prefetch_results(work, outer, group);
 #pragma unroll
         for (int i = 0; i < Op::SAVED; i++) {
-          saved[i] = load_bits(job.saved[i], outer, unit);
+          saved[i] = load_bits(job.saved[i], outer, group);
         }
 #pragma unroll
         for (int i = 0; i < Op::SAVED; i++) {
@@ -148,82 +150,84 @@ private:
     __syncthreads();
   }
 
-  TT_DEVICE void write_coefficients(int cell, const typename Op::Coefficients &coefficient) const {
+  TT_DEVICE void write_coefficients(int channel,
+                                    const typename Op::Coefficients &coefficient) const {
 #pragma unroll
     for (int i = 0; i < Op::COEFFICIENTS; i++) {
-      coefficient_row(i)[cell] = coefficient[i];
+      coefficient_row(i)[channel] = coefficient[i];
     }
   }
 
-  TT_DEVICE typename Op::Coefficients read_coefficients(int cell) const {
+  TT_DEVICE typename Op::Coefficients read_coefficients(int channel) const {
     typename Op::Coefficients coefficient{};
 #pragma unroll
     for (int i = 0; i < Op::COEFFICIENTS; i++) {
-      coefficient[i] = coefficient_row(i)[cell];
+      coefficient[i] = coefficient_row(i)[channel];
     }
     return coefficient;
   }
 
-  TT_DEVICE int first_of_unit(int cell) const {
-    return quotient(cell, plan.tile_group) * plan.tile_group.value;
+  TT_DEVICE int first_of_group(int channel) const {
+    return quotient(channel, plan.tile_group_size) * plan.tile_group_size.value;
   }
 
   /* Each sweep reads afresh, so that nothing holds a register through the merges between them. */
   TT_DEVICE void read_tables(Own &own) const {
-    struct alignas(CELLS > 1 ? TT_CHUNK_BYTES : sizeof(real)) Cells {
-      real cell[CELLS];
+    struct alignas(CHANNELS > 1 ? TT_VECTOR_BYTES : sizeof(real)) Channels {
+      real channel[CHANNELS];
     };
-    const int cell = TRAVERSAL == TT_COLUMNS ? place.cell : min(place.cell, place.cells - 1);
+    const int channel =
+        TRAVERSAL == TT_OUTER_REDUCTION ? place.channel : min(place.channel, place.channels - 1);
 #pragma unroll
     for (int i = 0; i < Op::COEFFICIENTS + Op::PARAMETERS; i++) {
-      const bool is_by_unit = TRAVERSAL == TT_ROWS && i < Op::COEFFICIENTS;
-      const Cells word = *reinterpret_cast<const Cells *>(
-          coefficient_row(i) + (is_by_unit ? first_of_unit(cell) : cell));
+      const bool is_by_group = TRAVERSAL == TT_INNER_REDUCTION && i < Op::COEFFICIENTS;
+      const Channels word = *reinterpret_cast<const Channels *>(
+          coefficient_row(i) + (is_by_group ? first_of_group(channel) : channel));
 #pragma unroll
-      for (int c = 0; c < CELLS; c++) {
+      for (int c = 0; c < CHANNELS; c++) {
         (i < Op::COEFFICIENTS ? own.coefficients[c][i] : own.parameters[c][i - Op::COEFFICIENTS]) =
-            word.cell[c];
+            word.channel[c];
       }
     }
   }
 
-  /* Leaves this block's state of each unit in the state table. */
+  /* Leaves this block's state of each group in the state table. */
   template <int FIRST>
-  TT_DEVICE void merge_states(const typename Op::State (&states)[CELLS]) const {
+  TT_DEVICE void merge_states(const typename Op::State (&states)[CHANNELS]) const {
     constexpr int WORDS = tt_min(tt_gpu_fold_words(Op::form()), Op::STATE - FIRST);
     using M = std::conditional_t<Op::ADDITIVE, Sums<real, WORDS>, Op>;
-    merge_cells<M>(
-        place.units, min(plan.tile_group.value, place.cells),
+    merge_channels<M>(
+        place.groups, min(plan.tile_group_size.value, place.channels),
         [&](int c) { return read_state<M>(states[c].word + FIRST, 1); },
-        [&](int unit, const typename M::State &state) {
-          write_state<M>(state_table() + FIRST * place.units + unit, place.units, state);
+        [&](int group, const typename M::State &state) {
+          write_state<M>(state_table() + FIRST * place.groups + group, place.groups, state);
         });
     if constexpr (FIRST + WORDS < Op::STATE) {
       merge_states<FIRST + WORDS>(states);
     }
   }
 
-  /* Merges own(c), a thread's state for its cell c, over all lanes and over `sets` of `size`
-   * neighbouring cells. */
+  /* Merges own(c), a thread's state for its channel c, over all lanes and over `sets` of `size`
+   * neighbouring channels. */
   template <class M, class Own, class Done>
-  TT_DEVICE void merge_cells(int sets, int size, Own own, Done done) const {
-    const int width = TRAVERSAL == TT_ROWS ? min(plan.choice.lanes, TT_WARP) : 1;
-    const int shift = __ffs(width) - 1, depth = plan.choice.lanes >> shift;
+  TT_DEVICE void merge_channels(int sets, int size, Own own, Done done) const {
+    const int width = TRAVERSAL == TT_INNER_REDUCTION ? min(plan.choice.lanes, TT_WARP) : 1;
+    const int log_width = __ffs(width) - 1, depth = plan.choice.lanes >> log_width;
     /* The padding spreads the threads of a warp over the banks. */
     const auto padded = [](int entry) { return entry + entry / TT_WARP; };
     const int stride = padded(plan.choice.tile * depth);
     real *entries = shared_at<real>(plan.exchange_at);
 #pragma unroll
-    for (int c = 0; c < CELLS; c++) {
+    for (int c = 0; c < CHANNELS; c++) {
       typename M::State state = own(c);
       merge_lanes<M>(state, width);
-      if (c < place.own_cells && (place.lane & (width - 1)) == 0) {
-        write_state<M>(entries + padded((place.cell + c) * depth + (place.lane >> shift)), stride,
-                       state);
+      if (c < place.own_channels && (place.lane & (width - 1)) == 0) {
+        write_state<M>(entries + padded((place.channel + c) * depth + (place.lane >> log_width)),
+                       stride, state);
       }
     }
     __syncthreads();
-    merge_units<M>(
+    merge_groups<M>(
         sets, size * depth,
         [&](int set, int at) {
           return read_state<M>(entries + padded(set * size * depth + at), stride);
@@ -233,41 +237,43 @@ private:
   }
 
   TT_DEVICE void post_states(int64_t outer) const {
-    for (int unit = threadIdx.x; unit < place.units; unit += blockDim.x) {
+    for (int group = threadIdx.x; group < place.groups; group += blockDim.x) {
       const int64_t entry =
-          (outer * plan.units + place.first_unit + unit) * plan.states + place.member;
+          (outer * plan.groups + place.first_group + group) * plan.states + place.member;
       write_state<Op>(work.partial_states<real>() + entry * Op::STATE, 1,
-                      read_state<Op>(state_table() + unit, place.units));
+                      read_state<Op>(state_table() + group, place.groups));
     }
   }
 
   /* Every block of a cluster merges the same states in the same order, and the first publishes. */
-  TT_DEVICE void solve(int64_t outer) const {
+  TT_DEVICE void finalize(int64_t outer) const {
     if (plan.cluster > 1) {
       cluster_sync();
     }
-    merge_units<Op>(
-        place.units, plan.cluster,
-        [&](int unit, int peer) {
-          real *own = state_table() + unit;
-          return job.gathers
-                     ? read_state<Op>(plan.cluster > 1 ? in_peer(own, peer) : own, place.units)
+    merge_groups<Op>(
+        place.groups, plan.cluster,
+        [&](int group, int peer) {
+          real *own = state_table() + group;
+          return job.reduces
+                     ? read_state<Op>(plan.cluster > 1 ? in_peer(own, peer) : own, place.groups)
                      : Op::empty();
         },
-        [&](int unit, const typename Op::State &state) {
-          typename Op::Coefficients coefficient = read_coefficients(unit * plan.tile_group.value);
-          Op::solve(work, k, state, coefficient, place.member == 0, outer, place.first_unit + unit);
-          write_coefficients(unit * plan.tile_group.value, coefficient);
+        [&](int group, const typename Op::State &state) {
+          typename Op::Coefficients coefficient =
+              read_coefficients(group * plan.tile_group_size.value);
+          Op::finalize(work, k, state, coefficient, place.member == 0, outer,
+                       place.first_group + group);
+          write_coefficients(group * plan.tile_group_size.value, coefficient);
         });
     __syncthreads();
     if (plan.cluster > 1) {
       cluster_leave();
     }
-    if (TRAVERSAL == TT_COLUMNS && Op::OUTPUTS > 0 && plan.tile_group.value > 1) {
+    if (TRAVERSAL == TT_OUTER_REDUCTION && Op::OUTPUTS > 0 && plan.tile_group_size.value > 1) {
 #pragma unroll 1
-      for (int cell = threadIdx.x; cell < place.cells; cell += blockDim.x) {
-        if (cell != first_of_unit(cell)) {
-          write_coefficients(cell, read_coefficients(first_of_unit(cell)));
+      for (int channel = threadIdx.x; channel < place.channels; channel += blockDim.x) {
+        if (channel != first_of_group(channel)) {
+          write_coefficients(channel, read_coefficients(first_of_group(channel)));
         }
       }
       __syncthreads();
@@ -275,42 +281,43 @@ private:
   }
 
   TT_DEVICE void apply(Own &own, int64_t outer) const {
-    typename Op::Totals totals[CELLS] = {};
+    typename Op::Dparams dparams[CHANNELS] = {};
     read_tables(own);
-    own.apply(totals);
-    post_totals<0>(totals, !Op::IS_LEAN && outer != place.band);
+    own.apply(dparams);
+    post_dparams<0>(dparams, !Op::IS_LEAN && outer != place.band);
   }
 
   template <int FIRST>
-  TT_DEVICE void post_totals(const typename Op::Totals (&totals)[CELLS], bool adds) const {
-    if constexpr (FIRST < (Op::IS_LEAN ? tt_min(Op::TOTALS, TT_FOLDED_TOTALS) : Op::TOTALS)) {
-      constexpr int WORDS = tt_min(TT_FOLDED_TOTALS, Op::TOTALS - FIRST);
+  TT_DEVICE void post_dparams(const typename Op::Dparams (&dparams)[CHANNELS], bool adds) const {
+    if constexpr (FIRST < (Op::IS_LEAN ? tt_min(Op::DPARAMS, TT_FOLDED_DPARAMS) : Op::DPARAMS)) {
+      constexpr int WORDS = tt_min(TT_FOLDED_DPARAMS, Op::DPARAMS - FIRST);
       using M = Sums<real, WORDS>;
       const bool repeats = plan.repeat.value > 1;
-      if (plan.total_parts[FIRST] + plan.total_parts[FIRST + WORDS - 1] > 0) {
-        merge_cells<M>(
-            repeats ? place.units : place.cells, plan.repeat.value,
-            [&](int c) { return read_state<M>(totals[c].word + FIRST, 1); },
-            [&](int cell, typename M::State sums) {
+      if (plan.dparam_parts[FIRST] + plan.dparam_parts[FIRST + WORDS - 1] > 0) {
+        merge_channels<M>(
+            repeats ? place.groups : place.channels, plan.repeat.value,
+            [&](int c) { return read_state<M>(dparams[c].word + FIRST, 1); },
+            [&](int channel, typename M::State sums) {
 #pragma unroll
               for (int i = 0; i < WORDS; i++) {
-                post_total(FIRST + i, cell, sums[i], adds);
+                post_dparam(FIRST + i, channel, sums[i], adds);
               }
             });
       }
-      post_totals<FIRST + WORDS>(totals, adds);
+      post_dparams<FIRST + WORDS>(dparams, adds);
     }
   }
 
-  /* Over the outer indices of a band, each cell's total stays with the same thread. */
-  TT_DEVICE void post_total(int which, int cell, real sum, bool adds) const {
+  /* Over the outer indices of a band, each channel's parameter gradient stays with the same thread.
+   */
+  TT_DEVICE void post_dparam(int which, int channel, real sum, bool adds) const {
     const bool repeats = plan.repeat.value > 1;
-    real &band_total = shared_at<real>(plan.totals_at)[cell * Op::TOTALS + which];
-    band_total = adds ? band_total + sum : sum;
-    if (plan.total_parts[which] > 0) {
-      work.store_total(which, place.band, place.band * plan.choice.parts + place.part,
-                       repeats ? plan.units : job.cells,
-                       (repeats ? place.first_unit : place.first_cell) + cell, band_total);
+    real &band_dparam = shared_at<real>(plan.dparams_at)[channel * Op::DPARAMS + which];
+    band_dparam = adds ? band_dparam + sum : sum;
+    if (plan.dparam_parts[which] > 0) {
+      work.store_dparam(which, place.band, place.band * plan.choice.parts + place.part,
+                        repeats ? plan.groups : job.channels,
+                        (repeats ? place.first_group : place.first_channel) + channel, band_dparam);
     }
   }
 };
@@ -320,7 +327,7 @@ __global__ void __launch_bounds__(TT_TILE_THREADS,
                                   tt_gpu_resident_threads(Op::form(), TRAVERSAL) / TT_TILE_THREADS)
     tile_kernel(const __grid_constant__ Work work,
                 const __grid_constant__ typename Op::Constants k) {
-  take_head_start(work);
+  prefetch_operands_to_l2(work);
   Tile<Op, TRAVERSAL>(work, k).run();
 }
 

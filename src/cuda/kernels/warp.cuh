@@ -1,5 +1,6 @@
-/* Rows and columns whose cells need no block: each is one thread's, or in rows that of a few lanes
- * of a warp. If nothing is summed, any threads may share one. There are no tables and no barriers.
+/* Inner and outer reductions whose channels need no block: each is one thread's, or in inner
+ * reductions that of a few lanes of a warp. If nothing is summed, any threads may share one. There
+ * are no tables and no barriers.
  */
 #pragma once
 
@@ -9,26 +10,26 @@
 
 namespace tt {
 
-/* Neighbouring threads take neighbouring chunks. */
-template <class Op, tt_traversal TRAVERSAL> TT_DEVICE Strand strand_in_map(const Work &work) {
+/* Neighbouring threads take neighbouring vectors. */
+template <class Op, tt_traversal TRAVERSAL> TT_DEVICE Strand strand_in_warp(const Work &work) {
   const tt_gpu_plan &plan = work.plan;
   int64_t index = static_cast<int64_t>(blockIdx.x) * TT_TILE_THREADS + threadIdx.x;
   Strand strand = {};
-  if constexpr (TRAVERSAL == TT_COLUMNS) {
-    strand.cell = divide(index, plan.map_width) * Op::V;
+  if constexpr (TRAVERSAL == TT_OUTER_REDUCTION) {
+    strand.channel = divide(index, plan.warp_width) * Op::V;
   }
   strand.lane = static_cast<int>(index) & (plan.lanes.value - 1);
   index >>= plan.lanes.shift;
-  if (plan.map_parts.value > 1) {
-    strand.part = divide(index, plan.map_parts);
+  if (plan.warp_parts.value > 1) {
+    strand.part = divide(index, plan.warp_parts);
   }
-  if constexpr (TRAVERSAL == TT_ROWS) {
-    strand.cell = divide(index, plan.map_width);
+  if constexpr (TRAVERSAL == TT_INNER_REDUCTION) {
+    strand.channel = divide(index, plan.warp_width);
   }
   strand.outer = index;
-  strand.cells =
+  strand.channels =
       index < work.job.outer
-          ? static_cast<int>(tt_min(work.job.cells - strand.cell, CELLS_OF<Op, TRAVERSAL>))
+          ? static_cast<int>(tt_min(work.job.channels - strand.channel, CHANNELS_OF<Op, TRAVERSAL>))
           : 0;
   return strand;
 }
@@ -37,24 +38,25 @@ template <class Op, tt_traversal TRAVERSAL>
 TT_DEVICE void load_own_parameters(const Work &work, const Strand &strand,
                                    Sweeps<Op, TRAVERSAL> &sweeps) {
   using real = typename Op::real;
-  constexpr int CELLS = CELLS_OF<Op, TRAVERSAL>;
+  constexpr int CHANNELS = CHANNELS_OF<Op, TRAVERSAL>;
   const tt_small_divisor &repeat = work.plan.repeat;
 #pragma unroll
   for (int i = 0; i < Op::PARAMETERS; i++) {
-    const tt_vector &vector = work.job.parameter[i];
+    const tt_array &array = work.job.parameter[i];
 #pragma unroll
-    for (int c = 0; c < CELLS; c++) {
-      sweeps.parameters[c][i] = number_as<real>(vector.absent);
+    for (int c = 0; c < CHANNELS; c++) {
+      sweeps.parameters[c][i] = number_as<real>(array.absent);
     }
-    if (vector.data && strand.cells > 0) {
-      with_type<real>(vector.dtype, vector.data, [&](auto *data) {
-        data += strand.outer * vector.outer_stride;
+    if (array.data && strand.channels > 0) {
+      with_type<real>(array.dtype, array.data, [&](auto *data) {
+        data += strand.outer * array.outer_stride;
 #pragma unroll
-        for (int c = 0; c < CELLS; c++) {
-          const int64_t cell = strand.cell + min(c, strand.cells - 1);
-          const int64_t index =
-              CELLS > 1 && repeat.value > 1 ? quotient(static_cast<int>(cell), repeat) : cell;
-          sweeps.parameters[c][i] = static_cast<real>(data[index * vector.stride]);
+        for (int c = 0; c < CHANNELS; c++) {
+          const int64_t channel = strand.channel + min(c, strand.channels - 1);
+          const int64_t index = CHANNELS > 1 && repeat.value > 1
+                                    ? quotient(static_cast<int>(channel), repeat)
+                                    : channel;
+          sweeps.parameters[c][i] = static_cast<real>(data[index * array.stride]);
         }
       });
     }
@@ -64,46 +66,46 @@ TT_DEVICE void load_own_parameters(const Work &work, const Strand &strand,
 template <class Op, tt_traversal TRAVERSAL>
 __global__ void __launch_bounds__(TT_TILE_THREADS,
                                   tt_gpu_resident_threads(Op::form(), TRAVERSAL) / TT_TILE_THREADS)
-    map_kernel(const __grid_constant__ Work work,
-               const __grid_constant__ typename Op::Constants k) {
-  constexpr int CELLS = CELLS_OF<Op, TRAVERSAL>;
-  const int sharing = TRAVERSAL == TT_ROWS ? work.plan.lanes.value : 1;
-  take_head_start(work);
-  const Strand strand = strand_in_map<Op, TRAVERSAL>(work);
-  const int published = strand.lane == 0 ? strand.cells : 0;
+    warp_kernel(const __grid_constant__ Work work,
+                const __grid_constant__ typename Op::Constants k) {
+  constexpr int CHANNELS = CHANNELS_OF<Op, TRAVERSAL>;
+  const int sharing = TRAVERSAL == TT_INNER_REDUCTION ? work.plan.lanes.value : 1;
+  prefetch_operands_to_l2(work);
+  const Strand strand = strand_in_warp<Op, TRAVERSAL>(work);
+  const int published = strand.lane == 0 ? strand.channels : 0;
   Sweeps<Op, TRAVERSAL> sweeps(work, k, strand);
-  follow_previous_launch();
+  pdl_wait_and_release();
   sweeps.prime(true);
   load_own_parameters(work, strand, sweeps);
-  if constexpr (Op::GATHERED > 0) {
-    typename Op::State states[CELLS];
+  if constexpr (Op::REDUCED > 0) {
+    typename Op::State states[CHANNELS];
 #pragma unroll
-    for (int c = 0; c < CELLS; c++) {
+    for (int c = 0; c < CHANNELS; c++) {
       sweeps.coefficients[c] = {};
     }
-    sweeps.gather(states);
+    sweeps.reduce(states);
 #pragma unroll
-    for (int c = 0; c < CELLS; c++) {
+    for (int c = 0; c < CHANNELS; c++) {
       merge_lanes<Op>(states[c], sharing);
-      if constexpr (Op::OUTPUTS > 0 && TRAVERSAL == TT_ROWS) {
+      if constexpr (Op::OUTPUTS > 0 && TRAVERSAL == TT_INNER_REDUCTION) {
         share_lanes<Op>(states[c], sharing);
       }
-      Op::solve(work, k, states[c], sweeps.coefficients[c], c < published, strand.outer,
-                strand.cell + c);
+      Op::finalize(work, k, states[c], sweeps.coefficients[c], c < published, strand.outer,
+                   strand.channel + c);
     }
   }
   if constexpr (Op::OUTPUTS > 0) {
     using M = Sums<typename Op::real, 1>;
-    typename Op::Totals totals[CELLS] = {};
-    sweeps.apply(totals);
+    typename Op::Dparams dparams[CHANNELS] = {};
+    sweeps.apply(dparams);
 #pragma unroll
-    for (int i = 0; i < Op::TOTALS; i++) {
+    for (int i = 0; i < Op::DPARAMS; i++) {
 #pragma unroll
-      for (int c = 0; c < CELLS && work.job.total[i].to.data; c++) {
-        typename M::State sum = {{totals[c][i]}};
+      for (int c = 0; c < CHANNELS && work.job.dparam[i].to.data; c++) {
+        typename M::State sum = {{dparams[c][i]}};
         merge_lanes<M>(sum, sharing);
         if (c < published) {
-          store(work.job.total[i], strand.outer, strand.cell + c, sum[0]);
+          store(work.job.dparam[i], strand.outer, strand.channel + c, sum[0]);
         }
       }
     }

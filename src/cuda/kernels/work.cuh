@@ -6,7 +6,7 @@
 namespace tt {
 
 /* What one launch of a job does. */
-enum Phase { GATHER = 1, APPLY = 2, WHOLE = GATHER | APPLY };
+enum Phase { REDUCE = 1, APPLY = 2, WHOLE = REDUCE | APPLY };
 
 struct Work {
   tt_job job;
@@ -14,7 +14,7 @@ struct Work {
   char *scratch;
   Phase phase;                                        /* WHOLE unless the plan is split */
   int fetches[TT_MAX_INPUTS], stores[TT_MAX_OUTPUTS]; /* whether this launch does */
-  tt_head_start head_start;
+  tt_prefetch prefetch;
 
   template <class real> TT_DEVICE real *partial_states() const {
     return reinterpret_cast<real *>(scratch);
@@ -22,30 +22,30 @@ struct Work {
   template <class real> TT_DEVICE real *coefficients() const {
     return reinterpret_cast<real *>(scratch + plan.scratch_coefficients);
   }
-  template <class real> TT_DEVICE real *partial_totals(int which) const {
-    return reinterpret_cast<real *>(scratch + plan.scratch_totals[which]);
+  template <class real> TT_DEVICE real *partial_dparams(int which) const {
+    return reinterpret_cast<real *>(scratch + plan.scratch_dparams[which]);
   }
   /* `part` counts through the parts of every band. */
   template <class real>
-  TT_DEVICE void store_total(int which, int64_t band, int64_t part, int64_t cells, int64_t cell,
-                             real value) const {
-    if (plan.total_parts[which] == 1) {
-      store(job.total[which], band, cell, value);
+  TT_DEVICE void store_dparam(int which, int64_t band, int64_t part, int64_t channels,
+                              int64_t channel, real value) const {
+    if (plan.dparam_parts[which] == 1) {
+      store(job.dparam[which], band, channel, value);
     } else {
-      partial_totals<real>(which)[part * cells + cell] = value;
+      partial_dparams<real>(which)[part * channels + channel] = value;
     }
   }
 };
 
 /* The offset of a row-major index into `rank` of the job's axes. */
-TT_DEVICE int64_t offset_along(const Work &work, const tt_stream &stream, int first, int rank,
+TT_DEVICE int64_t offset_along(const Work &work, const tt_operand &operand, int first, int rank,
                                int64_t index) {
   int64_t offset = 0;
 #pragma unroll 1
   for (int axis = first + rank - 1; axis > first; axis--) {
-    offset += divide(index, work.plan.extents[axis]) * stream.strides[axis];
+    offset += divide(index, work.plan.extents[axis]) * operand.strides[axis];
   }
-  return offset + index * stream.strides[first];
+  return offset + index * operand.strides[first];
 }
 
 } // namespace tt

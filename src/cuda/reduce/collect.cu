@@ -1,4 +1,4 @@
-/* Adds up partial totals. */
+/* Adds up partial gradients. */
 #include "cuda/arch/cluster.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -8,31 +8,32 @@ namespace {
 constexpr int THREADS = 512;
 
 struct Collects {
-  tt_collect each[TT_MAX_TOTALS];
+  tt_collect each[TT_MAX_DPARAMS];
 };
 
-/* Threads along x take neighbouring cells, and those along y share out the parts. */
+/* Threads along x take neighbouring channels, and those along y share out the parts. */
 template <class real>
 __global__ void __launch_bounds__(THREADS) collect_kernel(const __grid_constant__ Collects all) {
   __shared__ real sums[THREADS];
   const tt_collect &collect = all.each[blockIdx.y];
-  const int64_t flat = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
-  const int64_t outer = flat / collect.cells, cell = flat - outer * collect.cells;
+  const int64_t elementwise = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+  const int64_t outer = elementwise / collect.channels,
+                channel = elementwise - outer * collect.channels;
   const real *from =
-      static_cast<const real *>(collect.from) + outer * collect.parts * collect.cells + cell;
+      static_cast<const real *>(collect.from) + outer * collect.parts * collect.channels + channel;
   const int64_t parts = outer < collect.outer ? collect.parts : 0;
-  follow_previous_launch();
+  pdl_wait_and_release();
   real sum = 0;
   for (int64_t first = threadIdx.y; first < parts; first += 8 * blockDim.y) {
     real batch = 0;
 #pragma unroll
     for (int i = 0; i < 8; i++) {
       const int64_t part = first + i * blockDim.y;
-      batch += part < parts ? from[part * collect.cells] : 0;
+      batch += part < parts ? from[part * collect.channels] : 0;
     }
     sum += batch;
   }
-  /* First within a warp, which has several parts if it has few cells. */
+  /* First within a warp, which has several parts if it has few channels. */
   const unsigned own = threadIdx.y * blockDim.x + threadIdx.x, width = max(blockDim.x, TT_WARP);
   for (unsigned distance = TT_WARP / 2; distance >= blockDim.x; distance /= 2) {
     sum += __shfl_xor_sync(~0U, sum, distance);
@@ -44,7 +45,7 @@ __global__ void __launch_bounds__(THREADS) collect_kernel(const __grid_constant_
     sum += threadIdx.y == 0 && row * width < THREADS ? sums[own + row * width] : 0;
   }
   if (threadIdx.y == 0 && parts > 0) {
-    store(collect.sink, outer, cell, sum);
+    store(collect.out, outer, channel, sum);
   }
 }
 
@@ -60,7 +61,8 @@ trimtab_status launch_collects(const trimtab_context *context, const tt_collect 
     parts = tt_max(parts, collects[i].parts);
   }
   const auto depth = static_cast<unsigned>(tt_min(tt_power_of_two_up(tt_divide_up(parts, 8)), 64));
-  const auto blocks = static_cast<unsigned>(tt_divide_up(outer * collects->cells, THREADS / depth));
+  const auto blocks =
+      static_cast<unsigned>(tt_divide_up(outer * collects->channels, THREADS / depth));
   void *arguments[] = {&all};
   return launch(context,
                 tt_compute_dtype(collects->dtype) == TRIMTAB_FLOAT64

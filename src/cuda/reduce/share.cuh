@@ -8,7 +8,7 @@ namespace tt {
 
 trimtab_status launch_merge(const trimtab_context *context, const tt_merge *merge);
 
-/* Stands in for a split job's solve launch. After the gather launch it turns the partial states
+/* Stands in for a split job's finalize launch. After the reduce launch it turns the partial states
  * into the half's sums, and before the apply launch it turns those into coefficients. */
 trimtab_status launch_handover(const trimtab_context *context, const Work &work,
                                const tt_half &half);

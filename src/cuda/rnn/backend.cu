@@ -1,4 +1,4 @@
-/* The GRU's CUDA back end: plans a sweep and turns it into launches. */
+/* The GRU's CUDA back end: plans a scan and turns it into launches. */
 #include "core/rnn_backend.h"
 #include "cuda/rnn/product.cuh"
 #include "cuda/rnn/rows.cuh"
@@ -7,63 +7,63 @@
 namespace tt {
 namespace {
 
-/* ---- Sweeps ---- */
+/* ---- Scans ---- */
 
-SweepKernels find_kernels(const tt_sweep &sweep) {
-  switch (sweep.dtype) {
+ScanKernels find_kernels(const tt_scan &scan) {
+  switch (scan.dtype) {
   case TRIMTAB_FLOAT16:
-    return sweep_kernels<TRIMTAB_FLOAT16, true>(sweep.kind);
+    return scan_kernels<TRIMTAB_FLOAT16, true>(scan.kind);
   case TRIMTAB_BFLOAT16:
-    return sweep_kernels<TRIMTAB_BFLOAT16, true>(sweep.kind);
+    return scan_kernels<TRIMTAB_BFLOAT16, true>(scan.kind);
   case TRIMTAB_FLOAT64:
-    return sweep_kernels<TRIMTAB_FLOAT64, true>(sweep.kind);
+    return scan_kernels<TRIMTAB_FLOAT64, true>(scan.kind);
   default:
-    return sweep.allow_tf32 ? sweep_kernels<TRIMTAB_FLOAT32, true>(sweep.kind)
-                            : sweep_kernels<TRIMTAB_FLOAT32, false>(sweep.kind);
+    return scan.allow_tf32 ? scan_kernels<TRIMTAB_FLOAT32, true>(scan.kind)
+                           : scan_kernels<TRIMTAB_FLOAT32, false>(scan.kind);
   }
 }
 
-size_t sweep_bytes(const trimtab_context *, const tt_sweep *sweep) {
+size_t scan_bytes(const trimtab_context *, const tt_scan *scan) {
   const tt_gpu *gpu = &gpu_of_call();
-  const tt_gru_choice choice = tt_gru_choose(gpu, sweep);
-  const size_t bytes = tt_gru_lay_out(gpu, sweep, choice).scratch_bytes;
+  const tt_gru_choice choice = tt_gru_choose(gpu, scan);
+  const size_t bytes = tt_gru_lay_out(gpu, scan, choice).scratch_bytes;
   return !tt_gru_is_cooperative(choice.scope)
              ? bytes
-             : max(bytes, tt_gru_lay_out(gpu, sweep, tt_gru_choose_stepwise(sweep)).scratch_bytes);
+             : max(bytes, tt_gru_lay_out(gpu, scan, tt_gru_choose_stepwise(scan)).scratch_bytes);
 }
 
 /* Gives the mask of those that are present. */
 template <int COUNT>
-unsigned connect(Stream (&streams)[COUNT], const tt_rows (&rows)[COUNT], trimtab_dtype dtype) {
+unsigned connect(Operand (&operands)[COUNT], const tt_rows (&rows)[COUNT], trimtab_dtype dtype) {
   unsigned present = 0;
   for (int i = 0; i < COUNT; i++) {
-    streams[i] = {static_cast<char *>(rows[i].data),
-                  static_cast<int>(rows[i].pitch * tt_dtype_bytes(dtype))};
+    operands[i] = {static_cast<char *>(rows[i].data),
+                   static_cast<int>(rows[i].pitch * tt_dtype_bytes(dtype))};
     present |= rows[i].data ? 1U << i : 0;
   }
   return present;
 }
 
-/* What a cooperative team polls: its counter, or all its stamped vectors. */
-trimtab_status clear_signals(const trimtab_context *context, const SweepWork &work) {
+/* What a cooperative team polls: its counter, or all its flagged messages. */
+trimtab_status clear_signals(const trimtab_context *context, const ScanWork &work) {
   const tt_gru_plan &plan = work.plan;
-  const bool is_stamped = plan.choice.scope == TT_IN_STAMPED_GRID;
+  const bool has_flags = plan.choice.scope == TT_IN_FLAGGED_GRID;
   tt_copy fill = {};
-  fill.to = work.scratch + (is_stamped ? 0 : plan.scratch_counters);
+  fill.to = work.scratch + (has_flags ? 0 : plan.scratch_counters);
   fill.to_dtype = fill.from_dtype = TRIMTAB_INT32;
   fill.rank = 1;
-  fill.extents[0] = is_stamped ? 2 * plan.half_bytes / sizeof(int32_t) : plan.launch_teams;
-  fill.to_strides[0] = is_stamped ? 1 : TT_SCRATCH_ALIGNMENT / sizeof(int32_t);
+  fill.extents[0] = has_flags ? 2 * plan.half_bytes / sizeof(int32_t) : plan.launch_teams;
+  fill.to_strides[0] = has_flags ? 1 : TT_SCRATCH_ALIGNMENT / sizeof(int32_t);
   return launch_copy(context, &fill);
 }
 
 trimtab_status launch_steps(const trimtab_context *context, Kernel &kernel,
-                            const LaunchShape &shape, SweepWork &work) {
-  const tt_sweep &sweep = work.sweep;
+                            const LaunchShape &shape, ScanWork &work) {
+  const tt_scan &scan = work.scan;
   void *arguments[] = {&work};
-  const bool has_last_products = sweep.kind == TT_SWEEP_BACKWARD && sweep.final.data;
-  for (int64_t step = -1; step < sweep.sequences.steps + has_last_products; step++) {
-    const bool has_halves = !sweep.rule.reset_after && step >= 0 && step < sweep.sequences.steps;
+  const bool has_last_products = scan.kind == TT_SCAN_BACKWARD && scan.final.data;
+  for (int64_t step = -1; step < scan.sequences.steps + has_last_products; step++) {
+    const bool has_halves = !scan.rule.reset_after && step >= 0 && step < scan.sequences.steps;
     work.step = static_cast<int>(step);
     for (work.half = 0; work.half <= has_halves; work.half++) {
       TT_TRY(launch(context, kernel, shape, arguments));
@@ -72,17 +72,17 @@ trimtab_status launch_steps(const trimtab_context *context, Kernel &kernel,
   return TRIMTAB_OK;
 }
 
-trimtab_status run_choice(const trimtab_context *context, const tt_sweep *sweep, void *scratch,
+trimtab_status run_choice(const trimtab_context *context, const tt_scan *scan, void *scratch,
                           tt_gru_choice choice) {
-  SweepWork work = {};
-  work.sweep = *sweep;
-  work.plan = tt_gru_lay_out(&gpu_of_call(), sweep, choice);
+  ScanWork work = {};
+  work.scan = *scan;
+  work.plan = tt_gru_lay_out(&gpu_of_call(), scan, choice);
   work.scratch = static_cast<char *>(scratch);
-  work.row_stride = static_cast<int>(sweep->sequences.time_stride) * (sweep->descends ? -1 : 1);
-  work.present_inputs = connect(work.inputs, sweep->input, sweep->dtype);
-  work.present_outputs = connect(work.outputs, sweep->output, sweep->dtype);
+  work.row_stride = static_cast<int>(scan->sequences.time_stride) * (scan->descends ? -1 : 1);
+  work.present_inputs = connect(work.inputs, scan->input, scan->dtype);
+  work.present_outputs = connect(work.outputs, scan->output, scan->dtype);
   const tt_gru_plan &plan = work.plan;
-  const SweepKernels kernels = find_kernels(*sweep);
+  const ScanKernels kernels = find_kernels(*scan);
   void *arguments[] = {&work};
   for (; work.first_team < plan.teams; work.first_team += plan.launch_teams) {
     const int64_t teams = tt_min(plan.launch_teams, plan.teams - work.first_team);
@@ -95,7 +95,7 @@ trimtab_status run_choice(const trimtab_context *context, const tt_sweep *sweep,
     } else if (shape.is_cooperative) {
       TT_TRY(clear_signals(context, work));
       TT_TRY(launch(context,
-                    choice.scope == TT_IN_GRID ? *kernels.in_grid : *kernels.in_stamped_grid, shape,
+                    choice.scope == TT_IN_GRID ? *kernels.in_grid : *kernels.in_flagged_grid, shape,
                     arguments));
     } else {
       TT_TRY(launch(context, *kernels.in_cluster, shape, arguments));
@@ -104,7 +104,7 @@ trimtab_status run_choice(const trimtab_context *context, const tt_sweep *sweep,
   return TRIMTAB_OK;
 }
 
-trimtab_status sweep(const trimtab_context *context, const tt_sweep *given, void *scratch) {
+trimtab_status scan(const trimtab_context *context, const tt_scan *given, void *scratch) {
   const trimtab_status status =
       run_choice(context, given, scratch, tt_gru_choose(&gpu_of_call(), given));
   /* This process has only a part of the GPU. The first launch is the largest, so none has run. */
@@ -117,7 +117,7 @@ trimtab_status sweep(const trimtab_context *context, const tt_sweep *given, void
 /* ---- A projection is a plain product, with weights of `depth` aligned rows ---- */
 
 int64_t projection_pitch(trimtab_dtype dtype, int64_t units) {
-  return tt_round_up(TT_GATES * units, tt_chunk_elements(dtype));
+  return tt_round_up(TT_GATES * units, tt_vector_elements(dtype));
 }
 
 size_t packed_bytes(const tt_gate_matrices *matrices) {
@@ -180,5 +180,5 @@ trimtab_status project(const trimtab_context *context, const tt_projection *proj
 } // namespace tt
 
 const tt_gru_backend tt_cuda_gru_backend = {
-    tt::packed_bytes,   tt::pack,          tt::sweep_bytes, tt::sweep,         tt::product_bytes,
-    tt::launch_product, tt::project_bytes, tt::project,     tt::copy_live_rows};
+    tt::packed_bytes,   tt::pack,          tt::scan_bytes, tt::scan,          tt::product_bytes,
+    tt::launch_product, tt::project_bytes, tt::project,    tt::copy_live_rows};

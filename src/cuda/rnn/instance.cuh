@@ -1,4 +1,4 @@
-/* Instantiates the sweeps of one arithmetic. */
+/* Instantiates the scans of one arithmetic. */
 #pragma once
 
 #include "cuda/rnn/resident.cuh"
@@ -6,17 +6,17 @@
 
 namespace tt {
 
-template <class A, tt_sweep_kind KIND> SweepKernels kernels_of_kind() {
+template <class A, tt_scan_kind KIND> ScanKernels kernels_of_kind() {
   return {&kernel<resident_kernel<A, KIND, TT_IN_CLUSTER>>,
-          &kernel<resident_kernel<A, KIND, TT_IN_STAMPED_GRID>>,
+          &kernel<resident_kernel<A, KIND, TT_IN_FLAGGED_GRID>>,
           &kernel<resident_kernel<A, KIND, TT_IN_GRID>>, &kernel<stepwise_kernel<A, KIND>>};
 }
 
-template <trimtab_dtype DTYPE, bool TENSOR_CORES> SweepKernels sweep_kernels(tt_sweep_kind kind) {
+template <trimtab_dtype DTYPE, bool TENSOR_CORES> ScanKernels scan_kernels(tt_scan_kind kind) {
   using A = Arithmetic<DTYPE, TENSOR_CORES>;
-  return kind == TT_SWEEP_FORWARD   ? kernels_of_kind<A, TT_SWEEP_FORWARD>()
-         : kind == TT_SWEEP_TANGENT ? kernels_of_kind<A, TT_SWEEP_TANGENT>()
-                                    : kernels_of_kind<A, TT_SWEEP_BACKWARD>();
+  return kind == TT_SCAN_FORWARD   ? kernels_of_kind<A, TT_SCAN_FORWARD>()
+         : kind == TT_SCAN_TANGENT ? kernels_of_kind<A, TT_SCAN_TANGENT>()
+                                   : kernels_of_kind<A, TT_SCAN_BACKWARD>();
 }
 
 } // namespace tt

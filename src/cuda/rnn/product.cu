@@ -143,7 +143,7 @@ template <class A, tt_tile_size SIZE, bool A_IS_TRANSPOSED> class WarpTile {
 
 public:
   /* The whole block calls this together. It leaves shared memory free. */
-  template <bool IS_TIDY>
+  template <bool IS_ALIGNED>
   TT_DEVICE void add(const tt_matrix &a, const tt_matrix &b, const Share &share) {
     Fetcher<PanelA, THREADS> fetcher_a(a.data, a.row_stride, a.column_stride, share.row, share.rows,
                                        share.first_depth, share.depth);
@@ -151,19 +151,19 @@ public:
                                        share.columns, share.first_depth, share.depth);
     const auto fetch = [&](int stage_at) {
       const unsigned panel = shared_address(shared_memory()) + stage_at;
-      if constexpr (IS_TIDY) {
-        fetcher_a.fetch_tidy(panel), fetcher_b.fetch_tidy(panel + PanelA::BYTES);
+      if constexpr (IS_ALIGNED) {
+        fetcher_a.fetch_aligned(panel), fetcher_b.fetch_aligned(panel + PanelA::BYTES);
       } else {
         fetcher_a.fetch_anywhere(panel), fetcher_b.fetch_anywhere(panel + PanelA::BYTES);
       }
-      commit_fetches();
+      cp_async_commit();
     };
     int reading = 0, filling = 0;
 #pragma unroll 1
     for (; filling < (STAGES - 1) * STAGE_BYTES; filling += STAGE_BYTES) {
       fetch(filling);
     }
-    await_fetches<STAGES - 2>();
+    cp_async_wait<STAGES - 2>();
     __syncthreads();
     Slice slices[2];
     read(reading, 0, slices[0]);
@@ -172,7 +172,7 @@ public:
 #pragma unroll
       for (int slice = 0; slice < SLICES; slice++) {
         if (slice == SLICES - 1) { /* which is in registers, so its stage can be filled again */
-          await_fetches<STAGES - 2>();
+          cp_async_wait<STAGES - 2>();
           __syncthreads();
           filling = reading;
           reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
@@ -184,7 +184,7 @@ public:
         multiply(slices[slice % 2]);
       }
     }
-    await_fetches<0>();
+    cp_async_wait<0>();
     __syncthreads();
   }
 
@@ -221,12 +221,12 @@ __global__ void __launch_bounds__(tt_product_threads(tt_product_tile_of(SIZE)),
   constexpr tt_product_tile TILE = tt_product_tile_of(SIZE);
   const Share share = share_of(work, TILE.rows, TILE.columns);
   WarpTile<A, SIZE, A_IS_TRANSPOSED> tile;
-  follow_previous_launch();
+  pdl_wait_and_release();
 #pragma unroll 1
   for (int term = 0; term < work.product.terms; term++) {
     const tt_matrix &a = work.product.a[share.index][term], &b = work.product.b[share.index][term];
     /* A branch inside the loop would keep its loads from overlapping its products. */
-    if (SIZE == TT_WIDE_TILE || work.plan.is_tidy) {
+    if (SIZE == TT_WIDE_TILE || work.plan.is_aligned) {
       tile.template add<true>(a, b, share);
     } else if constexpr (SIZE != TT_WIDE_TILE) {
       tile.template add<false>(a, b, share);
@@ -261,12 +261,12 @@ Kernel &kernel_of(const tt_product &product, tt_tile_size size) {
 }
 
 trimtab_status collect_parts(const trimtab_context *context, const ProductWork &work) {
-  static_assert(int{TT_MAX_PRODUCTS} <= int{TT_MAX_TOTALS});
+  static_assert(int{TT_MAX_PRODUCTS} <= int{TT_MAX_DPARAMS});
   const tt_product &product = work.product;
   tt_collect collects[TT_MAX_PRODUCTS];
   for (int i = 0; i < product.count; i++) {
     const tt_matrix &c = product.c[i];
-    const tt_vector to = {c.data, product.c_dtype, {}, c.row_stride, c.column_stride};
+    const tt_array to = {c.data, product.c_dtype, {}, c.row_stride, c.column_stride};
     collects[i] = {static_cast<char *>(work.scratch) + work.plan.scratch_bytes / product.count * i,
                    product.dtype,
                    product.m,

@@ -22,18 +22,18 @@ template <class A, int WIDTH, int STEP_BYTES, bool ROWS_ARE_DEPTHS> struct Panel
   static constexpr int ROW_BYTES = IS_BY_DEPTH ? WIDTH * SIZE : STEP_BYTES;
   static constexpr int SLICE = IS_TENSOR ? 32 / SIZE : 1; /* the depth of a fragment */
 
-  /* Each row's chunks are permuted, so that the rows that a warp reads at once share no bank. */
+  /* Each row's vectors are permuted, so that the rows that a warp reads at once share no bank. */
   static TT_DEVICE unsigned offset_of(unsigned row, unsigned byte) {
     const unsigned twist = IS_BY_DEPTH && !IS_TENSOR  ? 0
                            : IS_BY_DEPTH && SIZE == 4 ? row % 4 * 2
                            : ROW_BYTES == 64          ? row / 2 % 4
                                                       : row % 8;
-    return row * ROW_BYTES + (byte ^ twist * TT_CHUNK_BYTES);
+    return row * ROW_BYTES + (byte ^ twist * TT_VECTOR_BYTES);
   }
 
   /* `rows` must keep the permutation, and `bytes` have no bit in common with the first place's. */
   static TT_DEVICE unsigned moved(unsigned offset, int rows, int bytes) {
-    constexpr int PERMUTED = IS_BY_DEPTH && !IS_TENSOR ? 0 : 7 * TT_CHUNK_BYTES;
+    constexpr int PERMUTED = IS_BY_DEPTH && !IS_TENSOR ? 0 : 7 * TT_VECTOR_BYTES;
     return (offset ^ (bytes & PERMUTED)) + (bytes & ~PERMUTED) + rows * ROW_BYTES;
   }
 };
@@ -41,8 +41,9 @@ template <class A, int WIDTH, int STEP_BYTES, bool ROWS_ARE_DEPTHS> struct Panel
 /* A thread's share of filling panels, step after step. What lies outside the operand reads as 0. */
 template <class Panel, int THREADS> class Fetcher {
   using T = typename Panel::T;
-  static constexpr int ROW_CHUNKS = Panel::ROW_BYTES / TT_CHUNK_BYTES, ROWS = THREADS / ROW_CHUNKS;
-  static constexpr int CHUNKS = Panel::BYTES / TT_CHUNK_BYTES / THREADS;
+  static constexpr int ROW_VECTORS = Panel::ROW_BYTES / TT_VECTOR_BYTES,
+                       ROWS = THREADS / ROW_VECTORS;
+  static constexpr int VECTORS = Panel::BYTES / TT_VECTOR_BYTES / THREADS;
   const T *from;
   int64_t pitch;
   unsigned to;
@@ -56,8 +57,8 @@ template <class Panel, int THREADS> class Fetcher {
 public:
   TT_DEVICE Fetcher(const void *data, int64_t width_stride, int64_t depth_stride, int64_t first,
                     int width, int64_t first_depth, int depth) {
-    const int row = threadIdx.x / ROW_CHUNKS;
-    const int column = threadIdx.x % ROW_CHUNKS * (TT_CHUNK_BYTES / Panel::SIZE);
+    const int row = threadIdx.x / ROW_VECTORS;
+    const int column = threadIdx.x % ROW_VECTORS * (TT_VECTOR_BYTES / Panel::SIZE);
     pitch = Panel::IS_BY_DEPTH ? depth_stride : width_stride;
     from = static_cast<const T *>(data) + column +
            (Panel::IS_BY_DEPTH ? (first_depth + row) * pitch + first
@@ -67,21 +68,21 @@ public:
     columns_left = (Panel::IS_BY_DEPTH ? width : depth) - column;
   }
 
-  TT_DEVICE void fetch_tidy(unsigned panel) {
+  TT_DEVICE void fetch_aligned(unsigned panel) {
 #pragma unroll
-    for (int i = 0; i < CHUNKS; i++) {
-      fetch_or_clear(panel + Panel::moved(to, i * ROWS, 0), from + i * ROWS * pitch,
-                     i * ROWS < rows_left && columns_left > 0);
+    for (int i = 0; i < VECTORS; i++) {
+      cp_async_or_clear(panel + Panel::moved(to, i * ROWS, 0), from + i * ROWS * pitch,
+                        i * ROWS < rows_left && columns_left > 0);
     }
     advance();
   }
 
   TT_DEVICE void fetch_anywhere(unsigned panel) {
 #pragma unroll 1
-    for (int i = 0; i < CHUNKS; i++) {
+    for (int i = 0; i < VECTORS; i++) {
       const unsigned slot = panel + Panel::moved(to, i * ROWS, 0);
       if (i * ROWS < rows_left && columns_left > 0) {
-        fetch_ragged(slot, from + i * ROWS * pitch, min(columns_left, TT_CHUNK_BYTES));
+        fetch_ragged(slot, from + i * ROWS * pitch, min(columns_left, TT_VECTOR_BYTES));
       } else {
         fetch_halves(slot, from, 0, 0);
       }

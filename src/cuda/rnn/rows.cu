@@ -12,10 +12,10 @@ constexpr int THREADS = 256;
 /* Each thread makes one fragment. */
 template <trimtab_dtype DTYPE>
 __global__ void __launch_bounds__(THREADS)
-    pack_kernel(const __grid_constant__ tt_gate_matrices matrices, Chunk *packed, int64_t count) {
+    pack_kernel(const __grid_constant__ tt_gate_matrices matrices, Vector *packed, int64_t count) {
   using T = typename Storage<DTYPE>::type;
   constexpr int RUN = sizeof(uint2) / sizeof(T);
-  follow_previous_launch();
+  pdl_wait_and_release();
   const int64_t at = int64_t{blockIdx.x} * THREADS + threadIdx.x;
   if (at >= count) {
     return;
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(THREADS)
 /* A block takes a share of one sequence. */
 __global__ void __launch_bounds__(THREADS)
     copy_live_kernel(const __grid_constant__ tt_live_copy c) {
-  follow_previous_launch();
+  pdl_wait_and_release();
   const tt_span span = tt_span_of(&c.sequences, blockIdx.x);
   const int halves = tt_dtype_bytes(c.dtype) / 2;
   const int64_t width = c.width * halves;
@@ -67,7 +67,7 @@ size_t packed_weight_bytes(const tt_gate_matrices *matrices) {
 trimtab_status pack_weights(const trimtab_context *context, const tt_gate_matrices *matrices,
                             void *packed) {
   tt_gate_matrices given = *matrices;
-  auto count = static_cast<int64_t>(packed_weight_bytes(matrices) / TT_CHUNK_BYTES);
+  auto count = static_cast<int64_t>(packed_weight_bytes(matrices) / TT_VECTOR_BYTES);
   void *arguments[] = {&given, &packed, &count};
   Kernel &packer = given.dtype == TRIMTAB_FLOAT16    ? kernel<pack_kernel<TRIMTAB_FLOAT16>>
                    : given.dtype == TRIMTAB_BFLOAT16 ? kernel<pack_kernel<TRIMTAB_BFLOAT16>>

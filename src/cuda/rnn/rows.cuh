@@ -1,4 +1,4 @@
-/* The small kernels that rearrange memory for the sweeps. */
+/* The small kernels that rearrange memory for the scans. */
 #pragma once
 
 #include "cuda/runtime/launch.cuh"

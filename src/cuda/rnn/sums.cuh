@@ -8,17 +8,17 @@ namespace tt {
 
 /* A lane's part of a warp's weights. Packed weights lie as [unit tile][slab][gate][2][lane]. */
 template <class A> struct Slab {
-  Chunk fragment[TT_GATES][2];
+  Vector fragment[TT_GATES][2];
 
-  TT_DEVICE void load(const SweepWork &work, int unit_tile, int slab, unsigned gates) {
-    const bool exists = slab < work.plan.slabs && unit_tile * TT_UNIT_TILE < work.sweep.hidden;
-    const Chunk *from =
-        static_cast<const Chunk *>(work.sweep.packed) + threadIdx.x % TT_WARP +
-        (int64_t{unit_tile} * work.plan.slabs + slab) * (TT_WEIGHT_SLAB_BYTES / TT_CHUNK_BYTES);
+  TT_DEVICE void load(const ScanWork &work, int unit_tile, int slab, unsigned gates) {
+    const bool exists = slab < work.plan.slabs && unit_tile * TT_UNIT_TILE < work.scan.hidden;
+    const Vector *from =
+        static_cast<const Vector *>(work.scan.packed) + threadIdx.x % TT_WARP +
+        (int64_t{unit_tile} * work.plan.slabs + slab) * (TT_WEIGHT_SLAB_BYTES / TT_VECTOR_BYTES);
 #pragma unroll
     for (int i = 0; i < 2 * TT_GATES; i++) {
       if (gates >> i / 2 & 1) {
-        fragment[i / 2][i % 2] = A::rounded(exists ? from[i * TT_WARP] : Chunk{});
+        fragment[i / 2][i % 2] = A::rounded(exists ? from[i * TT_WARP] : Vector{});
       }
     }
   }
@@ -36,18 +36,18 @@ template <class real, int WORDS> struct alignas(WORDS > 1 ? 16 : sizeof(real)) P
   }
 };
 
-/* Where a lane reads vectors and writes its sums. Tensor cores take a whole tile's seats in one
- * pass, and plain float32 takes one seat. */
-template <class A, tt_sweep_kind KIND> struct Lane {
+/* Where a lane reads messages and writes its sums. Tensor cores take a whole tile's batch slots in
+ * one pass, and plain float32 takes one batch slot. */
+template <class A, tt_scan_kind KIND> struct Lane {
   using Sum = Partial<typename A::real, tt_gru_partial_words(KIND)>;
-  static constexpr int PASS_SEATS = A::USES_TENSOR_CORES ? TT_SEATS : 1;
-  static constexpr int SEAT_PITCH = tt_gru_seat_pitch(KIND, A::DTYPE);
-  static constexpr int SPLIT_PITCH = TT_SEATS * SEAT_PITCH, LOWER_ROW = 8 * sizeof(Sum);
+  static constexpr int PASS_SLOTS = A::USES_TENSOR_CORES ? TT_SLOTS : 1;
+  static constexpr int SLOT_PITCH = tt_gru_slot_pitch(KIND, A::DTYPE);
+  static constexpr int SPLIT_PITCH = TT_SLOTS * SLOT_PITCH, LOWER_ROW = 8 * sizeof(Sum);
   unsigned sums_at;
 
-  static TT_DEVICE int sum_offset(const tt_gru_plan &plan, int seat, int unit) {
+  static TT_DEVICE int sum_offset(const tt_gru_plan &plan, int slot, int unit) {
     return plan.partials_at + unit / TT_UNIT_TILE * plan.choice.splits * SPLIT_PITCH +
-           seat * SEAT_PITCH + unit % TT_UNIT_TILE * sizeof(Sum);
+           slot * SLOT_PITCH + unit % TT_UNIT_TILE * sizeof(Sum);
   }
 
   TT_DEVICE Lane(const tt_gru_plan &plan, int unit_tile, int split) {
@@ -58,29 +58,31 @@ template <class A, tt_sweep_kind KIND> struct Lane {
                                                   : sum_offset(plan, 0, unit + quarter % 2 * 8)));
   }
 
-  /* Within a slab. Spare columns repeat a seat, which takes less bandwidth. */
-  static TT_DEVICE int vector_offset(const tt_gru_plan &plan) {
-    return (threadIdx.x & (4 * min(PASS_SEATS, plan.choice.seats) - 1)) * TT_CHUNK_BYTES;
+  /* Within a slab. Spare columns repeat a batch slot, which takes less bandwidth. */
+  static TT_DEVICE int message_offset(const tt_gru_plan &plan) {
+    return (threadIdx.x & (4 * min(PASS_SLOTS, plan.choice.slots) - 1)) * TT_VECTOR_BYTES;
   }
 };
 
 /* The sums of one pass. */
-template <class A, tt_sweep_kind KIND, tt_halves HALVES> struct DotProducts {
+template <class A, tt_scan_kind KIND, tt_halves HALVES> struct DotProducts {
   using real = typename A::real;
-  static constexpr int VECTORS = tt_vector_count(KIND, HALVES), WORDS = tt_gru_partial_words(KIND);
+  static constexpr int MESSAGES = tt_message_count(KIND, HALVES),
+                       WORDS = tt_gru_partial_words(KIND);
   real sum[TT_GATES][A::USES_TENSOR_CORES ? 4 : 2] = {};
 
-  template <class Read> TT_DEVICE void add(const Slab<A> &weights, Read read_vector) {
-    Chunk vectors[VECTORS];
+  template <class Read> TT_DEVICE void add(const Slab<A> &weights, Read read_message) {
+    Vector messages[MESSAGES];
 #pragma unroll
-    for (int i = 0; i < VECTORS; i++) {
-      vectors[i] = read_vector(i);
+    for (int i = 0; i < MESSAGES; i++) {
+      messages[i] = read_message(i);
     }
 #pragma unroll
     for (int i = 0; i < 2 * TT_GATES; i++) {
       const int gate = i % TT_GATES, part = i / TT_GATES;
       if (tt_gates_of(HALVES) >> gate & 1) {
-        const Chunk a = weights.fragment[gate][part], v = vectors[tt_vector_of(KIND, HALVES, gate)];
+        const Vector a = weights.fragment[gate][part],
+                     v = messages[tt_array_of(KIND, HALVES, gate)];
         const uint2 b = part == 0 ? uint2{v.x, v.y} : uint2{v.z, v.w};
         if constexpr (A::USES_TENSOR_CORES) {
           A::multiply_add(sum[gate], a, b);
@@ -109,8 +111,8 @@ template <class A, tt_sweep_kind KIND, tt_halves HALVES> struct DotProducts {
     if constexpr (A::USES_TENSOR_CORES) {
 #pragma unroll
       for (int i = 0; i < 4; i++) {
-        if (i < 2 || member.has(HAS_SEATS)) {
-          shared<Partial<real, WORDS>>(lane.sums_at + stage + i / 2 * lane.SEAT_PITCH +
+        if (i < 2 || member.has(HAS_SLOTS)) {
+          shared<Partial<real, WORDS>>(lane.sums_at + stage + i / 2 * lane.SLOT_PITCH +
                                        i % 2 * lane.LOWER_ROW) = partial(i % 2 * 2 + i / 2);
         }
       }
@@ -127,7 +129,7 @@ template <class A, tt_sweep_kind KIND, tt_halves HALVES> struct DotProducts {
         }
       }
       if (threadIdx.x % 4 < 2) {
-        shared<Partial<real, WORDS>>(lane.sums_at + stage + pass * lane.SEAT_PITCH) = total;
+        shared<Partial<real, WORDS>>(lane.sums_at + stage + pass * lane.SLOT_PITCH) = total;
       }
     }
   }

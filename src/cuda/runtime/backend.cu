@@ -38,16 +38,16 @@ size_t scratch_bytes(const trimtab_context *, const tt_job *job) {
   return plan.blocks > INT32_MAX ? SIZE_MAX / 2 : plan.scratch_bytes;
 }
 
-trimtab_status collect_totals(const trimtab_context *context, const Work &work) {
-  tt_collect collects[TT_MAX_TOTALS];
+trimtab_status collect_dparams(const trimtab_context *context, const Work &work) {
+  tt_collect collects[TT_MAX_DPARAMS];
   int count = 0;
-  for (int i = 0; i < TT_MAX_TOTALS; i++) {
-    const tt_sink &sink = work.job.total[i];
-    if (work.plan.total_parts[i] > 1) {
+  for (int i = 0; i < TT_MAX_DPARAMS; i++) {
+    const tt_output_array &out = work.job.dparam[i];
+    if (work.plan.dparam_parts[i] > 1) {
       collects[count++] = {
-          work.scratch + work.plan.scratch_totals[i],     tt_compute_dtype(work.job.form.dtype),
-          sink.to.outer_stride != 0 ? work.job.outer : 1, work.plan.total_parts[i],
-          work.job.cells / work.plan.repeat.value,        sink};
+          work.scratch + work.plan.scratch_dparams[i],   tt_compute_dtype(work.job.form.dtype),
+          out.to.outer_stride != 0 ? work.job.outer : 1, work.plan.dparam_parts[i],
+          work.job.channels / work.plan.repeat.value,    out};
     }
   }
   return count > 0 ? launch_collects(context, collects, count) : TRIMTAB_OK;
@@ -57,7 +57,7 @@ void set_phase(Work &work, Phase phase) {
   const tt_signature signature = tt_signature_of(work.job.form);
   work.phase = phase;
   for (int i = 0; i < signature.inputs; i++) {
-    work.fetches[i] = work.job.input[i].data && (phase != GATHER || i < signature.gathered);
+    work.fetches[i] = work.job.input[i].data && (phase != REDUCE || i < signature.reduced);
   }
   for (int i = 0; i < signature.outputs; i++) {
     work.stores[i] = work.job.output[i].data != nullptr;
@@ -65,33 +65,33 @@ void set_phase(Work &work, Phase phase) {
 }
 
 bool is_lean(const tt_job &job, const tt_gpu_plan &plan) {
-  return plan.is_tidy && !tt_gpu_has_sum(&job) && !job.total[TT_DRESIDUAL].to.data &&
-         (job.traversal == TT_LINES ? plan.has_tidy_parameters && !plan.choice.split
-                                    : plan.choice.bands == job.outer);
+  return plan.is_aligned && !tt_gpu_has_sum(&job) && !job.dparam[TT_DRESIDUAL].to.data &&
+         (job.traversal == TT_ROW_NORM ? plan.has_aligned_parameters && !plan.choice.split
+                                       : plan.choice.bands == job.outer);
 }
 
 Kernel &choose_kernel(const FormKernels &kernels, const Work &work) {
   const tt_traversal traversal = work.job.traversal;
-  const tt_direct_plan &direct = work.plan.direct;
+  const tt_register_plan &registers = work.plan.registers;
   switch (work.plan.choice.method) {
-  case TT_MAP:
-    return *kernels.map[traversal];
-  case TT_DIRECT:
-    if (traversal == TT_LINES) {
-      return *(direct.is_regular
-                   ? kernels.lean_direct_lines
-                   : kernels.direct_lines)[work.plan.choice.items > TT_DIRECT_COLUMNS];
+  case TT_WARP_REDUCE:
+    return *kernels.warp_reduce[traversal];
+  case TT_REGISTER:
+    if (traversal == TT_ROW_NORM) {
+      return *(registers.is_regular
+                   ? kernels.lean_register_rows
+                   : kernels.register_rows)[work.plan.choice.items > TT_REGISTER_COLUMNS];
     }
-    return *(direct.is_brief     ? kernels.brief_direct
-             : direct.is_regular ? kernels.lean_direct
-                                 : kernels.direct);
-  case TT_FLAT:
-    return *kernels.flat;
-  case TT_TEAMS:
+    return *(registers.is_brief     ? kernels.brief_register
+             : registers.is_regular ? kernels.lean_register
+                                    : kernels.registers);
+  case TT_ELEMENTWISE:
+    return *kernels.elementwise;
+  case TT_PIPELINED:
     break;
   }
-  if (traversal == TT_LINES && work.plan.choice.items > tt_gpu_max_items(work.job.form)) {
-    return *(is_lean(work.job, work.plan) ? kernels.lean_long_lines : kernels.long_lines);
+  if (traversal == TT_ROW_NORM && work.plan.choice.items > tt_gpu_max_items(work.job.form)) {
+    return *(is_lean(work.job, work.plan) ? kernels.lean_long_rows : kernels.long_rows);
   }
   Kernel *lean = is_lean(work.job, work.plan) ? kernels.lean_traversal[traversal] : nullptr;
   return lean ? *lean : *kernels.traversal[traversal];
@@ -121,16 +121,17 @@ public:
       return TRIMTAB_OK;
     }
     set_phase(work, phase);
-    work.head_start = phase == APPLY ? tt_head_start{} : tt_gpu_head_start(&work.job, &plan);
+    work.prefetch = phase == APPLY ? tt_prefetch{} : tt_gpu_plan_prefetch(&work.job, &plan);
     return start(choose_kernel(kernels, work),
                  {static_cast<unsigned>(plan.blocks), static_cast<unsigned>(plan.threads),
                   plan.shared_bytes, plan.cluster});
   }
 
-  trimtab_status solve() {
-    const int64_t threads = work.job.outer * work.plan.units * work.plan.solve_lanes;
-    return start(*kernels.solve, {static_cast<unsigned>(tt_divide_up(threads, TT_SOLVE_THREADS)),
-                                  TT_SOLVE_THREADS});
+  trimtab_status finalize() {
+    const int64_t threads = work.job.outer * work.plan.groups * work.plan.finalize_lanes;
+    return start(
+        *kernels.finalize,
+        {static_cast<unsigned>(tt_divide_up(threads, TT_FINALIZE_THREADS)), TT_FINALIZE_THREADS});
   }
 
 private:
@@ -144,23 +145,23 @@ trimtab_status run(const trimtab_context *context, const tt_job *job, void *scra
   Launches launches(context, job, scratch);
   const bool is_split = launches.work.plan.choice.split;
   if (is_split) {
-    TT_TRY(launches.traverse(GATHER));
-    TT_TRY(launches.solve());
+    TT_TRY(launches.traverse(REDUCE));
+    TT_TRY(launches.finalize());
   }
   TT_TRY(launches.traverse(is_split ? APPLY : WHOLE));
-  return collect_totals(context, launches.work);
+  return collect_dparams(context, launches.work);
 }
 
 trimtab_status run_half(const trimtab_context *context, const tt_job *job, const tt_half *half,
                         void *scratch) {
   Launches launches(context, job, scratch);
   if (!half->is_second) {
-    TT_TRY(launches.traverse(GATHER));
+    TT_TRY(launches.traverse(REDUCE));
     return launch_handover(context, launches.work, *half);
   }
   TT_TRY(launch_handover(context, launches.work, *half));
   TT_TRY(launches.traverse(APPLY));
-  return collect_totals(context, launches.work);
+  return collect_dparams(context, launches.work);
 }
 
 trimtab_status collect(const trimtab_context *context, const tt_collect *one) {

@@ -41,17 +41,17 @@ trimtab_status launch(const trimtab_context *context, Kernel &kernel, const Laun
 
 trimtab_status launch_copy(const trimtab_context *context, const tt_copy *copy);
 
-/* Up to TT_MAX_TOTALS, of one dtype and one number of cells, in a single launch. */
+/* Up to TT_MAX_DPARAMS, of one dtype and one number of channels, in a single launch. */
 trimtab_status launch_collects(const trimtab_context *context, const tt_collect *collects,
                                int count);
 
 /* The kernels of one form. Each takes a Work and the formula's constants. */
 struct FormKernels {
-  Kernel *traversal[TT_LINES + 1], *map[TT_COLUMNS + 1], *flat, *solve;
-  Kernel *direct, *lean_direct, *brief_direct;
-  Kernel *direct_lines[2], *lean_direct_lines[2]; /* by whether threads have twice the columns */
-  Kernel *lean_traversal[TT_LINES + 1];           /* where there is one, for a Lean Op */
-  Kernel *long_lines, *lean_long_lines;
+  Kernel *traversal[TT_ROW_NORM + 1], *warp_reduce[TT_OUTER_REDUCTION + 1], *elementwise, *finalize;
+  Kernel *registers, *lean_register, *brief_register;
+  Kernel *register_rows[2], *lean_register_rows[2]; /* by whether threads have twice the columns */
+  Kernel *lean_traversal[TT_ROW_NORM + 1];          /* where there is one, for a Lean Op */
+  Kernel *long_rows, *lean_long_rows;
   void (*find_constants)(const tt_settings *settings, void *constants);
 };
 

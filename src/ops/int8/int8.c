@@ -16,8 +16,8 @@ static trimtab_status check_scale(const char *name, double scale) {
 static trimtab_status check_blocked(const tt_argument *argument, const trimtab_tensor *plain) {
   const trimtab_tensor *blocked = argument->tensor;
   trimtab_tensor expected = *plain;
-  expected.shape[1] = tt_divide_up(plain->shape[1], TT_BLOCK_CELLS);
-  expected.shape[expected.rank++] = TT_BLOCK_CELLS;
+  expected.shape[1] = tt_divide_up(plain->shape[1], TT_BLOCK_CHANNELS);
+  expected.shape[expected.rank++] = TT_BLOCK_CHANNELS;
   TT_TRY(tt_check_dtype(argument, TRIMTAB_INT8));
   TT_TRY(tt_check_shape(argument, expected.rank, expected.shape));
   expected = trimtab_dense(NULL, TRIMTAB_INT8, blocked->rank, blocked->shape);
@@ -44,18 +44,18 @@ static trimtab_tensor slice_of(trimtab_tensor tensor, int64_t block, int64_t blo
 }
 
 static void clear_padding(tt_call *call, const trimtab_tensor *blocked, int64_t channels) {
-  const int64_t used = channels % TT_BLOCK_CELLS;
+  const int64_t used = channels % TT_BLOCK_CHANNELS;
   if (used > 0) {
     const trimtab_tensor padding =
-        slice_of(*blocked, channels / TT_BLOCK_CELLS, 1, used, TT_BLOCK_CELLS - used);
+        slice_of(*blocked, channels / TT_BLOCK_CHANNELS, 1, used, TT_BLOCK_CHANNELS - used);
     tt_call_fill(call, &padding, 0);
   }
 }
 
-static tt_stream stream_of(const tt_job *job, const tt_view *view) {
-  return (tt_stream){.data = view->data,
-                     .cell_stride = 1,
-                     .strides = {view->strides[0], job->segments > 1 ? TT_BLOCK_CELLS : 0}};
+static tt_operand operand_of(const tt_job *job, const tt_view *view) {
+  return (tt_operand){.data = view->data,
+                      .channel_stride = 1,
+                      .strides = {view->strides[0], job->segments > 1 ? TT_BLOCK_CHANNELS : 0}};
 }
 
 static trimtab_status forward(const trimtab_context *context, const trimtab_norm *norm,
@@ -80,8 +80,8 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_norm
   if (--plain.rank < 2) {
     return TT_INVALID("x: has rank %d, and a blocked tensor has at least 3", args->x->rank);
   }
-  if (args->channels < 0 || args->channels > plain.shape[1] * TT_BLOCK_CELLS ||
-      args->channels <= (plain.shape[1] - 1) * TT_BLOCK_CELLS) {
+  if (args->channels < 0 || args->channels > plain.shape[1] * TT_BLOCK_CHANNELS ||
+      args->channels <= (plain.shape[1] - 1) * TT_BLOCK_CHANNELS) {
     return TT_INVALID("channels: %lld do not take up the %lld blocks of x",
                       (long long)args->channels, (long long)plain.shape[1]);
   }
@@ -104,17 +104,17 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_norm
   const int64_t shape[] = {plain.shape[0], args->channels,
                            tt_count(&plain) / plain.shape[0] / args->channels};
   const tt_frame frame =
-      tt_frame_cells(3, shape, &(tt_view){.strides = {3, 1, 2}}, 1U << 1, 1U << 2);
+      tt_frame_channels(3, shape, &(tt_view){.strides = {3, 1, 2}}, 1U << 1, 1U << 2);
   tt_step *step = tt_call_step(
-      &call, &frame, (tt_form){TT_NORM_FORWARD, tt_curve_of(norm->activation), TRIMTAB_INT8});
+      &call, &frame, (tt_form){TT_NORM_FORWARD, tt_class_of(norm->activation), TRIMTAB_INT8});
   tt_job *job = &step->job;
-  job->traversal = TT_COLUMNS, job->segments = shape[2],
+  job->traversal = TT_OUTER_REDUCTION, job->segments = shape[2],
   job->length = 1; /* also with one channel */
-  job->block_gap = job->cells > TT_BLOCK_CELLS ? (job->segments - 1) * TT_BLOCK_CELLS : 0;
+  job->block_gap = job->channels > TT_BLOCK_CHANNELS ? (job->segments - 1) * TT_BLOCK_CHANNELS : 0;
   job->outer_rank = job->segment_rank = 1;
   job->extents[0] = job->outer, job->extents[1] = job->segments;
-  job->input[TT_X] = stream_of(job, &view[X]);
-  job->output[TT_Y] = stream_of(job, &view[Y]);
+  job->input[TT_X] = operand_of(job, &view[X]);
+  job->output[TT_Y] = operand_of(job, &view[Y]);
   job->parameter[TT_WEIGHT] = tt_step_read(step, &view[WEIGHT], 1);
   job->parameter[TT_BIAS] = tt_step_read(step, &view[BIAS], 0);
   tt_describe_norm(norm, job);
@@ -141,10 +141,11 @@ static trimtab_status convert(const trimtab_context *context, const trimtab_quan
     return TT_INVALID("values: rank %d is outside 2 to %d", values.rank, TRIMTAB_MAX_RANK - 1);
   }
   TT_TRY(check_blocked(&arguments[1], &values));
-  const int64_t channels = values.shape[1], full = channels / TT_BLOCK_CELLS;
+  const int64_t channels = values.shape[1], full = channels / TT_BLOCK_CHANNELS;
   values.strides[values.rank++] = channels > 1 ? values.strides[1] : 0;
-  values.strides[1] = values.strides[values.rank - 1] * TT_BLOCK_CELLS;
-  const int64_t slices[][3] = {{0, full, TT_BLOCK_CELLS}, {full, 1, channels % TT_BLOCK_CELLS}};
+  values.strides[1] = values.strides[values.rank - 1] * TT_BLOCK_CHANNELS;
+  const int64_t slices[][3] = {{0, full, TT_BLOCK_CHANNELS},
+                               {full, 1, channels % TT_BLOCK_CHANNELS}};
   for (int i = 0; i < 2; i++) {
     const trimtab_tensor wide = slice_of(values, slices[i][0], slices[i][1], 0, slices[i][2]);
     const trimtab_tensor narrow =

@@ -30,8 +30,8 @@ typedef struct norm_call {
   tt_form form;
   bool is_shared;
   tt_half half;
-  bool by_line; /* layer or RMS */
-  int axis;     /* where the parameters' axes begin */
+  bool is_row_norm; /* layer or RMS */
+  int axis;         /* where the parameters' axes begin */
   int64_t statistics_shape[TRIMTAB_MAX_RANK];
   tt_view view[TT_MAX_ARGUMENTS];
 } norm_call;
@@ -41,7 +41,7 @@ trimtab_status tt_check_norm(const trimtab_norm *norm) {
   if ((unsigned)norm->kind > TRIMTAB_BATCH_NORM) {
     return TT_INVALID("kind: %d is not a kind of norm", (int)norm->kind);
   }
-  if (tt_curve_of(norm->activation) == TT_CURVES) {
+  if (tt_class_of(norm->activation) == TT_ACTIVATION_CLASSES) {
     return TT_INVALID("activation: %d is not one that a norm takes", (int)norm->activation);
   }
   if (!isfinite(norm->epsilon) || norm->epsilon < 0) {
@@ -70,16 +70,16 @@ trimtab_status tt_check_groups(const trimtab_norm *norm, int64_t channels) {
 static trimtab_status find_axes(norm_call *c) {
   const trimtab_norm *norm = c->norm;
   const trimtab_tensor *x = c->x;
-  c->by_line = norm->kind <= TRIMTAB_RMS_NORM;
-  if (x->rank < (c->by_line ? 1 : 2)) {
+  c->is_row_norm = norm->kind <= TRIMTAB_RMS_NORM;
+  if (x->rank < (c->is_row_norm ? 1 : 2)) {
     return TT_INVALID("x: has rank %d, and this norm needs at least %d", x->rank,
-                      c->by_line ? 1 : 2);
+                      c->is_row_norm ? 1 : 2);
   }
-  if (c->by_line && (norm->axis < -x->rank || norm->axis >= x->rank)) {
+  if (c->is_row_norm && (norm->axis < -x->rank || norm->axis >= x->rank)) {
     return TT_INVALID("axis: %d is out of range for x of shape %s", norm->axis,
                       tt_show_shape(x->rank, x->shape).text);
   }
-  c->axis = c->by_line ? (norm->axis + x->rank) % x->rank : 1;
+  c->axis = c->is_row_norm ? (norm->axis + x->rank) % x->rank : 1;
   for (int axis = 0; axis < x->rank; axis++) {
     c->statistics_shape[axis] = x->shape[axis];
   }
@@ -96,14 +96,14 @@ static trimtab_status find_view(const norm_call *c, const tt_argument *argument,
     return TT_INVALID("%s: only batch and instance norm have running statistics", argument->name);
   }
   if (is_a(argument, PARAMETER)) {
-    return tt_view_along(argument, x->shape, c->axis, c->by_line ? x->rank : 2, view);
+    return tt_view_along(argument, x->shape, c->axis, c->is_row_norm ? x->rank : 2, view);
   }
   if (is_a(argument, SAVED)) {
     TT_TRY(tt_check_dtype(argument, tt_compute_dtype(x->dtype)));
   }
   if (is_a(argument, STATISTIC)) {
     return tt_view_along(argument, c->statistics_shape, c->norm->kind == TRIMTAB_BATCH_NORM ? 1 : 0,
-                         c->by_line ? c->axis : 2, view);
+                         c->is_row_norm ? c->axis : 2, view);
   }
   TT_TRY(tt_check_dtype(argument, x->dtype));
   TT_TRY(is_a(argument, BROADCAST) ? tt_check_broadcasts(argument, x->rank, x->shape)
@@ -131,7 +131,7 @@ static trimtab_status open_norm(norm_call *c, const trimtab_context *context,
   TT_TRY(tt_check_arguments(&c->call, arguments, count));
   c->norm = norm;
   c->x = arguments[0].tensor;
-  c->form = (tt_form){formula, tt_curve_of(norm->activation), c->x->dtype};
+  c->form = (tt_form){formula, tt_class_of(norm->activation), c->x->dtype};
   TT_TRY(find_axes(c));
   const int others = count - 2;
   for (int i = 0; i < others; i++) {
@@ -163,23 +163,23 @@ static double least_positive_output(trimtab_dtype dtype) {
 
 void tt_describe_norm(const trimtab_norm *norm, tt_job *job) {
   if (norm->kind <= TRIMTAB_RMS_NORM) {
-    job->traversal = TT_LINES;
-    job->group = job->cells;
+    job->traversal = TT_ROW_NORM;
+    job->group_size = job->channels;
   } else if (norm->kind == TRIMTAB_GROUP_NORM) {
-    job->group = job->cells / norm->groups;
+    job->group_size = job->channels / norm->groups;
   }
   const bool leaks = norm->activation == TRIMTAB_LEAKY_RELU;
-  job->gathers = !norm->use_running_statistics;
+  job->reduces = !norm->use_running_statistics;
   job->settings =
       (tt_settings){.centred = norm->kind != TRIMTAB_RMS_NORM,
                     .fixed = norm->use_running_statistics,
                     .epsilon = norm->epsilon,
                     .activation = norm->activation,
-                    .hinge_slope = leaks ? norm->negative_slope : 0,
-                    .hinge_floor = leaks ? -INFINITY : 0,
+                    .relu_slope = leaks ? norm->negative_slope : 0,
+                    .relu_floor = leaks ? -INFINITY : 0,
                     .masked_below = leaks ? -INFINITY : least_positive_output(job->form.dtype),
                     .unmasked_slope = leaks ? norm->negative_slope : 1,
-                    .count = (double)(job->group * job->segments * job->length)};
+                    .count = (double)(job->group_size * job->segments * job->length)};
 }
 
 static tt_step *begin_pass(norm_call *c) {
@@ -187,9 +187,10 @@ static tt_step *begin_pass(norm_call *c) {
   const trimtab_tensor *x = c->x;
   const unsigned batch = 1, channel = 2, spatial = tt_axes_below(x->rank) & ~(batch | channel);
   const tt_frame frame =
-      c->by_line ? tt_frame_lines(x->rank, x->shape, &c->view[0], c->axis)
-                 : tt_frame_cells(x->rank, x->shape, &c->view[0], channel,
-                                  norm->kind == TRIMTAB_BATCH_NORM ? batch | spatial : spatial);
+      c->is_row_norm
+          ? tt_frame_row_norm(x->rank, x->shape, &c->view[0], c->axis)
+          : tt_frame_channels(x->rank, x->shape, &c->view[0], channel,
+                              norm->kind == TRIMTAB_BATCH_NORM ? batch | spatial : spatial);
   tt_step *step = tt_call_step(&c->call, &frame, c->form);
   tt_describe_norm(norm, &step->job);
   if (c->is_shared) {
@@ -199,27 +200,27 @@ static tt_step *begin_pass(norm_call *c) {
   return step;
 }
 
-/* Whether a view has at most one value for each cell, so that it need not be streamed. */
-static bool is_by_cell(const tt_step *step, const tt_view *view) {
-  return step->job.traversal != TT_LINES && !tt_frame_varies(&step->frame, view, TT_SEGMENT) &&
+/* Whether a view has at most one value for each channel, so that it need not be streamed. */
+static bool is_by_channel(const tt_step *step, const tt_view *view) {
+  return step->job.traversal != TT_ROW_NORM && !tt_frame_varies(&step->frame, view, TT_SEGMENT) &&
          !tt_frame_varies(&step->frame, view, TT_POSITION);
 }
 
 /* Blends a batch's statistic, times `correction`, into a running one. Instance norm has one for
  * each sample, which go to the workspace and are averaged from there. */
-static tt_sink update_running(norm_call *c, tt_step *step, const tt_view *running,
-                              double correction) {
+static tt_output_array update_running(norm_call *c, tt_step *step, const tt_view *running,
+                                      double correction) {
   const tt_job *job = &step->job;
-  tt_sink sink = tt_step_write(step, running);
-  sink.scale = c->norm->momentum * correction / (double)job->outer;
-  sink.keep = 1 - c->norm->momentum;
+  tt_output_array out = tt_step_write(step, running);
+  out.scale = c->norm->momentum * correction / (double)job->outer;
+  out.keep = 1 - c->norm->momentum;
   if (!running->data || job->outer == 1) {
-    return sink;
+    return out;
   }
-  const tt_vector samples = tt_step_scratch_vector(step);
+  const tt_array samples = tt_step_scratch_array(step);
   c->call.collect[c->call.collects++] =
-      (tt_collect){samples.data, samples.dtype, 1, job->outer, job->cells, sink};
-  return (tt_sink){.to = samples, .scale = 1};
+      (tt_collect){samples.data, samples.dtype, 1, job->outer, job->channels, out};
+  return (tt_output_array){.to = samples, .scale = 1};
 }
 
 /* A process with no elements still needs the others' statistics. Its job has an element for each
@@ -281,12 +282,13 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_norm
   tt_step *step = begin_pass(&c);
   tt_job *job = &step->job;
   job->prepares = c.view[RESIDUAL].data != NULL;
-  /* With one element to a cell, an output may lie over the residual. Only a stream allows that. */
-  if (job->prepares && job->segments * job->length > 1 && is_by_cell(step, &c.view[RESIDUAL])) {
+  /* With one element to a channel, an output may lie over the residual. Only an input allows that.
+   */
+  if (job->prepares && job->segments * job->length > 1 && is_by_channel(step, &c.view[RESIDUAL])) {
     job->parameter[TT_OFFSET] = tt_step_read(step, &c.view[RESIDUAL], 0);
     c.view[RESIDUAL].data = NULL;
   }
-  tt_step_streams(step, &c.view[X], &c.view[Y]);
+  tt_step_operands(step, &c.view[X], &c.view[Y]);
   job->parameter[TT_WEIGHT] = tt_step_read(step, &c.view[WEIGHT], 1);
   job->parameter[TT_BIAS] = tt_step_read(step, &c.view[BIAS], 0);
   for (int i = TT_MEAN; i <= TT_DEVIATION; i++) {
@@ -322,15 +324,15 @@ static tt_step *begin_gradient_pass(norm_call *c) {
   tt_step *step = begin_pass(c);
   tt_job *job = &step->job;
   job->parameter[TT_WEIGHT] = tt_step_read(step, &c->view[WEIGHT], 1);
-  if (job->form.rule != TT_STRAIGHT) {
+  if (job->form.rule != TT_IDENTITY) {
     job->parameter[TT_BIAS] = tt_step_read(step, &c->view[BIAS], 0);
   }
   if (job->settings.centred) {
     job->saved[TT_MEAN] = tt_step_read(step, &c->view[MEAN], 0);
   }
   job->saved[TT_RSTD] = tt_step_read(step, &c->view[RSTD], 0);
-  job->total[TT_DWEIGHT] = tt_step_write(step, &c->view[DWEIGHT]);
-  job->total[TT_DBIAS] = tt_step_write(step, &c->view[DBIAS]);
+  job->dparam[TT_DWEIGHT] = tt_step_write(step, &c->view[DWEIGHT]);
+  job->dparam[TT_DBIAS] = tt_step_write(step, &c->view[DBIAS]);
   return step;
 }
 
@@ -359,16 +361,16 @@ static trimtab_status backward(const trimtab_context *context, const trimtab_nor
   }
   tt_step *step = begin_gradient_pass(&c);
   const tt_view *dresidual = &c.view[DRESIDUAL];
-  if (dresidual->data && is_by_cell(step, dresidual) &&
-      (step->job.cells == 1 || tt_frame_varies(&step->frame, dresidual, TT_CELL))) {
-    step->job.total[TT_DRESIDUAL] = tt_step_write(step, dresidual);
+  if (dresidual->data && is_by_channel(step, dresidual) &&
+      (step->job.channels == 1 || tt_frame_varies(&step->frame, dresidual, TT_CHANNEL))) {
+    step->job.dparam[TT_DRESIDUAL] = tt_step_write(step, dresidual);
   } else if (dresidual->data) {
     if (!args->dx) {
       c.view[DX] = tt_dense_view(&c.call.arena, &step->frame, c.x->dtype);
     }
     tt_sum_to_shape(&c.call, c.x->rank, c.x->shape, &c.view[DX], dresidual);
   }
-  tt_step_streams(step, &c.view[X], &c.view[DX]);
+  tt_step_operands(step, &c.view[X], &c.view[DX]);
   return tt_call_finish(&c.call);
 }
 
@@ -401,7 +403,7 @@ static trimtab_status double_backward(const trimtab_context *context, const trim
   tt_step *step = begin_gradient_pass(&c);
   step->job.parameter[TT_DDWEIGHT] = tt_step_read(step, &c.view[DDWEIGHT], 0);
   step->job.parameter[TT_DDBIAS] = tt_step_read(step, &c.view[DDBIAS], 0);
-  tt_step_streams(step, &c.view[X], &c.view[DX]);
+  tt_step_operands(step, &c.view[X], &c.view[DX]);
   return tt_call_finish(&c.call);
 }
 

@@ -50,7 +50,7 @@ static trimtab_status find_form(const trimtab_norm *norm, trimtab_pass pass, tt_
   if ((unsigned)pass > TRIMTAB_DOUBLE_BACKWARD) {
     return TT_INVALID("pass: %d is not a pass", (int)pass);
   }
-  *form = (tt_form){.formula = FORMULAS[pass], .rule = tt_curve_of(norm->activation)};
+  *form = (tt_form){.formula = FORMULAS[pass], .rule = tt_class_of(norm->activation)};
   return TRIMTAB_OK;
 }
 
@@ -79,11 +79,11 @@ static trimtab_status merge(const trimtab_context *context, const trimtab_norm *
     return TT_INVALID("parts: has rank %d, and must have 3", args->parts->rank);
   }
   plan.form.dtype = args->parts->dtype;
-  plan.units = args->parts->shape[1];
-  TT_TRY(view_sums(&arguments[0], plan.form, plan.units, true, &plan.from));
-  TT_TRY(view_sums(&arguments[1], plan.form, plan.units, false, &plan.to));
+  plan.groups = args->parts->shape[1];
+  TT_TRY(view_sums(&arguments[0], plan.form, plan.groups, true, &plan.from));
+  TT_TRY(view_sums(&arguments[1], plan.form, plan.groups, false, &plan.to));
   TT_TRY(tt_call_demand(&call, 0));
-  return measure || plan.units == 0 ? TRIMTAB_OK : call.backend->merge(call.context, &plan);
+  return measure || plan.groups == 0 ? TRIMTAB_OK : call.backend->merge(call.context, &plan);
 }
 
 TT_EXPORT_PASS(norm_merge, merge, norm, trimtab_norm_merge_args)

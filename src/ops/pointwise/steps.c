@@ -1,5 +1,5 @@
-/* Plans broadcast arithmetic as one job. An operand that is broadcast becomes its parameter, with a
- * total for a gradient. Only to sum the gradients of both operands does it take two. */
+/* Plans broadcast arithmetic as one job. An operand that is broadcast becomes its parameter. Only
+ * to sum the gradients of both operands does it take two. */
 #include "ops/pointwise/steps.h"
 
 #include "ops/reduction/reduction.h"
@@ -23,7 +23,7 @@ static unsigned broadcast_axes(const binary_call *c, int operand, int64_t *copie
 }
 
 /* Follows the memory order of an output, or else of an input, that is not broadcast. */
-static tt_frame frame_of(const binary_call *c, int by_cell) {
+static tt_frame frame_of(const binary_call *c, int by_channel) {
   static const int PREFERRED[] = {RESULT, GRADIENT + X, GRADIENT + Y, UPSTREAM, X,
                                   Y,      MOVE + X,     MOVE + Y};
   const trimtab_tensor *full = c->full->tensor;
@@ -35,17 +35,17 @@ static tt_frame frame_of(const binary_call *c, int by_cell) {
   const tt_frame memory = tt_frame_memory_order(full->rank, full->shape, views);
   int count = 1;
   for (int i = 0; i < COUNT && memory.begin[TT_ROLES] > 0; i++) {
-    /* A stream that is staged anyway has no say in which axes merge. */
+    /* An operand that is staged anyway has no say in which axes merge. */
     const int64_t fastest = c->view[i].strides[memory.axis[memory.begin[TT_ROLES] - 1]];
     if (c->view[i].data &&
-        (fastest == 0 || fastest == 1 || (i < UPSTREAM && i % OPERANDS == by_cell))) {
+        (fastest == 0 || fastest == 1 || (i < UPSTREAM && i % OPERANDS == by_channel))) {
       views[count++] = c->view[i];
     }
   }
   int64_t copies = 0;
   return tt_frame_reduction(full->rank, full->shape, views, count,
-                            by_cell == NEITHER ? tt_axes_below(full->rank)
-                                               : broadcast_axes(c, by_cell, &copies));
+                            by_channel == NEITHER ? tt_axes_below(full->rank)
+                                                  : broadcast_axes(c, by_channel, &copies));
 }
 
 static double read_narrow(trimtab_dtype dtype, unsigned bits) {
@@ -74,10 +74,11 @@ static tt_number read_number(const trimtab_tensor *number, trimtab_dtype beside)
                          : read_narrow(number->dtype, *(const uint16_t *)data)};
 }
 
-/* A job that writes the gradient of `by_cell`, if there is one, and with `streams_out` all else. */
-static void add_step(binary_call *c, int by_cell, bool streams_out) {
+/* A job that writes the gradient of `by_channel`, if there is one, and with `writes_elements` all
+ * else. */
+static void add_step(binary_call *c, int by_channel, bool writes_elements) {
   const tt_view *view = c->view;
-  const tt_frame frame = frame_of(c, by_cell);
+  const tt_frame frame = frame_of(c, by_channel);
   tt_step *step = tt_call_step(&c->call, &frame, c->form);
   tt_job *job = &step->job;
   tt_view inputs[] = {view[X], view[Y], view[UPSTREAM], view[MOVE + X], view[MOVE + Y]};
@@ -85,25 +86,25 @@ static void add_step(binary_call *c, int by_cell, bool streams_out) {
   for (int operand = X; operand < OPERANDS; operand++) {
     int64_t copies = 0;
     broadcast_axes(c, operand, &copies);
-    outputs[operand] = streams_out && copies == 1 ? view[GRADIENT + operand] : outputs[operand];
+    outputs[operand] = writes_elements && copies == 1 ? view[GRADIENT + operand] : outputs[operand];
     job->settings.moves[operand] = view[MOVE + operand].data != NULL;
   }
-  if (streams_out) {
+  if (writes_elements) {
     outputs[view[UPSTREAM].data ? TT_DDZ : 0] = view[RESULT];
   }
-  if (by_cell != NEITHER) {
-    job->settings.is_parameter[by_cell] = true;
+  if (by_channel != NEITHER) {
+    job->settings.is_parameter[by_channel] = true;
     job->settings.divides_by_number = c->number != NEITHER;
-    inputs[by_cell].data = inputs[TT_DD_OPERANDS + by_cell].data = NULL;
+    inputs[by_channel].data = inputs[TT_DD_OPERANDS + by_channel].data = NULL;
     job->parameter[0] =
-        by_cell == c->number
-            ? (tt_vector){.absent = read_number(c->arguments[by_cell].tensor, c->form.dtype)}
-            : tt_step_read(step, &view[by_cell], 0);
-    job->parameter[1] = tt_step_read(step, &view[MOVE + by_cell], 0);
-    job->total[0] = tt_step_write(step, &view[GRADIENT + by_cell]);
+        by_channel == c->number
+            ? (tt_array){.absent = read_number(c->arguments[by_channel].tensor, c->form.dtype)}
+            : tt_step_read(step, &view[by_channel], 0);
+    job->parameter[1] = tt_step_read(step, &view[MOVE + by_channel], 0);
+    job->dparam[0] = tt_step_write(step, &view[GRADIENT + by_channel]);
   }
-  job->gathers = false;
-  tt_step_streams(step, inputs, outputs);
+  job->reduces = false;
+  tt_step_operands(step, inputs, outputs);
 }
 
 /* The broadcast operands of a sum or a difference get sums of dz, which a reduction does best. */

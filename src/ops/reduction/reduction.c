@@ -178,8 +178,8 @@ static tt_step *begin_step(tt_call *call, const tt_frame *whole, const trimtab_r
   settings->absolute = reduction->kind == TRIMTAB_L1 || reduction->kind >= TRIMTAB_MIN_ABS;
   settings->lowest = reduction->kind == TRIMTAB_MIN || reduction->kind == TRIMTAB_MIN_ABS;
   settings->ties_get_all = reduction->ties_get_all;
-  step->job.gathers = tt_signature_of(form).gathered > 0;
-  tt_step_streams(step, inputs, output);
+  step->job.reduces = tt_signature_of(form).reduced > 0;
+  tt_step_operands(step, inputs, output);
   return step;
 }
 
@@ -293,18 +293,18 @@ static void add_second_order_steps(reduction_call *c) {
   const trimtab_reduction_kind kind = c->reduction->kind;
   const tt_view *view = c->view;
   const bool needs_along = kind == TRIMTAB_L2 && view[DX].data && view[DY].data;
-  tt_vector along = {0};
+  tt_array along = {0};
   if (is_linear(c->reduction) && view[DDY].data) {
     tt_step *step = add_step(c, TT_SUM_FORWARD, &view[DDX], &ABSENT, NULL);
     step->job.result[0] = tt_step_write(step, &view[DDY]);
   } else if (view[DDY].data || view[DDVARIANCE].data || needs_along) {
     tt_step *step = add_step(c, KINDS[kind].gradient, &view[X], &view[DDX], &ABSENT);
     tt_job *job = &step->job;
-    job->total[0] = tt_step_write(step, &view[DDY]);
-    job->total[1] = tt_step_write(step, &view[DDVARIANCE]);
+    job->dparam[0] = tt_step_write(step, &view[DDY]);
+    job->dparam[1] = tt_step_write(step, &view[DDVARIANCE]);
     if (needs_along) {
-      along = tt_step_scratch_vector(step);
-      job->total[1].to = along;
+      along = tt_step_scratch_array(step);
+      job->dparam[1].to = along;
     }
   }
   if (needs_along) {

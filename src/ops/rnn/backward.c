@@ -1,4 +1,4 @@
-/* The GRU's backward pass: one sweep, and then products and sums over all rows. */
+/* The GRU's backward pass: one scan, and then products and sums over all rows. */
 #include "ops/passes.h"
 #include "ops/rnn/gradients.h"
 
@@ -10,13 +10,13 @@ static void plan_backward(tt_gru_call *c, const void *given) {
   const size_t mark = tt_gru_mark(c);
 
   const tt_gru_output dh0 = tt_gru_open_output(c, args->dh0, 1);
-  tt_sweep sweep;
-  tt_gru_begin_backward(c, &sweep, &history, &gradients);
-  sweep.initial = tt_gru_read_rows(c, args->dh_final);
-  sweep.final = tt_gru_block(c, dh0.blocks, 0);
-  sweep.input[TT_BACKWARD_DY] = tt_gru_read_rows(c, args->dy);
-  sweep.output[TT_BACKWARD_PREVIOUS] = previous;
-  tt_gru_sweep(c, &sweep);
+  tt_scan scan;
+  tt_gru_begin_backward(c, &scan, &history, &gradients);
+  scan.initial = tt_gru_read_rows(c, args->dh_final);
+  scan.final = tt_gru_block(c, dh0.blocks, 0);
+  scan.input[TT_BACKWARD_DY] = tt_gru_read_rows(c, args->dy);
+  scan.output[TT_BACKWARD_PREVIOUS] = previous;
+  tt_gru_scan(c, &scan);
   tt_gru_close_output(c, &dh0);
   tt_gru_release(c, mark);
   tt_gru_close_gradients(c, &gradients);

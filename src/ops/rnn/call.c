@@ -55,14 +55,14 @@ trimtab_status tt_gru_check_shapes(const tt_gru_call *c, const tt_argument *argu
 
 enum { LENGTHS, OFFSETS, RESETS, SEQUENCE_ARGUMENTS };
 
-static trimtab_status view_indices(const tt_argument *argument, tt_vector *vector) {
+static trimtab_status view_indices(const tt_argument *argument, tt_array *array) {
   const trimtab_tensor *tensor = argument->tensor;
   if (tensor && tensor->dtype != TRIMTAB_INT32 && tensor->dtype != TRIMTAB_INT64) {
     return TT_INVALID("%s: is %s, and must be int32 or int64", argument->name,
                       tt_dtype_name(tensor->dtype));
   }
   const tt_view view = tt_view_of(tensor, tensor ? tensor->rank : 0);
-  *vector = (tt_vector){.data = view.data, .dtype = view.dtype, .stride = view.strides[0]};
+  *array = (tt_array){.data = view.data, .dtype = view.dtype, .stride = view.strides[0]};
   return TRIMTAB_OK;
 }
 
@@ -130,7 +130,7 @@ static trimtab_status find_sequences(tt_gru_call *c, const tt_argument *lead,
   return tt_check_shape(&arguments[RESETS], tensor->rank - 1, tensor->shape);
 }
 
-static long long index_at(const tt_vector *indices, int64_t at) {
+static long long index_at(const tt_array *indices, int64_t at) {
   return tt_index_at(indices, at, INT64_MIN, INT64_MAX);
 }
 

@@ -1,6 +1,6 @@
 /* The life of a GRU call: open it, which checks everything, and finish it with a plan.
  *
- * A plan is a function that asks for operations (gru_operations.h) in order. It is called twice:
+ * A plan is a function that asks for operations (operations.h) in order. It is called twice:
  * first dry, when nothing runs and the arena only counts, and then for real. So what it asks for
  * must not depend on any address. */
 #ifndef TT_OPS_RNN_CALL_H

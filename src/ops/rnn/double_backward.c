@@ -3,7 +3,7 @@
 #include "ops/passes.h"
 #include "ops/rnn/gradients.h"
 
-/* What one sweep leaves for a later one, or for the products at the end. */
+/* What one scan leaves for a later one, or for the products at the end. */
 typedef struct relay {
   const trimtab_gru_double_backward_args *args;
   tt_gru_history history;
@@ -16,7 +16,7 @@ static bool wants_gradients(const tt_gru_call *c, const trimtab_gru_double_backw
   return args->dx || args->dh0 || tt_gru_wants_dweights(c);
 }
 
-static void take_streams(tt_gru_call *c, relay *r) {
+static void take_operands(tt_gru_call *c, relay *r) {
   const trimtab_gru_double_backward_args *args = r->args;
   const bool goes_on = wants_gradients(c, args), reset_after = c->gru->reset_after;
   const bool wants_recurrent = tt_gru_has(&c->dweights.recurrent);
@@ -24,29 +24,29 @@ static void take_streams(tt_gru_call *c, relay *r) {
   const bool for_input = (args->dx && tt_gru_has(&c->ddweights.input)) ||
                          (args->ddx && tt_gru_has(&c->dweights.input));
   const size_t mark = tt_gru_mark(c);
-  r->first.dx.blocks = tt_gru_take_streams(c, TT_GATES, for_recurrent || for_input);
-  r->first.daux = tt_gru_take_streams(c, 1, reset_after ? for_recurrent : goes_on);
-  r->previous = tt_gru_take_stream(c, true);
-  r->tangent_of_previous = tt_gru_take_stream(c, wants_recurrent);
-  r->tangent_of_aux = tt_gru_take_stream(c, wants_recurrent && !reset_after);
+  r->first.dx.blocks = tt_gru_take_operands(c, TT_GATES, for_recurrent || for_input);
+  r->first.daux = tt_gru_take_operands(c, 1, reset_after ? for_recurrent : goes_on);
+  r->previous = tt_gru_take_operand(c, true);
+  r->tangent_of_previous = tt_gru_take_operand(c, wants_recurrent);
+  r->tangent_of_aux = tt_gru_take_operand(c, wants_recurrent && !reset_after);
   if (wants_recurrent || for_input) {
     tt_gru_clear_since(c, mark);
   }
-  r->sources = tt_gru_take_streams(c, TT_SOURCES, goes_on);
+  r->sources = tt_gru_take_operands(c, TT_SOURCES, goes_on);
 }
 
 /* If only the tangents are wanted, this is here for the previous states alone. */
-static void sweep_first(tt_gru_call *c, const relay *r, tt_rows dh) {
+static void scan_first(tt_gru_call *c, const relay *r, tt_rows dh) {
   const size_t mark = tt_gru_mark(c);
-  tt_sweep sweep;
-  tt_gru_begin_backward(c, &sweep, &r->history, &r->first);
+  tt_scan scan;
+  tt_gru_begin_backward(c, &scan, &r->history, &r->first);
   if (dh.data) {
-    sweep.initial = tt_gru_read_rows(c, r->args->dh_final);
-    sweep.input[TT_BACKWARD_DY] = tt_gru_read_rows(c, r->args->dy);
+    scan.initial = tt_gru_read_rows(c, r->args->dh_final);
+    scan.input[TT_BACKWARD_DY] = tt_gru_read_rows(c, r->args->dy);
   }
-  sweep.output[TT_BACKWARD_PREVIOUS] = r->previous;
-  sweep.output[TT_BACKWARD_DH] = dh;
-  tt_gru_sweep(c, &sweep);
+  scan.output[TT_BACKWARD_PREVIOUS] = r->previous;
+  scan.output[TT_BACKWARD_DH] = dh;
+  tt_gru_scan(c, &scan);
   tt_gru_release(c, mark);
 }
 
@@ -55,7 +55,7 @@ static tt_blocks tangent_of_x(tt_gru_call *c, const trimtab_gru_double_backward_
     return tt_gru_read(c, args->ddx, TT_GATES);
   }
   const bool weight_moves = tt_gru_has(&c->ddweights.input);
-  const tt_blocks tangent = tt_gru_take_streams(c, TT_GATES, args->ddx || weight_moves);
+  const tt_blocks tangent = tt_gru_take_operands(c, TT_GATES, args->ddx || weight_moves);
   if (args->ddx) {
     tt_gru_project(c, tangent, args->ddx, &c->weights.input, false);
   }
@@ -65,33 +65,33 @@ static tt_blocks tangent_of_x(tt_gru_call *c, const trimtab_gru_double_backward_
   return tangent;
 }
 
-static void sweep_tangent(tt_gru_call *c, const relay *r, tt_rows dh) {
+static void scan_tangent(tt_gru_call *c, const relay *r, tt_rows dh) {
   const tt_blocks x = tangent_of_x(c, r->args);
-  const tt_blocks products = tt_gru_take_streams(c, TT_GATES, tt_gru_has(&c->ddweights.recurrent));
+  const tt_blocks products = tt_gru_take_operands(c, TT_GATES, tt_gru_has(&c->ddweights.recurrent));
   if (products.data) {
     const tt_rows aux = tt_gru_block(c, r->history.gates, TT_SAVED_AUX);
     tt_gru_apply(c, tt_gru_by_gate(c, products), tt_gru_product_inputs(c, r->previous, aux),
                  &c->ddweights.recurrent, false);
   }
-  const tt_gru_output ddy = tt_gru_open_swept(c, r->args->ddy, 1);
+  const tt_gru_output ddy = tt_gru_open_scanned(c, r->args->ddy, 1);
   const tt_gru_output ddh_final = tt_gru_open_output(c, r->args->ddh_final, 1);
-  tt_sweep sweep;
-  tt_gru_begin_sweep(c, &sweep, TT_SWEEP_TANGENT, tt_gru_pack(c, TT_FOR_FORWARD), &c->ddweights);
-  sweep.initial = tt_gru_read_rows(c, r->args->ddh0);
-  sweep.final = tt_gru_block(c, ddh_final.blocks, 0);
-  tt_gru_set_streams(c, sweep.input + TT_SAVED_R, r->history.gates);
-  sweep.input[TT_TANGENT_PREVIOUS] = r->previous;
-  sweep.input[TT_TANGENT_DH] = dh;
+  tt_scan scan;
+  tt_gru_begin_scan(c, &scan, TT_SCAN_TANGENT, tt_gru_pack(c, TT_FOR_FORWARD), &c->ddweights);
+  scan.initial = tt_gru_read_rows(c, r->args->ddh0);
+  scan.final = tt_gru_block(c, ddh_final.blocks, 0);
+  tt_gru_set_operands(c, scan.input + TT_SAVED_R, r->history.gates);
+  scan.input[TT_TANGENT_PREVIOUS] = r->previous;
+  scan.input[TT_TANGENT_DH] = dh;
   if (!c->gru->reset_after) {
-    tt_gru_set_streams(c, sweep.input + TT_TANGENT_DAUX, r->first.daux);
+    tt_gru_set_operands(c, scan.input + TT_TANGENT_DAUX, r->first.daux);
   }
-  tt_gru_set_gates(c, sweep.input + TT_TANGENT_X, x);
-  tt_gru_set_gates(c, sweep.input + TT_TANGENT_PRODUCTS, products);
-  tt_gru_set_streams(c, sweep.output + TT_TANGENT_SOURCES, r->sources);
-  tt_gru_set_streams(c, sweep.output + TT_TANGENT_Y, ddy.blocks);
-  sweep.output[TT_TANGENT_OF_PREVIOUS] = r->tangent_of_previous;
-  sweep.output[TT_TANGENT_OF_AUX] = r->tangent_of_aux;
-  tt_gru_sweep(c, &sweep);
+  tt_gru_set_gates(c, scan.input + TT_TANGENT_X, x);
+  tt_gru_set_gates(c, scan.input + TT_TANGENT_PRODUCTS, products);
+  tt_gru_set_operands(c, scan.output + TT_TANGENT_SOURCES, r->sources);
+  tt_gru_set_operands(c, scan.output + TT_TANGENT_Y, ddy.blocks);
+  scan.output[TT_TANGENT_OF_PREVIOUS] = r->tangent_of_previous;
+  scan.output[TT_TANGENT_OF_AUX] = r->tangent_of_aux;
+  tt_gru_scan(c, &scan);
   tt_gru_close_output(c, &ddy);
   tt_gru_close_output(c, &ddh_final);
 }
@@ -109,14 +109,14 @@ static void add_to_sources(tt_gru_call *c, const relay *r) {
   }
 }
 
-static tt_gru_gradients sweep_second(tt_gru_call *c, const relay *r) {
+static tt_gru_gradients scan_second(tt_gru_call *c, const relay *r) {
   const tt_gru_gradients second = tt_gru_open_gradients(c, r->args->dx, NULL);
   const tt_gru_output dh0 = tt_gru_open_output(c, r->args->dh0, 1);
-  tt_sweep sweep;
-  tt_gru_begin_backward(c, &sweep, &r->history, &second);
-  sweep.final = tt_gru_block(c, dh0.blocks, 0);
-  tt_gru_set_streams(c, sweep.input + TT_BACKWARD_SOURCES, r->sources);
-  tt_gru_sweep(c, &sweep);
+  tt_scan scan;
+  tt_gru_begin_backward(c, &scan, &r->history, &second);
+  scan.final = tt_gru_block(c, dh0.blocks, 0);
+  tt_gru_set_operands(c, scan.input + TT_BACKWARD_SOURCES, r->sources);
+  tt_gru_scan(c, &scan);
   tt_gru_close_output(c, &dh0);
   tt_gru_close_gradients(c, &second);
   return second;
@@ -142,17 +142,17 @@ static void multiply_out(tt_gru_call *c, const relay *r, const tt_gru_gradients 
 static void plan_double_backward(tt_gru_call *c, const void *given) {
   const trimtab_gru_double_backward_args *args = given;
   relay r = {.args = args, .history = tt_gru_read_history(c, args->h0, args->y, args->gates)};
-  take_streams(c, &r);
+  take_operands(c, &r);
   const size_t mark = tt_gru_mark(c);
-  const tt_rows dh = tt_gru_take_stream(c, wants_gradients(c, args));
-  sweep_first(c, &r, dh);
-  sweep_tangent(c, &r, dh);
+  const tt_rows dh = tt_gru_take_operand(c, wants_gradients(c, args));
+  scan_first(c, &r, dh);
+  scan_tangent(c, &r, dh);
   tt_gru_release(c, mark);
   if (wants_gradients(c, args)) {
     if (tt_gru_has(&c->ddweights.recurrent)) {
       add_to_sources(c, &r);
     }
-    const tt_gru_gradients second = sweep_second(c, &r);
+    const tt_gru_gradients second = scan_second(c, &r);
     multiply_out(c, &r, &second);
   }
 }

@@ -1,4 +1,4 @@
-/* The GRU's forward pass: a layer's projection, and one sweep. */
+/* The GRU's forward pass: a layer's projection, and one scan. */
 #include "ops/passes.h"
 #include "ops/rnn/operations.h"
 
@@ -6,7 +6,7 @@ static tt_blocks projected_x(tt_gru_call *c, const trimtab_tensor *x) {
   if (!tt_gru_is_layer(c)) {
     return tt_gru_read(c, x, TT_GATES);
   }
-  const tt_blocks projected = tt_gru_take_streams(c, TT_GATES, true);
+  const tt_blocks projected = tt_gru_take_operands(c, TT_GATES, true);
   tt_gru_project(c, projected, x, &c->weights.input, false);
   return projected;
 }
@@ -15,17 +15,17 @@ static void plan_forward(tt_gru_call *c, const void *given) {
   const trimtab_gru_forward_args *args = given;
   tt_gru_read_resets(c);
   const tt_blocks x = projected_x(c, args->x);
-  const tt_gru_output y = tt_gru_open_swept(c, args->y, 1);
-  const tt_gru_output gates = tt_gru_open_swept(c, args->gates, TT_SAVED_VALUES);
+  const tt_gru_output y = tt_gru_open_scanned(c, args->y, 1);
+  const tt_gru_output gates = tt_gru_open_scanned(c, args->gates, TT_SAVED_VALUES);
   const tt_gru_output h_final = tt_gru_open_output(c, args->h_final, 1);
-  tt_sweep sweep;
-  tt_gru_begin_sweep(c, &sweep, TT_SWEEP_FORWARD, tt_gru_pack(c, TT_FOR_FORWARD), &c->weights);
-  sweep.initial = tt_gru_read_rows(c, args->h0);
-  sweep.final = tt_gru_block(c, h_final.blocks, 0);
-  tt_gru_set_gates(c, sweep.input + TT_FORWARD_X, x);
-  tt_gru_set_streams(c, sweep.output + TT_SAVED_R, gates.blocks);
-  tt_gru_set_streams(c, sweep.output + TT_FORWARD_Y, y.blocks);
-  tt_gru_sweep(c, &sweep);
+  tt_scan scan;
+  tt_gru_begin_scan(c, &scan, TT_SCAN_FORWARD, tt_gru_pack(c, TT_FOR_FORWARD), &c->weights);
+  scan.initial = tt_gru_read_rows(c, args->h0);
+  scan.final = tt_gru_block(c, h_final.blocks, 0);
+  tt_gru_set_gates(c, scan.input + TT_FORWARD_X, x);
+  tt_gru_set_operands(c, scan.output + TT_SAVED_R, gates.blocks);
+  tt_gru_set_operands(c, scan.output + TT_FORWARD_Y, y.blocks);
+  tt_gru_scan(c, &scan);
   tt_gru_close_output(c, &y);
   tt_gru_close_output(c, &gates);
   tt_gru_close_output(c, &h_final);

@@ -14,16 +14,16 @@ tt_gru_gradients tt_gru_open_gradients(tt_gru_call *c, const trimtab_tensor *dx,
                                        tt_rows *previous) {
   const tt_gru_parameters *wanted = &c->dweights;
   const bool wants_recurrent = tt_gru_has(&wanted->recurrent);
-  tt_gru_gradients gradients = {tt_gru_open_swept(c, tt_gru_is_layer(c) ? NULL : dx, TT_GATES),
+  tt_gru_gradients gradients = {tt_gru_open_scanned(c, tt_gru_is_layer(c) ? NULL : dx, TT_GATES),
                                 {0}};
   const size_t mark = tt_gru_mark(c);
   if (!gradients.dx.blocks.data) {
-    gradients.dx.blocks = tt_gru_take_streams(c, TT_GATES, dx || tt_gru_wants_dweights(c));
+    gradients.dx.blocks = tt_gru_take_operands(c, TT_GATES, dx || tt_gru_wants_dweights(c));
   }
-  gradients.daux = tt_gru_take_streams(
+  gradients.daux = tt_gru_take_operands(
       c, 1, c->gru->reset_after && (wants_recurrent || wanted->recurrent_bias.data));
   if (previous) {
-    *previous = tt_gru_take_stream(c, wants_recurrent);
+    *previous = tt_gru_take_operand(c, wants_recurrent);
   }
   tt_gru_clear_since(c, mark);
   return gradients;
@@ -31,7 +31,7 @@ tt_gru_gradients tt_gru_open_gradients(tt_gru_call *c, const trimtab_tensor *dx,
 
 /* The two biases have the same gradient, but for the candidate's with the reset after. */
 void tt_gru_close_gradients(tt_gru_call *c, const tt_gru_gradients *gradients) {
-  const tt_vector input = c->dweights.input_bias, recurrent = c->dweights.recurrent_bias;
+  const tt_array input = c->dweights.input_bias, recurrent = c->dweights.recurrent_bias;
   const int shared = c->gru->reset_after ? TT_GATE_C : TT_GATES;
   tt_gru_close_output(c, &gradients->dx);
   if (input.data) {
@@ -41,31 +41,31 @@ void tt_gru_close_gradients(tt_gru_call *c, const tt_gru_gradients *gradients) {
     return;
   }
   if (input.data && input.dtype == recurrent.dtype) {
-    tt_gru_copy_vector(c, shared * c->sizes.hidden, recurrent, input);
+    tt_gru_copy_array(c, shared * c->sizes.hidden, recurrent, input);
   } else {
     tt_gru_sum_rows(c, recurrent, gradients->dx.blocks); /* all three, for the same bits */
   }
   if (shared < TT_GATES) {
-    tt_gru_sum_rows(c, tt_vector_from(recurrent, shared * c->sizes.hidden), gradients->daux);
+    tt_gru_sum_rows(c, tt_array_from(recurrent, shared * c->sizes.hidden), gradients->daux);
   }
 }
 
-void tt_gru_begin_backward(const tt_gru_call *c, tt_sweep *sweep, const tt_gru_history *history,
+void tt_gru_begin_backward(const tt_gru_call *c, tt_scan *scan, const tt_gru_history *history,
                            const tt_gru_gradients *gradients) {
-  tt_gru_begin_sweep(c, sweep, TT_SWEEP_BACKWARD, history->packed, NULL);
-  sweep->h0 = history->h0;
-  sweep->input[TT_BACKWARD_Y] = history->y;
-  tt_gru_set_streams(c, sweep->input + TT_SAVED_R, history->gates);
-  tt_gru_set_gates(c, sweep->output + TT_BACKWARD_DX, gradients->dx.blocks);
-  tt_gru_set_streams(c, sweep->output + TT_BACKWARD_DAUX, gradients->daux);
+  tt_gru_begin_scan(c, scan, TT_SCAN_BACKWARD, history->packed, NULL);
+  scan->h0 = history->h0;
+  scan->input[TT_BACKWARD_Y] = history->y;
+  tt_gru_set_operands(c, scan->input + TT_SAVED_R, history->gates);
+  tt_gru_set_gates(c, scan->output + TT_BACKWARD_DX, gradients->dx.blocks);
+  tt_gru_set_operands(c, scan->output + TT_BACKWARD_DAUX, gradients->daux);
 }
 
 tt_by_gate tt_gru_product_gradients(const tt_gru_call *c, const tt_gru_gradients *gradients) {
-  tt_by_gate streams = tt_gru_by_gate(c, gradients->dx.blocks);
+  tt_by_gate operands = tt_gru_by_gate(c, gradients->dx.blocks);
   if (c->gru->reset_after) {
-    streams.of[TT_GATE_C] = tt_gru_block(c, gradients->daux, 0);
+    operands.of[TT_GATE_C] = tt_gru_block(c, gradients->daux, 0);
   }
-  return streams;
+  return operands;
 }
 
 tt_by_gate tt_gru_product_inputs(const tt_gru_call *c, tt_rows previous, tt_rows aux) {

@@ -1,10 +1,10 @@
-/* What the two gradient passes share: a backward sweep, and what follows from its streams. */
+/* What the two gradient passes share: a backward scan, and what follows from its operands. */
 #ifndef TT_OPS_RNN_GRADIENTS_H
 #define TT_OPS_RNN_GRADIENTS_H
 
 #include "ops/rnn/operations.h"
 
-/* What the forward pass left, and the weights packed for a backward sweep. */
+/* What the forward pass left, and the weights packed for a backward scan. */
 typedef struct tt_gru_history {
   const void *packed;
   tt_rows h0, y;
@@ -27,7 +27,7 @@ tt_gru_gradients tt_gru_open_gradients(tt_gru_call *c, const trimtab_tensor *dx,
 /* Writes a scan's dx, and the gradients of the biases. */
 void tt_gru_close_gradients(tt_gru_call *c, const tt_gru_gradients *gradients);
 
-void tt_gru_begin_backward(const tt_gru_call *c, tt_sweep *sweep, const tt_gru_history *history,
+void tt_gru_begin_backward(const tt_gru_call *c, tt_scan *scan, const tt_gru_history *history,
                            const tt_gru_gradients *gradients);
 
 /* The gradients of the three recurrent products, and the vectors that those products took. */
@@ -39,7 +39,7 @@ tt_by_gate tt_gru_live_product_inputs(tt_gru_call *c, const tt_gru_history *hist
                                       tt_rows previous);
 
 /* Writes a layer's dx and its input weight's gradient, from the gradient of the projected input. In
- * double backward the first sweep's follows, and goes with ddx and the weight's direction. */
+ * double backward the first scan's follows, and goes with ddx and the weight's direction. */
 void tt_gru_layer_gradients(tt_gru_call *c, const tt_by_gate *gradients, const trimtab_tensor *x,
                             const trimtab_tensor *ddx, const trimtab_tensor *dx);
 

@@ -1,4 +1,4 @@
-/* The caller's streams and states, as rows with one pitch. */
+/* The caller's operands and states, as rows with one pitch. */
 #include "ops/rnn/operations.h"
 
 #include <stdlib.h>
@@ -99,7 +99,7 @@ tt_gru_output tt_gru_open_output(tt_gru_call *c, const trimtab_tensor *tensor, i
   return (tt_gru_output){tensor, take_room(c, &g)};
 }
 
-tt_gru_output tt_gru_open_swept(tt_gru_call *c, const trimtab_tensor *tensor, int count) {
+tt_gru_output tt_gru_open_scanned(tt_gru_call *c, const trimtab_tensor *tensor, int count) {
   const tt_gru_output output = tt_gru_open_output(c, tensor, count);
   if (tensor && tt_gru_is_ragged(c)) {
     const grid g = grid_of(c, tensor, tensor->rank, count);

@@ -5,7 +5,7 @@
 
 #include "ops/rnn/call.h"
 
-/* ---- The workspace, which is a stack (gru_workspace.c) ---- */
+/* ---- The workspace, which is a stack (workspace.c) ---- */
 
 void *tt_gru_take(tt_gru_call *c, size_t bytes);
 
@@ -24,7 +24,7 @@ void tt_gru_copy(tt_gru_call *c, int rank, const int64_t *shape, const tt_view *
                  const tt_view *from);
 
 /* Copies `count` values, or with no data to copy sets them to 0. */
-void tt_gru_copy_vector(tt_gru_call *c, int64_t count, tt_vector to, tt_vector from);
+void tt_gru_copy_array(tt_gru_call *c, int64_t count, tt_array to, tt_array from);
 
 /* Rows that each hold `count` contiguous blocks, `gap` elements apart. Absent with no data. */
 typedef struct tt_blocks {
@@ -45,16 +45,16 @@ static inline int64_t tt_gru_padded(const tt_gru_call *c, int64_t width) {
 tt_blocks tt_gru_take_blocks(tt_gru_call *c, int64_t rows, int count, int64_t width);
 
 /* These have `hidden` values in a block, for each row of the call, and are absent unless needed. */
-tt_blocks tt_gru_take_streams(tt_gru_call *c, int count, bool is_needed);
-tt_rows tt_gru_take_stream(tt_gru_call *c, bool is_needed);
+tt_blocks tt_gru_take_operands(tt_gru_call *c, int count, bool is_needed);
+tt_rows tt_gru_take_operand(tt_gru_call *c, bool is_needed);
 
-/* Sweeps leave alone the rows of no sequence. If there may be any, this zeroes all that was taken
+/* Scans leave alone the rows of no sequence. If there may be any, this zeroes all that was taken
  * since the mark. */
 void tt_gru_clear_since(tt_gru_call *c, size_t mark);
 
-/* ---- Streams (gru_streams.c) ---- */
+/* ---- Operands (operands.c) ---- */
 
-/* A stream or a state, or none, with its last axis cut into `count` blocks. One that the back end
+/* An operand or a state, or none, with its last axis cut into `count` blocks. One that the back end
  * cannot take as it lies goes through the workspace. */
 tt_blocks tt_gru_read(tt_gru_call *c, const trimtab_tensor *tensor, int count);
 tt_rows tt_gru_read_rows(tt_gru_call *c, const trimtab_tensor *tensor);
@@ -65,15 +65,15 @@ typedef struct tt_gru_output {
   tt_blocks blocks;
 } tt_gru_output;
 
-/* For something to write all of, or for a sweep to write the rows of the sequences. */
+/* For something to write all of, or for a scan to write the rows of the sequences. */
 tt_gru_output tt_gru_open_output(tt_gru_call *c, const trimtab_tensor *tensor, int count);
-tt_gru_output tt_gru_open_swept(tt_gru_call *c, const trimtab_tensor *tensor, int count);
+tt_gru_output tt_gru_open_scanned(tt_gru_call *c, const trimtab_tensor *tensor, int count);
 void tt_gru_close_output(tt_gru_call *c, const tt_gru_output *output);
 
 /* The same values, with zeros in the rows of no sequence, for a product that sums over rows. */
 tt_rows tt_gru_live_rows(tt_gru_call *c, tt_rows rows, int64_t width);
 
-/* ---- Sweeps (gru_sweeps.c) ---- */
+/* ---- Scans (scans.c) ---- */
 
 typedef enum tt_packing { TT_FOR_FORWARD, TT_FOR_BACKWARD, TT_FOR_PROJECTION } tt_packing;
 
@@ -81,22 +81,22 @@ size_t tt_gru_packed_size(const tt_gru_call *c, tt_packing packing);
 void tt_gru_pack_into(tt_gru_call *c, tt_packing packing, void *packed);
 const void *tt_gru_pack(tt_gru_call *c, tt_packing packing);
 
-/* A sweep with no operands yet, but for the biases, if there are any. */
-void tt_gru_begin_sweep(const tt_gru_call *c, tt_sweep *sweep, tt_sweep_kind kind,
-                        const void *packed, const tt_gru_parameters *biases);
+/* A scan with no operands yet, but for the biases, if there are any. */
+void tt_gru_begin_scan(const tt_gru_call *c, tt_scan *scan, tt_scan_kind kind, const void *packed,
+                       const tt_gru_parameters *biases);
 
-/* Sets a run of a sweep's streams. The second takes three in the layout's order. */
-void tt_gru_set_streams(const tt_gru_call *c, tt_rows *streams, tt_blocks blocks);
-void tt_gru_set_gates(const tt_gru_call *c, tt_rows *streams, tt_blocks blocks);
+/* Sets a run of a scan's operands. The second takes three in the layout's order. */
+void tt_gru_set_operands(const tt_gru_call *c, tt_rows *operands, tt_blocks blocks);
+void tt_gru_set_gates(const tt_gru_call *c, tt_rows *operands, tt_blocks blocks);
 
-void tt_gru_sweep(tt_gru_call *c, const tt_sweep *sweep);
+void tt_gru_scan(tt_gru_call *c, const tt_scan *scan);
 
-/* ---- Products and sums (gru_products.c) ----
+/* ---- Products and sums (products.c) ----
  *
- * With an input weight, all gates share one stream of inputs, and the gates' streams are from the
+ * With an input weight, all gates share one operand of inputs, and the gates' operands are from the
  * workspace. Only those products may use BLAS. */
 
-/* A stream for each gate, in the layout's order. */
+/* An operand for each gate, in the layout's order. */
 typedef struct tt_by_gate {
   tt_rows of[TT_GATES];
 } tt_by_gate;
@@ -124,6 +124,6 @@ void tt_gru_weight_gradient(tt_gru_call *c, const tt_gru_matrix *weight, int ter
                             const tt_by_gate *gradients, const tt_by_gate *inputs);
 
 /* The order of the sums follows from the sizes alone. */
-void tt_gru_sum_rows(tt_gru_call *c, tt_vector to, tt_blocks from);
+void tt_gru_sum_rows(tt_gru_call *c, tt_array to, tt_blocks from);
 
 #endif

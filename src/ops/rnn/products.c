@@ -4,9 +4,9 @@
 #include "ops/rnn/operations.h"
 
 tt_by_gate tt_gru_by_gate(const tt_gru_call *c, tt_blocks blocks) {
-  tt_by_gate streams = {0};
-  tt_gru_set_streams(c, streams.of, blocks);
-  return streams;
+  tt_by_gate operands = {0};
+  tt_gru_set_operands(c, operands.of, blocks);
+  return operands;
 }
 
 static tt_matrix matrix_of(tt_rows rows) { return (tt_matrix){rows.data, rows.pitch, 1}; }
@@ -154,10 +154,10 @@ void tt_gru_weight_gradient(tt_gru_call *c, const tt_gru_matrix *weight, int ter
   multiply(c, &p, weight);
 }
 
-void tt_gru_sum_rows(tt_gru_call *c, tt_vector to, tt_blocks from) {
+void tt_gru_sum_rows(tt_gru_call *c, tt_array to, tt_blocks from) {
   const int64_t hidden = c->sizes.hidden, shape[] = {c->sequences.rows, from.count, hidden};
   if (shape[0] == 0 || hidden == 0) {
-    tt_gru_copy_vector(c, from.count * hidden, to, (tt_vector){0});
+    tt_gru_copy_array(c, from.count * hidden, to, (tt_array){0});
     return;
   }
   const int64_t gap = tt_gru_padded(c, hidden);

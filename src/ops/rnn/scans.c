@@ -1,4 +1,4 @@
-/* Packs the weights, and describes sweeps to the back end. */
+/* Packs the weights, and describes scans to the back end. */
 #include "ops/rnn/operations.h"
 
 static tt_gate_matrices sizes_of(const tt_gru_call *c, tt_packing packing) {
@@ -48,14 +48,15 @@ static double activate(trimtab_activation activation, double z) {
 
 /* The bounds move inward by a kernel's own error, so that its f(clip) counts as clipped. Far below
  * 0, a sigmoid's relative error grows with its input. */
-static tt_gru_curve curve_of(trimtab_activation activation, double clip, trimtab_dtype dtype) {
+static tt_gru_activation activated_of(trimtab_activation activation, double clip,
+                                      trimtab_dtype dtype) {
   if (isinf(clip)) {
-    return (tt_gru_curve){activation, -INFINITY, INFINITY};
+    return (tt_gru_activation){activation, -INFINITY, INFINITY};
   }
   const double error = dtype == TRIMTAB_FLOAT64 ? 0x1p-50 : 0x1p-21;
   const double low = activate(activation, -clip), high = activate(activation, clip);
   const double low_error = activation == TRIMTAB_SIGMOID ? (2 + clip) * (error / 2) : error;
-  return (tt_gru_curve){activation, low + fabs(low) * low_error, high - high * error};
+  return (tt_gru_activation){activation, low + fabs(low) * low_error, high - high * error};
 }
 
 static tt_gru_rule rule_of(const trimtab_gru *gru, trimtab_dtype dtype) {
@@ -63,49 +64,49 @@ static tt_gru_rule rule_of(const trimtab_gru *gru, trimtab_dtype dtype) {
   return (tt_gru_rule){.reset_after = gru->reset_after,
                        .update_selects_candidate = gru->update_selects_candidate,
                        .clips = clips,
-                       .is_usual = !clips && gru->gate_activation == TRIMTAB_SIGMOID &&
-                                   gru->candidate_activation == TRIMTAB_TANH,
+                       .is_fast = !clips && gru->gate_activation == TRIMTAB_SIGMOID &&
+                                  gru->candidate_activation == TRIMTAB_TANH,
                        .clip = gru->clip,
-                       .gate = curve_of(gru->gate_activation, gru->clip, dtype),
-                       .candidate = curve_of(gru->candidate_activation, gru->clip, dtype)};
+                       .gate = activated_of(gru->gate_activation, gru->clip, dtype),
+                       .candidate = activated_of(gru->candidate_activation, gru->clip, dtype)};
 }
 
-void tt_gru_begin_sweep(const tt_gru_call *c, tt_sweep *sweep, tt_sweep_kind kind,
-                        const void *packed, const tt_gru_parameters *biases) {
+void tt_gru_begin_scan(const tt_gru_call *c, tt_scan *scan, tt_scan_kind kind, const void *packed,
+                       const tt_gru_parameters *biases) {
   const trimtab_gru *gru = c->gru;
-  *sweep = (tt_sweep){.kind = kind,
-                      .dtype = c->dtype,
-                      .allow_tf32 = gru->allow_tf32,
-                      .descends = gru->reverse != (kind == TT_SWEEP_BACKWARD),
-                      .rule = rule_of(gru, c->dtype),
-                      .sequences = c->sequences,
-                      .hidden = c->sizes.hidden,
-                      .packed = packed};
+  *scan = (tt_scan){.kind = kind,
+                    .dtype = c->dtype,
+                    .allow_tf32 = gru->allow_tf32,
+                    .descends = gru->reverse != (kind == TT_SCAN_BACKWARD),
+                    .rule = rule_of(gru, c->dtype),
+                    .sequences = c->sequences,
+                    .hidden = c->sizes.hidden,
+                    .packed = packed};
   for (int gate = 0; biases && gate < TT_GATES; gate++) {
     const int64_t first = tt_gru_place_of(gru, gate) * c->sizes.hidden;
-    sweep->input_bias[gate] = tt_vector_from(biases->input_bias, first);
-    sweep->recurrent_bias[gate] = tt_vector_from(biases->recurrent_bias, first);
+    scan->input_bias[gate] = tt_array_from(biases->input_bias, first);
+    scan->recurrent_bias[gate] = tt_array_from(biases->recurrent_bias, first);
   }
 }
 
-void tt_gru_set_streams(const tt_gru_call *c, tt_rows *streams, tt_blocks blocks) {
+void tt_gru_set_operands(const tt_gru_call *c, tt_rows *operands, tt_blocks blocks) {
   for (int i = 0; i < blocks.count; i++) {
-    streams[i] = tt_gru_block(c, blocks, i);
+    operands[i] = tt_gru_block(c, blocks, i);
   }
 }
 
-void tt_gru_set_gates(const tt_gru_call *c, tt_rows *streams, tt_blocks blocks) {
+void tt_gru_set_gates(const tt_gru_call *c, tt_rows *operands, tt_blocks blocks) {
   for (int gate = 0; gate < TT_GATES; gate++) {
-    streams[gate] = tt_gru_block(c, blocks, tt_gru_place_of(c->gru, gate));
+    operands[gate] = tt_gru_block(c, blocks, tt_gru_place_of(c->gru, gate));
   }
 }
 
-void tt_gru_sweep(tt_gru_call *c, const tt_sweep *sweep) {
+void tt_gru_scan(tt_gru_call *c, const tt_scan *scan) {
   const trimtab_context *context = c->call.context;
-  if (sweep->hidden > 0 && sweep->sequences.batch > 0) {
-    void *scratch = tt_gru_borrow(c, c->backend->sweep_bytes(context, sweep));
+  if (scan->hidden > 0 && scan->sequences.batch > 0) {
+    void *scratch = tt_gru_borrow(c, c->backend->scan_bytes(context, scan));
     if (tt_gru_runs(c)) {
-      c->status = c->backend->sweep(context, sweep, scratch);
+      c->status = c->backend->scan(context, scan, scratch);
     }
   }
 }

@@ -13,7 +13,7 @@ typedef struct seal {
 
 typedef struct contents {
   void *seal, *recurrent, *input;
-  tt_vector biases; /* both, in the compute type and the layout's order; 0 where absent */
+  tt_array biases; /* both, in the compute type and the layout's order; 0 where absent */
   size_t bytes;
 } contents;
 
@@ -76,8 +76,8 @@ static void plan_pack(tt_gru_call *c, const void *given) {
   const int64_t count = TT_GATES * c->sizes.hidden;
   tt_gru_pack_into(c, TT_FOR_FORWARD, parts->recurrent);
   tt_gru_pack_into(c, TT_FOR_PROJECTION, parts->input);
-  tt_gru_copy_vector(c, count, parts->biases, c->weights.input_bias);
-  tt_gru_copy_vector(c, count, tt_vector_from(parts->biases, count), c->weights.recurrent_bias);
+  tt_gru_copy_array(c, count, parts->biases, c->weights.input_bias);
+  tt_gru_copy_array(c, count, tt_array_from(parts->biases, count), c->weights.recurrent_bias);
 }
 
 trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gru *gru,
@@ -138,12 +138,12 @@ static void plan_step(tt_gru_call *c, const void *given) {
   tt_gru_read_resets(c);
   const tt_blocks x = projected_x(c, args->x, request->parts.input);
   const tt_gru_output h_next = tt_gru_open_output(c, args->h_next, 1);
-  tt_sweep sweep;
-  tt_gru_begin_sweep(c, &sweep, TT_SWEEP_FORWARD, request->parts.recurrent, &c->weights);
-  sweep.initial = tt_gru_read_rows(c, args->h);
-  sweep.final = tt_gru_block(c, h_next.blocks, 0);
-  tt_gru_set_gates(c, sweep.input + TT_FORWARD_X, x);
-  tt_gru_sweep(c, &sweep);
+  tt_scan scan;
+  tt_gru_begin_scan(c, &scan, TT_SCAN_FORWARD, request->parts.recurrent, &c->weights);
+  scan.initial = tt_gru_read_rows(c, args->h);
+  scan.final = tt_gru_block(c, h_next.blocks, 0);
+  tt_gru_set_gates(c, scan.input + TT_FORWARD_X, x);
+  tt_gru_scan(c, &scan);
   tt_gru_close_output(c, &h_next);
 }
 
@@ -170,7 +170,7 @@ static trimtab_status open_packed(tt_gru_call *c, const trimtab_gru_packed *pack
                       (int)packed->layout, (int)c->gru->layout);
   }
   c->weights.input_bias = parts->biases;
-  c->weights.recurrent_bias = tt_vector_from(parts->biases, TT_GATES * c->sizes.hidden);
+  c->weights.recurrent_bias = tt_array_from(parts->biases, TT_GATES * c->sizes.hidden);
   return TRIMTAB_OK;
 }
 

@@ -137,10 +137,10 @@ static trimtab_status split_matrix(const tt_argument *argument, tt_gru_matrix *m
 }
 
 static trimtab_status view_bias(const trimtab_gru *gru, const tt_argument *argument, int64_t count,
-                                tt_vector *bias) {
+                                tt_array *bias) {
   tt_view view;
   TT_TRY(view_direction(gru, argument, 1, &count, &view));
-  *bias = (tt_vector){.data = view.data, .dtype = view.dtype, .stride = view.strides[0]};
+  *bias = (tt_array){.data = view.data, .dtype = view.dtype, .stride = view.strides[0]};
   return TRIMTAB_OK;
 }
 
@@ -149,7 +149,7 @@ static trimtab_status view_both_biases(const trimtab_gru *gru, const tt_argument
   const trimtab_tensor *tensor = argument->tensor;
   if (tensor->rank < 2 || (tensor->rank == 2 && tensor->shape[1] == 2 * count)) {
     TT_TRY(view_bias(gru, argument, 2 * count, &parameters->input_bias));
-    parameters->recurrent_bias = tt_vector_from(parameters->input_bias, count);
+    parameters->recurrent_bias = tt_array_from(parameters->input_bias, count);
     return TRIMTAB_OK;
   }
   if (tensor->rank == 2 && (tensor->shape[0] != 2 || tensor->shape[1] != count)) {
@@ -159,7 +159,7 @@ static trimtab_status view_both_biases(const trimtab_gru *gru, const tt_argument
   tt_view view;
   TT_TRY(view_direction(gru, argument, 2, (int64_t[]){2, count}, &view));
   parameters->input_bias = parameters->recurrent_bias =
-      (tt_vector){.data = view.data, .dtype = view.dtype, .stride = view.strides[1]};
+      (tt_array){.data = view.data, .dtype = view.dtype, .stride = view.strides[1]};
   parameters->recurrent_bias.data = tt_element_at(view.data, view.dtype, view.strides[0]);
   return TRIMTAB_OK;
 }

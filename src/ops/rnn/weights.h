@@ -1,7 +1,7 @@
 /* A GRU's weights, or their gradients, seen in one way whatever their layout.
  *
  * The three gates stay in the layout's order, as they do in x. The candidate is always last, so
- * only a sweep, which tells r from u, has to know that order. */
+ * only a scan, which tells r from u, has to know that order. */
 #ifndef TT_OPS_RNN_WEIGHTS_H
 #define TT_OPS_RNN_WEIGHTS_H
 
@@ -24,7 +24,7 @@ typedef struct tt_gru_matrix {
 /* An absent one has no data. A bias has the values of all three gates. */
 typedef struct tt_gru_parameters {
   tt_gru_matrix input, recurrent;
-  tt_vector input_bias, recurrent_bias;
+  tt_array input_bias, recurrent_bias;
 } tt_gru_parameters;
 
 typedef enum tt_weights_role { TT_WEIGHTS, TT_DWEIGHTS, TT_DDWEIGHTS } tt_weights_role;
@@ -64,9 +64,9 @@ static inline tt_matrix tt_transposed(tt_matrix matrix) {
   return (tt_matrix){matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
-static inline tt_vector tt_vector_from(tt_vector vector, int64_t first) {
-  vector.data = tt_element_at(vector.data, vector.dtype, first * vector.stride);
-  return vector;
+static inline tt_array tt_array_from(tt_array array, int64_t first) {
+  array.data = tt_element_at(array.data, array.dtype, first * array.stride);
+  return array;
 }
 
 #endif

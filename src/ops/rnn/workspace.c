@@ -28,7 +28,7 @@ void tt_gru_copy(tt_gru_call *c, int rank, const int64_t *shape, const tt_view *
   }
 }
 
-void tt_gru_copy_vector(tt_gru_call *c, int64_t count, tt_vector to, tt_vector from) {
+void tt_gru_copy_array(tt_gru_call *c, int64_t count, tt_array to, tt_array from) {
   const tt_view source = {from.data, from.dtype, {from.stride}};
   tt_gru_copy(c, 1, &count, &(tt_view){to.data, to.dtype, {to.stride}}, from.data ? &source : NULL);
 }
@@ -39,13 +39,13 @@ tt_blocks tt_gru_take_blocks(tt_gru_call *c, int64_t rows, int count, int64_t wi
   return (tt_blocks){tt_gru_take(c, bytes), count, pitch, gap};
 }
 
-tt_blocks tt_gru_take_streams(tt_gru_call *c, int count, bool is_needed) {
+tt_blocks tt_gru_take_operands(tt_gru_call *c, int count, bool is_needed) {
   return is_needed ? tt_gru_take_blocks(c, c->sequences.rows, count, c->sizes.hidden)
                    : (tt_blocks){0};
 }
 
-tt_rows tt_gru_take_stream(tt_gru_call *c, bool is_needed) {
-  return tt_gru_block(c, tt_gru_take_streams(c, 1, is_needed), 0);
+tt_rows tt_gru_take_operand(tt_gru_call *c, bool is_needed) {
+  return tt_gru_block(c, tt_gru_take_operands(c, 1, is_needed), 0);
 }
 
 void tt_gru_clear_since(tt_gru_call *c, size_t mark) {

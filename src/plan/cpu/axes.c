@@ -1,19 +1,20 @@
 #include "plan/cpu/axes.h"
 
-enum { CONTIGUOUS = -2, CELLS = -1 }; /* axes besides those of tt_job.extents */
+enum { CONTIGUOUS = -2, CHANNELS = -1 }; /* axes besides those of tt_job.extents */
 
-static int64_t stride_of(const tt_job *job, int stream, int axis) {
-  const tt_stream *s = tt_stream_at(job, stream);
+static int64_t stride_of(const tt_job *job, int operand, int axis) {
+  const tt_operand *s = tt_operand_at(job, operand);
   if (!s->data || axis == CONTIGUOUS) {
-    return s->data ? tt_stream_step(job, stream) : 0;
+    return s->data ? tt_operand_step(job, operand) : 0;
   }
-  const trimtab_dtype dtype = stream < TT_MAX_INPUTS ? job->form.dtype : tt_output_dtype(job->form);
-  return (axis == CELLS ? s->cell_stride : s->strides[axis]) * tt_dtype_bytes(dtype);
+  const trimtab_dtype dtype =
+      operand < TT_MAX_INPUTS ? job->form.dtype : tt_output_dtype(job->form);
+  return (axis == CHANNELS ? s->channel_stride : s->strides[axis]) * tt_dtype_bytes(dtype);
 }
 
 /* Whether `axis` carries on where `extent` steps of `strides` end. */
 static bool continues(const tt_job *job, int axis, int64_t extent, const int64_t *strides) {
-  for (int i = 0; i < TT_STREAMS; i++) {
+  for (int i = 0; i < TT_OPERANDS; i++) {
     if (stride_of(job, i, axis) != extent * strides[i]) {
       return false;
     }
@@ -22,7 +23,7 @@ static bool continues(const tt_job *job, int axis, int64_t extent, const int64_t
 }
 
 static void append(const tt_job *job, int axis, int64_t extent, tt_axes *axes) {
-  for (int i = 0; i < TT_STREAMS; i++) {
+  for (int i = 0; i < TT_OPERANDS; i++) {
     axes->strides[axes->rank][i] = stride_of(job, i, axis);
   }
   axes->extents[axes->rank++] = extent;
@@ -55,17 +56,17 @@ void tt_layout_of(const tt_job *job, const tt_tiling *tiling, tt_layout *layout)
   slots->rank = segments->rank = 0;
   slots->block_gap = job->block_gap;
   segments->block_gap = 0;
-  if (tiling->traversal == TT_COLUMNS) {
-    append(job, CONTIGUOUS, tiling->cell_slots, slots);
+  if (tiling->traversal == TT_OUTER_REDUCTION) {
+    append(job, CONTIGUOUS, tiling->channel_slots, slots);
   }
-  if (job->traversal != TT_LINES) {
-    wrap(job, job->traversal == TT_COLUMNS ? CONTIGUOUS : CELLS, job->cells, slots);
+  if (job->traversal != TT_ROW_NORM) {
+    wrap(job, job->traversal == TT_OUTER_REDUCTION ? CONTIGUOUS : CHANNELS, job->channels, slots);
   }
   layout->layers_touch = slots->rank == 1 && job->block_gap == 0;
   wrap_all(job, 0, job->outer_rank, slots);
   wrap_all(job, job->outer_rank, job->segment_rank, segments);
-  for (int i = 0; i < TT_STREAMS; i++) {
-    const int64_t width = job->cells * tiling->cell_slots * slots->strides[0][i];
+  for (int i = 0; i < TT_OPERANDS; i++) {
+    const int64_t width = job->channels * tiling->channel_slots * slots->strides[0][i];
     layout->layers_touch &= segments->strides[0][i] == width;
   }
 }

@@ -4,12 +4,13 @@
 
 #include "plan/cpu/tiling.h"
 
-/* Axes behind one flat index, innermost first, merged wherever every stream allows it. */
+/* Axes behind one flat index, innermost first, merged wherever every operand allows it. */
 typedef struct tt_axes {
   int rank;
-  int64_t block_gap; /* bytes that every stream skips after each TT_BLOCK_CELLS of the first axis */
+  int64_t
+      block_gap; /* bytes that every operand skips after each TT_BLOCK_CHANNELS of the first axis */
   int64_t extents[TRIMTAB_MAX_RANK + 2];
-  int64_t strides[TRIMTAB_MAX_RANK + 2][TT_STREAMS]; /* in bytes; 0 for an absent stream */
+  int64_t strides[TRIMTAB_MAX_RANK + 2][TT_OPERANDS]; /* in bytes; 0 for an absent operand */
 } tt_axes;
 
 typedef struct tt_layout {
@@ -20,12 +21,13 @@ typedef struct tt_layout {
 void tt_layout_of(const tt_job *job, const tt_tiling *tiling, tt_layout *layout);
 
 /* In bytes, from one element to the next along the contiguous axis. */
-static inline int64_t tt_stream_step(const tt_job *job, int stream) {
-  const trimtab_dtype dtype = stream < TT_MAX_INPUTS ? job->form.dtype : tt_output_dtype(job->form);
-  return tt_stream_at(job, stream)->is_splat ? 0 : tt_dtype_bytes(dtype);
+static inline int64_t tt_operand_step(const tt_job *job, int operand) {
+  const trimtab_dtype dtype =
+      operand < TT_MAX_INPUTS ? job->form.dtype : tt_output_dtype(job->form);
+  return tt_operand_at(job, operand)->is_splat ? 0 : tt_dtype_bytes(dtype);
 }
 
-/* Moves each stream's pointer on by `index`. Returns how many indices from there on are evenly
+/* Moves each operand's pointer on by `index`. Returns how many indices from there on are evenly
  * spaced, by strides[0]. */
 static inline int64_t tt_advance(const tt_axes *axes, int64_t index, char **data) {
   int64_t stretch = 0;
@@ -33,12 +35,12 @@ static inline int64_t tt_advance(const tt_axes *axes, int64_t index, char **data
     const int64_t extent = axes->extents[axis], rest = index < extent ? 0 : index / extent;
     const int64_t digit = index - rest * extent;
     const bool has_gaps = axis == 0 && axes->block_gap != 0;
-    const int64_t gaps = has_gaps ? digit / TT_BLOCK_CELLS * axes->block_gap : 0;
-    for (int i = 0; i < TT_STREAMS; i++) {
+    const int64_t gaps = has_gaps ? digit / TT_BLOCK_CHANNELS * axes->block_gap : 0;
+    for (int i = 0; i < TT_OPERANDS; i++) {
       data[i] += digit * axes->strides[axis][i] + (axes->strides[axis][i] != 0 ? gaps : 0);
     }
     stretch = axis == 0 ? extent - digit : stretch;
-    stretch = has_gaps ? tt_min(stretch, TT_BLOCK_CELLS - digit % TT_BLOCK_CELLS) : stretch;
+    stretch = has_gaps ? tt_min(stretch, TT_BLOCK_CHANNELS - digit % TT_BLOCK_CHANNELS) : stretch;
     index = rest;
   }
   return stretch;

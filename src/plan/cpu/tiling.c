@@ -1,38 +1,38 @@
 #include "plan/cpu/tiling.h"
 
 enum {
-  L1_BYTES = 16 << 10,     /* inputs that stay in L1 beside the tables and the outputs */
-  L2_BYTES = 128 << 10,    /* inputs that stay in L2 beside the outputs and the next tile */
-  L3_BYTES = 2 << 20,      /* and in a core's share of L3 */
-  MANY_TASKS = 128,        /* enough to spread evenly over any common number of threads */
-  ENOUGH_TASKS = 32,       /* with this many, cutting tiles up is not worth a trip out of cache */
-  PART_RUNS = 64,          /* the most states that merge one after another, and tiles to a band */
-  RUN_STRETCHES = 8,       /* that a run of `rows` adds up in registers */
-  PARTIAL_TERMS = 32,      /* the fewest elements behind a partial total, to keep scratch small */
-  PACKED_ROWS = 16,        /* rows that repay the packing of their parameters */
-  RUN_ELEMENTS = 4096,     /* elements that repay the closing of a run */
-  TILE_ELEMENTS = 32768,   /* and the solving of a tile */
+  L1_BYTES = 16 << 10,   /* inputs that stay in L1 beside the tables and the outputs */
+  L2_BYTES = 128 << 10,  /* inputs that stay in L2 beside the outputs and the next tile */
+  L3_BYTES = 2 << 20,    /* and in a core's share of L3 */
+  MANY_TASKS = 128,      /* enough to spread evenly over any common number of threads */
+  ENOUGH_TASKS = 32,     /* with this many, cutting tiles up is not worth a trip out of cache */
+  PART_RUNS = 64,        /* the most states that merge one after another, and tiles to a band */
+  RUN_STRETCHES = 8,     /* that a run of an inner reduction adds up in registers */
+  PARTIAL_TERMS = 32,    /* the fewest elements behind a partial gradient, to keep scratch small */
+  PACKED_ROWS = 16,      /* rows that repay the packing of their parameters */
+  RUN_ELEMENTS = 4096,   /* elements that repay the closing of a run */
+  TILE_ELEMENTS = 32768, /* and the finalizing of a tile */
   STREAM_ELEMENTS = 65536, /* contiguous elements that keep memory busy in a single sweep */
   POSITION_QUANTUM = 64    /* whole vectors and cache lines in any type */
 };
 
-/* The most additions in a run of `columns`, where one lane alone sums a slot. Terms with the same
- * low bits all round the same way, so the error grows in proportion to this. */
+/* The most additions in a run of an outer reduction, where one lane alone sums a slot. Terms with
+ * the same low bits all round the same way, so the error grows in proportion to this. */
 enum { COLUMN_STEPS = TT_RUN_STEPS / 4 };
 
 enum { COLUMN_PART_ELEMENTS = 8 * TT_TASK_ELEMENTS };
 
-/* The job with `lines` seen as rows of one cell, and short rows as columns. */
+/* The job with a row norm seen as rows of one channel, and short rows as columns. */
 typedef struct shape {
-  int64_t cells, group, length;
+  int64_t channels, group_size, length;
   int64_t lanes, slots; /* in a vector; in a table */
   int64_t element_bytes, real_bytes;
-  int64_t unit_bytes; /* of all the inputs */
-  int64_t tasks;      /* as many as the job is worth */
+  int64_t group_bytes; /* of all the inputs */
+  int64_t tasks;       /* as many as the job is worth */
   int64_t task_elements;
   bool sweeps_twice, only_reads;
-  bool adds_up;    /* it gathers, or has a total */
-  bool sums_outer; /* some total does */
+  bool adds_up;    /* it reduces, or has a parameter gradient */
+  bool sums_outer; /* some parameter gradient does */
 } shape;
 
 static int64_t clamp(int64_t value, int64_t low, int64_t high) {
@@ -66,20 +66,20 @@ static tt_cut cut_by(int64_t extent, int64_t step) {
 /* Short rows lie far apart from one segment to the next, and are seldom whole cache lines. So a
  * tile takes up to a page of each segment, as far as that leaves enough tiles. */
 static int64_t wider_slots(const tt_job *job, const shape *s) {
-  const int64_t share = job->outer * job->cells * job->length / ENOUGH_TASKS;
+  const int64_t share = job->outer * job->channels * job->length / ENOUGH_TASKS;
   return clamp(share, s->slots, TT_WIDE_SLOT_BYTES / s->real_bytes);
 }
 
 static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
-  shape s = {.cells = job->cells,
-             .group = job->group,
+  shape s = {.channels = job->channels,
+             .group_size = job->group_size,
              .length = job->length,
              .lanes = lanes,
-             .adds_up = job->gathers};
+             .adds_up = job->reduces};
   s.element_bytes = tt_dtype_bytes(job->form.dtype);
   s.real_bytes = tt_dtype_bytes(tt_cpu_compute_dtype(job->form));
   s.only_reads = tt_signature_of(job->form).outputs == 0;
-  const bool is_wide = job->traversal == TT_COLUMNS && s.only_reads;
+  const bool is_wide = job->traversal == TT_OUTER_REDUCTION && s.only_reads;
   s.slots = (is_wide ? TT_WIDE_SLOT_BYTES : TT_SLOT_BYTES) / s.real_bytes;
 
   int64_t inputs = 0;
@@ -89,39 +89,40 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
   for (int i = 0; i < TT_MAX_OUTPUTS; i++) {
     tiling->applies |= job->output[i].data != NULL;
   }
-  for (int i = 0; i < TT_MAX_TOTALS; i++) {
-    tiling->applies |= job->total[i].to.data != NULL;
-    s.adds_up |= job->total[i].to.data != NULL;
-    s.sums_outer |= job->total[i].to.data != NULL && job->total[i].to.outer_stride == 0;
+  for (int i = 0; i < TT_MAX_DPARAMS; i++) {
+    tiling->applies |= job->dparam[i].to.data != NULL;
+    s.adds_up |= job->dparam[i].to.data != NULL;
+    s.sums_outer |= job->dparam[i].to.data != NULL && job->dparam[i].to.outer_stride == 0;
   }
 
   tiling->traversal = job->traversal;
-  tiling->cell_slots = 1;
+  tiling->channel_slots = 1;
   /* Columns spare a row the adding up of its lanes, and in a reduction cost it the streaming of
    * its neighbours. With no sum, they spare it only its tail. */
   const int64_t longest_short_row = s.only_reads ? 6 * s.lanes : s.adds_up ? s.slots : 3 * s.lanes;
-  if (job->traversal == TT_LINES) {
-    s.length = job->cells;
-    s.cells = s.group = 1;
+  if (job->traversal == TT_ROW_NORM) {
+    s.length = job->channels;
+    s.channels = s.group_size = 1;
   } else if (s.length <= longest_short_row && job->segments >= clamp(s.length, 4, 16)) {
-    tiling->traversal = TT_COLUMNS;
-    tiling->cell_slots = s.length;
+    tiling->traversal = TT_OUTER_REDUCTION;
+    tiling->channel_slots = s.length;
     s.length = 1;
     s.slots = wider_slots(job, &s);
   }
 
-  const int64_t cell_elements = job->segments * job->length;
-  s.unit_bytes = job->group * cell_elements * s.element_bytes * tt_max(inputs, 1);
-  s.tasks = clamp(job->outer * job->cells * cell_elements / TT_TASK_ELEMENTS, 1, MANY_TASKS);
-  s.task_elements = job->outer * job->cells * cell_elements / s.tasks;
-  s.sweeps_twice = job->gathers && tiling->applies && !job->is_shared;
+  const int64_t channel_elements = job->segments * job->length;
+  s.group_bytes = job->group_size * channel_elements * s.element_bytes * tt_max(inputs, 1);
+  s.tasks = clamp(job->outer * job->channels * channel_elements / TT_TASK_ELEMENTS, 1, MANY_TASKS);
+  s.task_elements = job->outer * job->channels * channel_elements / s.tasks;
+  s.sweeps_twice = job->reduces && tiling->applies && !job->is_shared;
   return s;
 }
 
 /* Enough layers to fill a few vectors. */
 static int64_t layers_of(const tt_job *job, const shape *s, const tt_tiling *tiling) {
-  const int64_t width = s->cells * tiling->cell_slots;
-  if (tiling->traversal != TT_COLUMNS || job->segments < TT_RUN_STEPS / 2 || 2 * width > s->slots) {
+  const int64_t width = s->channels * tiling->channel_slots;
+  if (tiling->traversal != TT_OUTER_REDUCTION || job->segments < TT_RUN_STEPS / 2 ||
+      2 * width > s->slots) {
     return 1;
   }
   const int64_t layers = tt_max(8 * s->lanes / width, 1);
@@ -129,37 +130,37 @@ static int64_t layers_of(const tt_job *job, const shape *s, const tt_tiling *til
   return whole * width <= s->slots ? whole : layers;
 }
 
-/* A unit that stays in cache has room for few others, so each run would have only a row or two. */
+/* A group that stays in cache has room for few others, so each run would have only a row or two. */
 static bool stacks_segments(const tt_job *job, const shape *s, tt_traversal traversal) {
-  return traversal == TT_ROWS && s->sweeps_twice && s->group == 1 &&
+  return traversal == TT_INNER_REDUCTION && s->sweeps_twice && s->group_size == 1 &&
          job->segments >= TT_MOST_ABREAST && s->length <= TT_RUN_STEPS * s->lanes &&
          job->segments * s->length >= RUN_ELEMENTS;
 }
 
 /* A gradient pass keeps more for each position, and so outgrows L1 sooner. */
-static bool is_whole_line(const tt_job *job, const shape *s) {
+static bool is_whole_row(const tt_job *job, const shape *s) {
   const int64_t most =
-      tt_signature_of(job->form).totals > 0 ? TT_PACK_BYTES * 3 / 4 : TT_PACK_BYTES;
+      tt_signature_of(job->form).dparams > 0 ? TT_PACK_BYTES * 3 / 4 : TT_PACK_BYTES;
   return s->length * s->real_bytes <= most;
 }
 
-static int64_t tile_units(const tt_job *job, const shape *s, tt_traversal traversal) {
-  const int64_t in_l1 = L1_BYTES / s->unit_bytes, in_l2 = L2_BYTES / s->unit_bytes;
-  const int64_t per_outer = s->cells / s->group, share = job->outer * per_outer / s->tasks;
+static int64_t tile_groups(const tt_job *job, const shape *s, tt_traversal traversal) {
+  const int64_t in_l1 = L1_BYTES / s->group_bytes, in_l2 = L2_BYTES / s->group_bytes;
+  const int64_t per_outer = s->channels / s->group_size, share = job->outer * per_outer / s->tasks;
   switch (traversal) {
-  case TT_COLUMNS: /* a narrow tile would reach only a few of the cache's sets */
+  case TT_OUTER_REDUCTION: /* a narrow tile would reach only a few of the cache's sets */
     return tt_max(in_l1, per_outer);
-  case TT_ROWS:
+  case TT_INNER_REDUCTION:
     if (!s->sweeps_twice) {
       const int64_t elements = tt_min(STREAM_ELEMENTS, s->task_elements);
-      return tt_max(elements / (s->group * s->length), s->only_reads ? TT_MOST_ABREAST : 1);
+      return tt_max(elements / (s->group_size * s->length), s->only_reads ? TT_MOST_ABREAST : 1);
     }
-    return tt_min(tt_max(in_l1, tt_min(in_l2, RUN_ELEMENTS / (s->group * s->length))), share);
+    return tt_min(tt_max(in_l1, tt_min(in_l2, RUN_ELEMENTS / (s->group_size * s->length))), share);
   default: {
     const int64_t wanted = tt_min(TILE_ELEMENTS / s->length, job->outer / (ENOUGH_TASKS / 2));
-    const int64_t cached = tt_max(in_l2, tt_min(PACKED_ROWS / 2, L3_BYTES / s->unit_bytes));
+    const int64_t cached = tt_max(in_l2, tt_min(PACKED_ROWS / 2, L3_BYTES / s->group_bytes));
     const int64_t rows = tt_max(in_l1, tt_min(cached, tt_max(wanted, PACKED_ROWS)));
-    const bool repacks = !is_whole_line(job, s);
+    const bool repacks = !is_whole_row(job, s);
     const int64_t spread =
         tt_max(tt_max(share, tt_min(wanted, 2 * share)), repacks ? PACKED_ROWS / 2 : 1);
     return tt_min(rows, s->sums_outer ? job->outer : spread);
@@ -167,28 +168,31 @@ static int64_t tile_units(const tt_job *job, const shape *s, tt_traversal traver
   }
 }
 
-static void cut_tiles(const tt_job *job, const shape *s, int64_t units, tt_tiling *tiling) {
-  const int64_t per_outer = s->cells / s->group, unit_slots = s->group * tiling->cell_slots;
-  const int64_t line = tiling->traversal == TT_COLUMNS ? TT_CACHE_LINE / s->element_bytes : 1;
-  units = tt_max(1, tt_min(units, s->slots / unit_slots));
-  tiling->units = tt_cut_evenly(per_outer, units, copies_to_fill(unit_slots, line));
-  tiling->members = tt_cut_evenly(s->group, s->slots / tiling->cell_slots, line);
-  tiling->tile_outers = tiling->layers > 1 ? 1 : clamp(units / per_outer, 1, job->outer);
+static void cut_tiles(const tt_job *job, const shape *s, int64_t groups, tt_tiling *tiling) {
+  const int64_t per_outer = s->channels / s->group_size,
+                group_slots = s->group_size * tiling->channel_slots;
+  const int64_t line =
+      tiling->traversal == TT_OUTER_REDUCTION ? TT_CACHE_LINE / s->element_bytes : 1;
+  groups = tt_max(1, tt_min(groups, s->slots / group_slots));
+  tiling->groups = tt_cut_evenly(per_outer, groups, copies_to_fill(group_slots, line));
+  tiling->members = tt_cut_evenly(s->group_size, s->slots / tiling->channel_slots, line);
+  tiling->tile_outers = tiling->layers > 1 ? 1 : clamp(groups / per_outer, 1, job->outer);
 
   int64_t tiles = 1;
   if (s->sums_outer) {
     const int64_t terms = tiling->tile_outers * job->segments * job->length;
-    const int64_t spare = job->outer / tiling->tile_outers * tiling->units.count / MANY_TASKS;
+    const int64_t spare = job->outer / tiling->tile_outers * tiling->groups.count / MANY_TASKS;
     tiles = clamp(spare, tt_divide_up(PARTIAL_TERMS, terms), PART_RUNS);
   }
   tiling->bands = cut_by(job->outer, tiles * tiling->tile_outers);
 }
 
-/* Whole rows stream better than slices of them, so a lone unit is first cut between its cells. */
+/* Whole rows stream better than slices of them, so a lone group is first cut between its channels.
+ */
 static void cut_members(const shape *s, int64_t ways, tt_tiling *tiling) {
-  if (tiling->traversal == TT_ROWS && tiling->tile_outers * tiling->units.step == 1) {
-    tiling->members =
-        tt_cut_evenly(s->group, tt_min(tiling->members.step, tt_divide_up(s->group, ways)), 1);
+  if (tiling->traversal == TT_INNER_REDUCTION && tiling->tile_outers * tiling->groups.step == 1) {
+    tiling->members = tt_cut_evenly(
+        s->group_size, tt_min(tiling->members.step, tt_divide_up(s->group_size, ways)), 1);
   }
 }
 
@@ -199,35 +203,36 @@ static int64_t chain_steps(int64_t terms) {
   return clamp(terms / FEWEST_CHAINS & -4, SHORTEST, TT_CHAIN_STEPS); /* rows go abreast */
 }
 
-/* A part of columns has a state and a total for every slot, so it takes more to repay one. */
+/* A part of an outer reduction has a state and a parameter gradient for every slot, so it takes
+ * more to repay one. */
 static int64_t parts_wanted(const shape *s, tt_traversal traversal) {
   const int64_t repaid = s->tasks * s->task_elements / COLUMN_PART_ELEMENTS;
-  return traversal == TT_COLUMNS ? clamp(repaid, ENOUGH_TASKS, s->tasks) : s->tasks;
+  return traversal == TT_OUTER_REDUCTION ? clamp(repaid, ENOUGH_TASKS, s->tasks) : s->tasks;
 }
 
 /* Cuts each tile at least `ways` ways where it can, and as often as accuracy needs. */
 static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling *tiling) {
   int64_t segments = tt_divide_up(job->segments, ways), positions = s->length;
-  if (tiling->traversal == TT_COLUMNS) {
+  if (tiling->traversal == TT_OUTER_REDUCTION) {
     const tt_signature signature = tt_signature_of(job->form);
-    const int64_t fewest = PARTIAL_TERMS / 2 * (int64_t)(signature.state + signature.totals);
+    const int64_t fewest = PARTIAL_TERMS / 2 * (int64_t)(signature.state + signature.dparams);
     const int64_t longest_run = COLUMN_STEPS * tiling->layers;
-    const bool has_plain_sums = signature.additive || signature.totals > 0;
+    const bool has_plain_sums = signature.additive || signature.dparams > 0;
     tiling->run =
         has_plain_sums ? chain_steps(job->segments / tiling->layers) * tiling->layers : longest_run;
     segments = tt_round_up(clamp(segments, fewest, PART_RUNS * longest_run), tiling->layers);
-  } else if (tiling->traversal == TT_ROWS) {
+  } else if (tiling->traversal == TT_INNER_REDUCTION) {
     const int64_t stretch = TT_RUN_STEPS * s->lanes;
     segments = clamp(PART_RUNS / tt_divide_up(s->length, stretch), 1, segments);
     positions = tt_divide_up(s->length, tt_divide_up(ways, job->segments));
     positions = tt_min(tt_round_up(positions, POSITION_QUANTUM), PART_RUNS * stretch);
-    /* A pivot serves one stretch. Other sums save the cost of closing so many runs. */
-    const bool pivots = job->gathers && tt_signature_of(job->form).pivoted;
-    tiling->run = pivots ? stretch : s->adds_up ? RUN_STRETCHES * stretch : positions;
+    /* A shift serves one stretch. Other sums save the cost of closing so many runs. */
+    const bool shifts = job->reduces && tt_signature_of(job->form).shifted;
+    tiling->run = shifts ? stretch : s->adds_up ? RUN_STRETCHES * stretch : positions;
   } else { /* by the width alone, so that a row's bits do not depend on the other rows */
     positions = tiling->run =
-        (is_whole_line(job, s) ? TT_PACK_BYTES : TT_PIECE_BYTES) / s->real_bytes;
-    tiling->run_lines = chain_steps(job->outer);
+        (is_whole_row(job, s) ? TT_PACK_BYTES : TT_PIECE_BYTES) / s->real_bytes;
+    tiling->run_rows = chain_steps(job->outer);
   }
   tiling->segments = cut_by(job->segments, segments);
   tiling->positions = tt_cut_evenly(s->length, positions, POSITION_QUANTUM);
@@ -235,10 +240,10 @@ static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling
   tiling->parts = tiling->members.count * tiling->segments.count * tiling->positions.count;
 }
 
-/* Short lines take long over few bytes, so they change sweeps more often to keep memory busy. */
-static int64_t relay_lines(const shape *s) {
-  const int64_t lines = (s->length < TT_SHORT_LINE ? L1_BYTES / 2 : L1_BYTES) / s->unit_bytes;
-  return clamp(lines > s->lanes ? round_down(lines, s->lanes) : lines, 1, s->slots);
+/* Short rows take long over few bytes, so they change sweeps more often to keep memory busy. */
+static int64_t l1_rows_of(const shape *s) {
+  const int64_t rows = (s->length < TT_SHORT_ROW ? L1_BYTES / 2 : L1_BYTES) / s->group_bytes;
+  return clamp(rows > s->lanes ? round_down(rows, s->lanes) : rows, 1, s->slots);
 }
 
 static size_t reserve(const shape *s, int64_t values, tt_tiling *tiling) {
@@ -250,25 +255,26 @@ static size_t reserve(const shape *s, int64_t values, tt_tiling *tiling) {
 static void lay_out_scratch(const tt_job *job, const shape *s, tt_tiling *tiling) {
   const tt_signature signature = tt_signature_of(job->form);
   if (!tiling->fused) {
-    const int64_t tiles = tt_divide_up(job->outer, tiling->tile_outers) * tiling->units.count;
-    const int64_t units = tiling->tile_outers * tiling->units.step;
+    const int64_t tiles = tt_divide_up(job->outer, tiling->tile_outers) * tiling->groups.count;
+    const int64_t groups = tiling->tile_outers * tiling->groups.step;
     /* Tables are read in whole vectors, from any slot. */
     tiling->state_pitch =
-        job->gathers ? tt_round_up(units * tiling->parts, s->lanes) + s->lanes : 0;
-    tiling->coefficient_pitch = tt_round_up(units, s->lanes);
+        job->reduces ? tt_round_up(groups * tiling->parts, s->lanes) + s->lanes : 0;
+    tiling->coefficient_pitch = tt_round_up(groups, s->lanes);
     tiling->states_at = reserve(s, tiles * signature.state * tiling->state_pitch, tiling);
     tiling->coefficients_at =
         reserve(s, tiles * signature.coefficients * tiling->coefficient_pitch, tiling);
   }
-  tiling->cell_parts =
-      job->traversal == TT_LINES ? 1 : tiling->segments.count * tiling->positions.count;
-  for (int i = 0; i < signature.totals; i++) {
-    const bool sums_outer = job->total[i].to.outer_stride == 0;
-    const bool shared = tiling->cell_parts > 1 || (sums_outer && job->outer > tiling->tile_outers);
-    if (job->total[i].to.data != NULL && shared) {
+  tiling->channel_parts =
+      job->traversal == TT_ROW_NORM ? 1 : tiling->segments.count * tiling->positions.count;
+  for (int i = 0; i < signature.dparams; i++) {
+    const bool sums_outer = job->dparam[i].to.outer_stride == 0;
+    const bool shared =
+        tiling->channel_parts > 1 || (sums_outer && job->outer > tiling->tile_outers);
+    if (job->dparam[i].to.data != NULL && shared) {
       const int64_t rows = sums_outer ? tiling->bands.count : job->outer;
       tiling->partials[i].rows = rows;
-      tiling->partials[i].at = reserve(s, rows * tiling->cell_parts * job->cells, tiling);
+      tiling->partials[i].at = reserve(s, rows * tiling->channel_parts * job->channels, tiling);
     }
   }
 }
@@ -278,22 +284,22 @@ tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
   const shape s = choose_traversal(job, lanes, &tiling);
   tiling.layers = layers_of(job, &s, &tiling);
   tiling.stacks = stacks_segments(job, &s, tiling.traversal);
-  cut_tiles(job, &s, tiling.stacks ? 1 : tile_units(job, &s, tiling.traversal), &tiling);
+  cut_tiles(job, &s, tiling.stacks ? 1 : tile_groups(job, &s, tiling.traversal), &tiling);
 
-  const int64_t tasks = tiling.bands.count * tiling.units.count;
+  const int64_t tasks = tiling.bands.count * tiling.groups.count;
   const bool enough = tasks >= tt_min(s.tasks, ENOUGH_TASKS);
   const int64_t ways = enough ? 1 : tt_divide_up(parts_wanted(&s, tiling.traversal), tasks);
   cut_members(&s, ways, &tiling);
   cut_parts(job, &s, tt_max(ways / tiling.members.count, 1), &tiling);
 
-  const int64_t units = tiling.tile_outers * tiling.units.step;
+  const int64_t groups = tiling.tile_outers * tiling.groups.step;
   tiling.fused =
-      !job->is_shared && (tiling.parts == 1 || (enough && tiling.parts * units <= s.slots));
-  tiling.cached = tiling.fused && s.sweeps_twice && units * s.unit_bytes <= L3_BYTES;
-  if (tiling.traversal == TT_LINES && tiling.parts == 1 && s.sweeps_twice) {
-    tiling.relay = relay_lines(&s);
+      !job->is_shared && (tiling.parts == 1 || (enough && tiling.parts * groups <= s.slots));
+  tiling.cached = tiling.fused && s.sweeps_twice && groups * s.group_bytes <= L3_BYTES;
+  if (tiling.traversal == TT_ROW_NORM && tiling.parts == 1 && s.sweeps_twice) {
+    tiling.l1_rows = l1_rows_of(&s);
   }
-  if (!tiling.fused && tiling.traversal == TT_LINES) {
+  if (!tiling.fused && tiling.traversal == TT_ROW_NORM) {
     cut_tiles(job, &s, PARTIAL_TERMS, &tiling); /* with no cache to stay in, pack less often */
   }
   lay_out_scratch(job, &s, &tiling);

@@ -1,14 +1,13 @@
 /* How the CPU cuts a job into work. The cuts follow from the job's shape, never from its strides,
  * addresses or threads, and they fix the order of every sum.
  *
- *   slot    a column of the tables that hold parameters, coefficients and sums: a cell in `rows`
- *           and `columns`, a whole row in `lines`
- *   tile    neighbouring units that are solved together
- *   part    a share of a tile's elements; the parts' states merge as a tree
- *   piece   one part of one tile: what the tables describe at any one time
- *   run     as much of a piece as is summed before the sums become a state
- *   relay   a few whole lines of a run, which are gathered, solved and applied while L1 has them
- *   band    the outer indices whose totals one task adds up */
+ *   slot    a column of the tables that hold parameters, coefficients and sums: a channel in an
+ * inner reduction and an outer reduction, a whole row in a row norm tile    neighbouring groups
+ * that are finalized together part    a share of a tile's elements; the parts' states merge as a
+ * tree piece   one part of one tile: what the tables describe at any one time run     as much of a
+ * piece as is summed before the sums become a state L1 block: a few whole rows of a run, which are
+ * reduced, finalized and applied while L1 has them band    the outer indices whose parameter
+ * gradients one task adds up */
 #ifndef TT_PLAN_CPU_TILING_H
 #define TT_PLAN_CPU_TILING_H
 
@@ -17,13 +16,13 @@
 enum {
   TT_CACHE_LINE = 64,
   TT_SLOT_BYTES = 1280,      /* of one table; all of them together stay in L1 */
-  TT_PACK_BYTES = 16384,     /* of one parameter in `lines`: the most that are taken whole */
-  TT_PIECE_BYTES = 4096,     /* and of a piece of a longer line */
+  TT_PACK_BYTES = 16384,     /* of one parameter in a row norm: the most that are taken whole */
+  TT_PIECE_BYTES = 4096,     /* and of a piece of a longer row */
   TT_WIDE_SLOT_BYTES = 4096, /* in a reduction over columns, which has few: a page of each row */
   TT_RUN_STEPS = 256,        /* the most elements that a lane adds one after another */
-  /* And into a sum with no pivot. Equal terms all round the same way, a rounding for every four. */
+  /* And into a sum with no shift. Equal terms all round the same way, a rounding for every four. */
   TT_CHAIN_STEPS = 48,
-  TT_SHORT_LINE = 256,     /* a line of fewer elements costs much beside them */
+  TT_SHORT_ROW = 256,      /* a row of fewer elements costs much beside them */
   TT_MOST_ABREAST = 4,     /* rows that a reduction, or any job of columns, takes side by side */
   TT_TASK_ELEMENTS = 16384 /* fewer are not worth waking a thread for */
 };
@@ -38,33 +37,36 @@ typedef struct tt_cut {
 } tt_cut;
 
 typedef struct tt_tiling {
-  /* Short rows in many segments become `columns`, with a slot for each position of a cell. */
+  /* Short rows in many segments become an outer reduction, with a slot for each position of a
+   * channel. */
   tt_traversal traversal;
-  int64_t cell_slots;
-  /* Narrow `columns` lay this many segments side by side, each in slots of its own. */
+  int64_t channel_slots;
+  /* A narrow outer reduction lays this many segments side by side, each in slots of its own. */
   int64_t layers;
-  /* In `rows`, a tile is one cell, and a part's segments are its layers and the rows of one run. */
+  /* In an inner reduction, a tile is one channel, and a part's segments are its layers and the rows
+   * of one run. */
   bool stacks;
-  int64_t tile_outers; /* more than 1 only if a tile has all the units of each */
-  tt_cut bands, units;
-  tt_cut members, segments, positions; /* parts; `members` cuts the cells of one unit */
+  int64_t tile_outers; /* more than 1 only if a tile has all the groups of each */
+  tt_cut bands, groups;
+  tt_cut members, segments, positions; /* parts; `members` cuts the channels of one group */
   int64_t parts;
-  int64_t run;       /* segments in `columns`, otherwise positions */
-  int64_t run_lines; /* whose totals are added up in one run */
-  int64_t relay;     /* lines, or 0 if a tile is swept as one */
+  int64_t run;      /* segments in an outer reduction, otherwise positions */
+  int64_t run_rows; /* whose parameter gradients are added up in one run */
+  int64_t l1_rows;  /* rows, or 0 if a tile is swept as one */
   bool applies;
-  /* One task gathers, solves and applies a whole tile. If not, each is a phase of its own. */
+  /* One task reduces, finalizes and applies a whole tile. If not, each is a phase of its own. */
   bool fused;
   bool cached; /* a tile stays in cache between its sweeps, with room for the next */
 
   /* Scratch. Offsets are in bytes; pitches, from one word to the next, in the compute type. */
   size_t states_at, coefficients_at, scratch_bytes;
   int64_t state_pitch, coefficient_pitch;
-  int64_t cell_parts; /* how many parts add to one cell's total */
+  int64_t channel_parts; /* how many parts add to one channel's parameter gradient */
   struct tt_partials {
     size_t at;
-    int64_t rows; /* each has cell_parts * cells sums; 0 if pieces write the total themselves */
-  } partials[TT_MAX_TOTALS];
+    int64_t rows; /* each has channel_parts * channels sums; 0 if pieces write the parameter
+                     gradient themselves */
+  } partials[TT_MAX_DPARAMS];
 } tt_tiling;
 
 /* A float32 variance is as exact as PyTorch's only if it is summed in float64. */

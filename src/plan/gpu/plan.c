@@ -1,6 +1,6 @@
 #include "plan/gpu/plan.h"
 
-enum { LEAST_SEAMED_RUN = 64 };
+enum { LEAST_REALIGNED_RUN = 64 };
 
 int tt_present_inputs(const tt_job *job) {
   int count = 0;
@@ -17,25 +17,25 @@ int64_t tt_power_of_two_up(int64_t n) {
 int64_t tt_power_of_two_down(int64_t n) { return tt_max(tt_power_of_two_up(n + 1) / 2, 1); }
 
 int64_t tt_gpu_depth(const tt_job *job) {
-  return job->segments * tt_divide_up(job->length, tt_chunk_elements(job->form.dtype));
+  return job->segments * tt_divide_up(job->length, tt_vector_elements(job->form.dtype));
 }
 
-int64_t tt_gpu_crew_threads(int64_t lanes) {
+int64_t tt_gpu_reducer_threads(int64_t lanes) {
   return lanes <= TT_WARP ? tt_power_of_two_up(lanes) : tt_round_up(lanes, TT_WARP);
 }
 
-int tt_gpu_solve_lanes(int64_t states) {
-  return (int)tt_min(tt_power_of_two_up(tt_divide_up(states, 4)), TT_SOLVE_THREADS);
+int tt_gpu_finalize_lanes(int64_t states) {
+  return (int)tt_min(tt_power_of_two_up(tt_divide_up(states, 4)), TT_FINALIZE_THREADS);
 }
 
 static int real_bytes(const tt_job *job) {
   return tt_dtype_bytes(tt_compute_dtype(job->form.dtype));
 }
 
-bool tt_has_totals(const tt_job *job) {
+bool tt_has_dparams(const tt_job *job) {
   bool any = false;
-  for (int i = 0; i < TT_MAX_TOTALS; i++) {
-    any |= job->total[i].to.data != NULL;
+  for (int i = 0; i < TT_MAX_DPARAMS; i++) {
+    any |= job->dparam[i].to.data != NULL;
   }
   return any;
 }
@@ -46,7 +46,7 @@ bool tt_gpu_has_sum(const tt_job *job) {
 
 int tt_gpu_take_shared(tt_gpu_plan *plan, int64_t bytes) {
   const int at = plan->shared_bytes;
-  plan->shared_bytes += (int)tt_round_up(bytes, TT_CHUNK_BYTES);
+  plan->shared_bytes += (int)tt_round_up(bytes, TT_VECTOR_BYTES);
   return at;
 }
 
@@ -56,15 +56,15 @@ static size_t take_scratch(tt_gpu_plan *plan, int64_t bytes) {
   return at;
 }
 
-/* The bits of all the extents at which a run of chunks starts or ends. */
+/* The bits of all the extents at which a run of vectors starts or ends. */
 static int64_t edges_of(const tt_job *job, const tt_gpu_plan *plan) {
-  return job->traversal == TT_ROWS      ? job->length
-         : job->traversal == TT_COLUMNS ? job->cells | plan->span | plan->choice.tile
-                                        : job->cells;
+  return job->traversal == TT_INNER_REDUCTION   ? job->length
+         : job->traversal == TT_OUTER_REDUCTION ? job->channels | plan->span | plan->choice.tile
+                                                : job->channels;
 }
 
-/* Only whole words are copied asynchronously, so a skewed chunk needs room for one more. That room
- * changes the plan, and so must follow from the shape alone. The smallest cards lack it for a
+/* Only whole words are copied asynchronously, so a misaligned vector needs room for one more. That
+ * room changes the plan, and so must follow from the shape alone. The smallest cards lack it for a
  * formula with the most inputs. */
 static bool has_spills(const tt_job *job, const tt_gpu_plan *plan) {
   return tt_dtype_bytes(job->form.dtype) == 2 && edges_of(job, plan) % 2 != 0 &&
@@ -72,7 +72,7 @@ static bool has_spills(const tt_job *job, const tt_gpu_plan *plan) {
 }
 
 static void lay_out_slot(const tt_job *job, tt_gpu_plan *plan) {
-  const int bytes = TT_CHUNK_BYTES + (has_spills(job, plan) ? TT_SPILL_BYTES : 0);
+  const int bytes = TT_VECTOR_BYTES + (has_spills(job, plan) ? TT_SPILL_BYTES : 0);
   for (int i = 0; i < TT_MAX_INPUTS; i++) {
     plan->input_at[i] = job->input[i].data ? plan->slot_bytes : -1;
     plan->slot_bytes += job->input[i].data ? plan->threads * bytes : 0;
@@ -91,14 +91,14 @@ tt_small_divisor tt_small_divisor_of(int64_t wanted) {
                             (uint32_t)tt_divide_up(INT64_C(1) << (31 + shift), value)};
 }
 
-static bool is_like(const tt_stream *stream, const tt_stream *first) {
-  return !stream->data ||
-         (!stream->is_splat && stream->cell_stride == first->cell_stride &&
-          stream->strides[0] == first->strides[0] && stream->strides[1] == first->strides[1]);
+static bool is_like(const tt_operand *operand, const tt_operand *first) {
+  return !operand->data ||
+         (!operand->is_splat && operand->channel_stride == first->channel_stride &&
+          operand->strides[0] == first->strides[0] && operand->strides[1] == first->strides[1]);
 }
 
-const tt_stream *tt_first_stream(const tt_job *job) {
-  const tt_stream *first = &job->output[0];
+const tt_operand *tt_first_operand(const tt_job *job) {
+  const tt_operand *first = &job->output[0];
   for (int i = TT_MAX_INPUTS - 1; i >= 0; i--) {
     first = job->input[i].data ? &job->input[i] : first;
   }
@@ -106,44 +106,46 @@ const tt_stream *tt_first_stream(const tt_job *job) {
 }
 
 static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
-  const tt_stream *first = tt_first_stream(job);
-  const int chunk = tt_chunk_elements(job->form.dtype);
-  const bool is_rows = job->traversal == TT_ROWS;
+  const tt_operand *first = tt_first_operand(job);
+  const int vector = tt_vector_elements(job->form.dtype);
+  const bool is_inner = job->traversal == TT_INNER_REDUCTION;
   const int64_t strides =
-      first->strides[0] | first->strides[1] | (is_rows ? first->cell_stride : 0);
+      first->strides[0] | first->strides[1] | (is_inner ? first->channel_stride : 0);
   bool is_alike = job->outer_rank == 1 && job->segment_rank == 1;
   uintptr_t addresses = 0;
-  for (int i = 0; i < TT_STREAMS; i++) {
-    is_alike &= is_like(tt_stream_at(job, i), first);
-    addresses |= (uintptr_t)tt_stream_at(job, i)->data;
+  for (int i = 0; i < TT_OPERANDS; i++) {
+    is_alike &= is_like(tt_operand_at(job, i), first);
+    addresses |= (uintptr_t)tt_operand_at(job, i)->data;
   }
-  const bool is_aligned =
-      ((edges_of(job, plan) | strides) & (chunk - 1)) == 0 && addresses % TT_CHUNK_BYTES == 0;
-  /* The word in which a skewed chunk starts must not begin before the tensor does. */
+  const bool all_aligned =
+      ((edges_of(job, plan) | strides) & (vector - 1)) == 0 && addresses % TT_VECTOR_BYTES == 0;
+  /* The word in which a misaligned vector starts must not begin before the tensor does. */
   const int bytes = tt_dtype_bytes(job->form.dtype);
   const bool moves_in_words =
       bytes > 2 ||
       (bytes == 2 && addresses % 4 == 0 &&
        (has_spills(job, plan) ? strides >= 0 : (edges_of(job, plan) | strides) % 2 == 0));
-  const int unit = is_aligned ? chunk : 1;
-  const int64_t walked = is_rows ? tt_round_up(job->length, chunk) : 0;
-  const int64_t segment_jump = job->segments == 1 ? 0 : (first->strides[1] - walked) / unit;
-  plan->is_even = is_alike && segment_jump == (int)segment_jump && (is_aligned || moves_in_words);
-  plan->is_tidy = plan->is_even && is_aligned;
-  plan->is_skewed = plan->is_even && has_spills(job, plan);
-  plan->has_seams = plan->is_skewed && (is_rows ? job->length : job->cells) >= LEAST_SEAMED_RUN;
-  if (plan->is_skewed) {
+  const int group = all_aligned ? vector : 1;
+  const int64_t walked = is_inner ? tt_round_up(job->length, vector) : 0;
+  const int64_t segment_jump = job->segments == 1 ? 0 : (first->strides[1] - walked) / group;
+  plan->has_same_strides =
+      is_alike && segment_jump == (int)segment_jump && (all_aligned || moves_in_words);
+  plan->is_aligned = plan->has_same_strides && all_aligned;
+  plan->is_misaligned = plan->has_same_strides && has_spills(job, plan);
+  plan->realigns_stores =
+      plan->is_misaligned && (is_inner ? job->length : job->channels) >= LEAST_REALIGNED_RUN;
+  if (plan->is_misaligned) {
     const int64_t end =
         (job->outer - 1) * first->strides[0] + (job->segments - 1) * first->strides[1] +
-        (is_rows ? (job->cells - 1) * first->cell_stride + job->length : job->cells);
+        (is_inner ? (job->channels - 1) * first->channel_stride + job->length : job->channels);
     plan->odd_end = end % 2 != 0 ? end : 0;
   }
-  plan->chunk_jump = chunk / unit;
-  plan->outer_jump = first->strides[0] / unit;
-  plan->cell_jump = first->cell_stride / unit;
+  plan->vector_jump = vector / group;
+  plan->outer_jump = first->strides[0] / group;
+  plan->channel_jump = first->channel_stride / group;
   plan->segment_jump = (int)segment_jump;
-  const bool divides =
-      !plan->is_even || (plan->choice.method == TT_DIRECT && !plan->direct.is_regular);
+  const bool divides = !plan->has_same_strides ||
+                       (plan->choice.method == TT_REGISTER && !plan->registers.is_regular);
   for (int axis = 0; divides && axis < job->outer_rank + job->segment_rank; axis++) {
     plan->extents[axis] = divisor_of(job->extents[axis]);
   }
@@ -152,85 +154,86 @@ static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
 static void survey_results(const tt_job *job, tt_gpu_plan *plan) {
   plan->has_plain_results = true;
   for (int i = 0; i < tt_signature_of(job->form).results; i++) {
-    const tt_sink *sink = &job->result[i];
-    plan->has_results |= sink->to.data != NULL;
-    plan->blends_results |= sink->to.data && sink->keep != 0;
+    const tt_output_array *out = &job->result[i];
+    plan->has_results |= out->to.data != NULL;
+    plan->blends_results |= out->to.data && out->keep != 0;
     plan->has_plain_results &= i >= TT_PLAIN_RESULTS
-                                   ? !sink->to.data
-                                   : sink->to.data &&
-                                         sink->to.dtype == tt_compute_dtype(job->form.dtype) &&
-                                         sink->scale == 1 && sink->keep == 0;
+                                   ? !out->to.data
+                                   : out->to.data &&
+                                         out->to.dtype == tt_compute_dtype(job->form.dtype) &&
+                                         out->scale == 1 && out->keep == 0;
   }
 }
 
-/* What a walk through rows or columns needs. */
+/* What a walk through an inner or outer reduction needs. */
 static void lay_out_strands(const tt_job *job, tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
-  const int chunk = tt_chunk_elements(job->form.dtype);
-  const int64_t segment_chunks = tt_divide_up(job->length, chunk);
+  const int vector = tt_vector_elements(job->form.dtype);
+  const int64_t segment_vectors = tt_divide_up(job->length, vector);
   plan->lanes = tt_small_divisor_of(choice->lanes);
-  plan->kept = (int)tt_max(choice->slots - tt_gpu_flight(job->form), 0);
-  plan->segment_chunks = divisor_of(segment_chunks);
-  plan->near_segment = tt_small_divisor_of(tt_min(segment_chunks, 1 << 29));
-  plan->last_count = (int)(job->length - (segment_chunks - 1) * chunk);
-  plan->depth = job->segments * segment_chunks;
+  plan->kept = (int)tt_max(choice->slots - tt_gpu_stages(job->form), 0);
+  plan->segment_vectors = divisor_of(segment_vectors);
+  plan->near_segment = tt_small_divisor_of(tt_min(segment_vectors, 1 << 29));
+  plan->last_count = (int)(job->length - (segment_vectors - 1) * vector);
+  plan->depth = job->segments * segment_vectors;
   plan->steps = (int)tt_divide_up(plan->depth, choice->parts * choice->lanes);
-  plan->part_chunks = plan->steps * choice->lanes;
+  plan->part_vectors = plan->steps * choice->lanes;
   lay_out_slot(job, plan);
   tt_gpu_take_shared(plan, (int64_t)choice->slots * plan->slot_bytes);
 }
 
-static void lay_out_map(const tt_job *job, tt_gpu_plan *plan) {
-  const int cells = job->traversal == TT_ROWS ? 1 : tt_chunk_elements(job->form.dtype);
+static void lay_out_warp(const tt_job *job, tt_gpu_plan *plan) {
+  const int channels =
+      job->traversal == TT_INNER_REDUCTION ? 1 : tt_vector_elements(job->form.dtype);
   plan->threads = TT_TILE_THREADS;
   lay_out_strands(job, plan);
-  plan->map_width = divisor_of(tt_divide_up(job->cells, cells));
-  plan->map_parts = divisor_of(plan->choice.parts);
+  plan->warp_width = divisor_of(tt_divide_up(job->channels, channels));
+  plan->warp_parts = divisor_of(plan->choice.parts);
   plan->blocks =
-      tt_divide_up(job->outer * plan->map_width.value * plan->choice.parts * plan->choice.lanes,
+      tt_divide_up(job->outer * plan->warp_width.value * plan->choice.parts * plan->choice.lanes,
                    TT_TILE_THREADS);
 }
 
 static void lay_out_tiles(const tt_job *job, tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   const tt_signature signature = tt_signature_of(job->form);
-  const int chunk = tt_chunk_elements(job->form.dtype);
-  const bool is_rows = job->traversal == TT_ROWS;
-  plan->tile_chunks = tt_small_divisor_of(tt_divide_up(choice->tile, chunk));
+  const int vector = tt_vector_elements(job->form.dtype);
+  const bool is_inner = job->traversal == TT_INNER_REDUCTION;
+  plan->tile_vectors = tt_small_divisor_of(tt_divide_up(choice->tile, vector));
   plan->threads = (int)tt_round_up(
-      (int64_t)(is_rows ? choice->tile : plan->tile_chunks.value) * choice->lanes, TT_WARP);
-  plan->span = tt_max(job->group, choice->tile);
+      (int64_t)(is_inner ? choice->tile : plan->tile_vectors.value) * choice->lanes, TT_WARP);
+  plan->span = tt_max(job->group_size, choice->tile);
   lay_out_strands(job, plan);
-  plan->tile_group = tt_small_divisor_of(tt_min(job->group, choice->tile));
+  plan->tile_group_size = tt_small_divisor_of(tt_min(job->group_size, choice->tile));
   plan->states = tt_divide_up(plan->span, choice->tile) * choice->parts;
-  const int64_t spans = tt_divide_up(job->cells, plan->span);
+  const int64_t spans = tt_divide_up(job->channels, plan->span);
   plan->parts = tt_small_divisor_of(choice->parts);
   plan->spans = tt_small_divisor_of(spans);
-  plan->team = tt_small_divisor_of(plan->states);
+  plan->group_blocks = tt_small_divisor_of(plan->states);
   plan->blocks = plan->states * spans * choice->bands;
 
-  const int64_t tile_units = choice->tile / plan->tile_group.value;
+  const int64_t tile_groups = choice->tile / plan->tile_group_size.value;
   const int64_t entries =
-      choice->tile * (is_rows ? tt_divide_up(choice->lanes, TT_WARP) : choice->lanes);
+      choice->tile * (is_inner ? tt_divide_up(choice->lanes, TT_WARP) : choice->lanes);
   const int64_t fold_words =
-      tt_max(job->gathers ? tt_gpu_fold_words(job->form) : 0,
-             tt_has_totals(job) ? tt_min(signature.totals, TT_FOLDED_TOTALS) : 0);
-  plan->table_pitch = plan->tile_chunks.value * chunk;
+      tt_max(job->reduces ? tt_gpu_fold_words(job->form) : 0,
+             tt_has_dparams(job) ? tt_min(signature.dparams, TT_FOLDED_DPARAMS) : 0);
+  plan->table_pitch = plan->tile_vectors.value * vector;
   plan->exchange_at =
       tt_gpu_take_shared(plan, fold_words * (entries + entries / TT_WARP) * real_bytes(job));
-  plan->states_at = tt_gpu_take_shared(plan, tile_units * signature.state * real_bytes(job));
+  plan->states_at = tt_gpu_take_shared(plan, tile_groups * signature.state * real_bytes(job));
   plan->coefficients_at = tt_gpu_take_shared(
       plan, (int64_t)plan->table_pitch * (signature.coefficients + signature.parameters) *
                 real_bytes(job));
-  plan->totals_at = tt_gpu_take_shared(plan, (int64_t)choice->tile / plan->repeat.value *
-                                                 signature.totals * real_bytes(job));
+  plan->dparams_at = tt_gpu_take_shared(plan, (int64_t)choice->tile / plan->repeat.value *
+                                                  signature.dparams * real_bytes(job));
 }
 
 bool tt_gpu_has_parameters_like(const tt_job *job, trimtab_dtype dtype, int alignment) {
   bool all = true;
-  for (const tt_vector *each = job->parameter; each < job->parameter + TT_MAX_PARAMETERS; each++) {
+  for (const tt_array *each = job->parameter; each < job->parameter + TT_MAX_PARAMETERS; each++) {
     all &= !each->data ||
-           (each->dtype == dtype && (each->stride == 1 || job->cells == 1) &&
+           (each->dtype == dtype && (each->stride == 1 || job->channels == 1) &&
             ((uintptr_t)each->data | each->outer_stride * tt_dtype_bytes(dtype)) % alignment == 0);
   }
   return all;
@@ -239,35 +242,36 @@ bool tt_gpu_has_parameters_like(const tt_job *job, trimtab_dtype dtype, int alig
 void tt_gpu_survey_parameters(const tt_job *job, tt_gpu_plan *plan, int alignment) {
   plan->has_wide_parameters =
       tt_gpu_has_parameters_like(job, tt_compute_dtype(job->form.dtype), alignment);
-  plan->has_tidy_parameters =
+  plan->has_aligned_parameters =
       plan->has_wide_parameters || tt_gpu_has_parameters_like(job, job->form.dtype, alignment);
 }
 
-static void lay_out_lines(const tt_job *job, tt_gpu_plan *plan) {
+static void lay_out_row_norm(const tt_job *job, tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
-  const int64_t width = (int64_t)choice->lanes * choice->items * tt_chunk_elements(job->form.dtype);
+  const int64_t width =
+      (int64_t)choice->lanes * choice->items * tt_vector_elements(job->form.dtype);
   plan->threads = choice->tile * choice->lanes;
-  plan->team = tt_small_divisor_of(choice->parts);
+  plan->group_blocks = tt_small_divisor_of(choice->parts);
   plan->lanes = tt_small_divisor_of(choice->lanes);
   plan->steps = (int)tt_divide_up(job->outer, choice->bands * choice->tile);
   plan->states = choice->parts * tt_divide_up(choice->lanes, TT_WARP);
   plan->blocks = choice->parts * choice->bands;
 
   lay_out_slot(job, plan);
-  /* At the end the ring holds the totals of each of the block's lines. */
-  const int64_t totals_bytes = choice->tile * width * real_bytes(job);
+  /* At the end the pipeline holds the parameter gradients of each of the block's rows. */
+  const int64_t dparams_bytes = choice->tile * width * real_bytes(job);
   tt_gpu_take_shared(plan, tt_max((int64_t)choice->slots * choice->items * plan->slot_bytes,
-                                  tt_has_totals(job) ? totals_bytes : 0));
-  const bool has_tables = tt_signature_of(job->form).totals > 0;
+                                  tt_has_dparams(job) ? dparams_bytes : 0));
+  const bool has_tables = tt_signature_of(job->form).dparams > 0;
   for (int i = 0; i < TT_MAX_PARAMETERS; i++) {
     plan->parameter_at[i] = job->parameter[i].data && has_tables
                                 ? tt_gpu_take_shared(plan, width * real_bytes(job))
                                 : -1;
   }
-  tt_gpu_survey_parameters(job, plan, TT_CHUNK_BYTES);
-  plan->absent_at = tt_gpu_take_shared(plan, (int64_t)TT_MAX_PARAMETERS * TT_CHUNK_BYTES);
+  tt_gpu_survey_parameters(job, plan, TT_VECTOR_BYTES);
+  plan->absent_at = tt_gpu_take_shared(plan, (int64_t)TT_MAX_PARAMETERS * TT_VECTOR_BYTES);
   if (!choice->split && plan->states > 1) {
-    /* Two mailboxes for each line, used in turn, and a barrier for each. */
+    /* Two buffers of partials for each row, used in turn, and an mbarrier for each. */
     const int64_t words = plan->states * tt_signature_of(job->form).state;
     plan->states_at = tt_gpu_take_shared(plan, 2 * words * choice->tile * real_bytes(job));
     plan->exchange_at = tt_gpu_take_shared(plan, 2 * (int64_t)sizeof(uint64_t) * choice->tile);
@@ -277,42 +281,45 @@ static void lay_out_lines(const tt_job *job, tt_gpu_plan *plan) {
 static void lay_out_scratch(const tt_job *job, tt_gpu_plan *plan) {
   const tt_signature signature = tt_signature_of(job->form);
   if (plan->choice.split) {
-    const int64_t unit_bytes = job->outer * plan->units * real_bytes(job);
-    take_scratch(plan, unit_bytes * plan->states * signature.state);
-    plan->scratch_coefficients = take_scratch(plan, unit_bytes * signature.coefficients);
-    plan->solve_lanes = tt_gpu_solve_lanes(plan->states);
+    const int64_t group_bytes = job->outer * plan->groups * real_bytes(job);
+    take_scratch(plan, group_bytes * plan->states * signature.state);
+    plan->scratch_coefficients = take_scratch(plan, group_bytes * signature.coefficients);
+    plan->finalize_lanes = tt_gpu_finalize_lanes(plan->states);
   }
-  for (int i = 0; i < signature.totals; i++) {
+  for (int i = 0; i < signature.dparams; i++) {
     const bool is_whole =
-        job->traversal == TT_LINES || (plan->direct.sums_are_totals && i != TT_DRESIDUAL);
+        job->traversal == TT_ROW_NORM || (plan->registers.sums_are_dparams && i != TT_DRESIDUAL);
     const int64_t parts = is_whole ? 1 : plan->choice.parts;
-    const tt_vector *to = &job->total[i].to;
-    plan->total_parts[i] = !to->data               ? 0
-                           : to->outer_stride != 0 ? parts
-                                                   : parts * plan->choice.bands;
-    if (plan->total_parts[i] > 1) {
-      plan->scratch_totals[i] = take_scratch(
-          plan, parts * plan->choice.bands * (job->cells / plan->repeat.value) * real_bytes(job));
+    const tt_array *to = &job->dparam[i].to;
+    plan->dparam_parts[i] = !to->data               ? 0
+                            : to->outer_stride != 0 ? parts
+                                                    : parts * plan->choice.bands;
+    if (plan->dparam_parts[i] > 1) {
+      plan->scratch_dparams[i] =
+          take_scratch(plan, parts * plan->choice.bands * (job->channels / plan->repeat.value) *
+                                 real_bytes(job));
     }
   }
 }
 
 tt_gpu_plan tt_gpu_lay_out(const tt_job *job, int repeat, tt_gpu_choice choice) {
-  tt_gpu_plan plan = {
-      .choice = choice, .repeat = tt_small_divisor_of(repeat), .units = job->cells / job->group};
-  plan.applies = tt_has_totals(job);
+  tt_gpu_plan plan = {.choice = choice,
+                      .repeat = tt_small_divisor_of(repeat),
+                      .groups = job->channels / job->group_size};
+  plan.applies = tt_has_dparams(job);
   for (int i = 0; i < TT_MAX_OUTPUTS; i++) {
     plan.applies |= job->output[i].data != NULL;
   }
-  const bool is_lines = job->traversal == TT_LINES;
-  (choice.method == TT_MAP      ? lay_out_map
-   : choice.method == TT_DIRECT ? (is_lines ? tt_gpu_lay_out_direct_lines : tt_gpu_lay_out_direct)
-   : choice.method == TT_FLAT   ? tt_gpu_lay_out_flat
-   : is_lines                   ? lay_out_lines
-                                : lay_out_tiles)(job, &plan);
-  const bool has_teams = tt_gpu_has_teams(choice.method);
-  plan.cluster = has_teams && !choice.split && job->gathers ? plan.team.value : 1;
-  if (has_teams) {
+  const bool is_row_norm = job->traversal == TT_ROW_NORM;
+  (choice.method == TT_WARP_REDUCE ? lay_out_warp
+   : choice.method == TT_REGISTER
+       ? (is_row_norm ? tt_gpu_lay_out_register_rows : tt_gpu_lay_out_register)
+   : choice.method == TT_ELEMENTWISE ? tt_gpu_lay_out_elementwise
+   : is_row_norm                     ? lay_out_row_norm
+                                     : lay_out_tiles)(job, &plan);
+  const bool merges_warps = tt_gpu_merges_warps(choice.method);
+  plan.cluster = merges_warps && !choice.split && job->reduces ? plan.group_blocks.value : 1;
+  if (merges_warps) {
     lay_out_scratch(job, &plan);
   }
   find_addressing(job, &plan);
@@ -340,11 +347,11 @@ static void spread_blocks(const tt_gpu *gpu, tt_gpu_plan *plan) {
 tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job) {
   tt_gpu_choice choice;
   int repeat = 1;
-  if (!tt_gpu_choose_flat(job, &choice) && !tt_gpu_choose_direct(gpu, job, &choice)) {
+  if (!tt_gpu_choose_elementwise(job, &choice) && !tt_gpu_choose_register(gpu, job, &choice)) {
     repeat = tt_gpu_rewrite_short_rows(job);
-    if (job->traversal == TT_LINES) {
-      choice = tt_gpu_choose_lines(gpu, job);
-    } else if (!tt_gpu_choose_map(gpu, job, repeat, &choice)) {
+    if (job->traversal == TT_ROW_NORM) {
+      choice = tt_gpu_choose_row_norm(gpu, job);
+    } else if (!tt_gpu_choose_warp(gpu, job, repeat, &choice)) {
       choice = tt_gpu_choose_tiles(gpu, job, repeat);
     }
   }

@@ -3,79 +3,79 @@
 
 enum {
   INPUT_BYTES = 4 << 20, /* of all together: more gets in the way of the loads that follow */
-  VECTOR_BYTES = 256 << 10,
+  ARRAY_BYTES = 256 << 10,
   FIRST_BLOCKS = 32, /* are the soonest to find room on the card */
   LEAST_SLICE = 2048,
   FEWEST_STRIPS = 32,
   MOST_STRIPS = 256
 };
 
-static bool is_dense(const tt_job *job, const tt_stream *stream) {
-  int64_t reach = job->length + (job->cells - 1) * stream->cell_stride;
-  bool ascends = !stream->is_splat && stream->cell_stride >= 0;
+static bool is_dense(const tt_job *job, const tt_operand *operand) {
+  int64_t reach = job->length + (job->channels - 1) * operand->channel_stride;
+  bool ascends = !operand->is_splat && operand->channel_stride >= 0;
   for (int axis = 0; axis < job->outer_rank + job->segment_rank; axis++) {
-    reach += (job->extents[axis] - 1) * stream->strides[axis];
-    ascends &= stream->strides[axis] >= 0;
+    reach += (job->extents[axis] - 1) * operand->strides[axis];
+    ascends &= operand->strides[axis] >= 0;
   }
   return ascends && reach == tt_elements_of(job);
 }
 
-static void want(tt_head_start *head, tt_wanted wanted) {
-  head->wanted[head->count++] = wanted;
-  head->blocks = (int)tt_max(head->blocks, tt_divide_up(wanted.bytes, wanted.slice));
+static void want(tt_prefetch *prefetch, tt_wanted wanted) {
+  prefetch->wanted[prefetch->count++] = wanted;
+  prefetch->blocks = (int)tt_max(prefetch->blocks, tt_divide_up(wanted.bytes, wanted.slice));
 }
 
-/* Shares out the whole chunks among these bytes. */
-static void want_run(tt_head_start *head, int64_t blocks, const void *data, int64_t bytes) {
-  const int64_t skipped = (int64_t)(-(uintptr_t)data % TT_CHUNK_BYTES);
-  const int whole = (int)((bytes - skipped) / TT_CHUNK_BYTES * TT_CHUNK_BYTES);
+/* Shares out the whole vectors among these bytes. */
+static void want_run(tt_prefetch *prefetch, int64_t blocks, const void *data, int64_t bytes) {
+  const int64_t skipped = (int64_t)(-(uintptr_t)data % TT_VECTOR_BYTES);
+  const int whole = (int)((bytes - skipped) / TT_VECTOR_BYTES * TT_VECTOR_BYTES);
   if (whole > 0) {
     const int slice =
         (int)tt_round_up(tt_divide_up(whole, tt_min(blocks, FIRST_BLOCKS)), LEAST_SLICE);
-    want(head, (tt_wanted){(const char *)data + skipped, slice, slice, whole});
+    want(prefetch, (tt_wanted){(const char *)data + skipped, slice, slice, whole});
   }
 }
 
 /* The first blocks of a batch norm, or of a reduction like it, read the start of every segment. */
-static void want_input(tt_head_start *head, const tt_job *job, const tt_gpu_plan *plan,
+static void want_input(tt_prefetch *prefetch, const tt_job *job, const tt_gpu_plan *plan,
                        const void *data, int64_t share) {
   const int64_t bytes = tt_elements_of(job) * tt_dtype_bytes(job->form.dtype);
   const int64_t strips = job->segments, pitch = bytes / strips;
-  if (tt_gpu_has_teams(plan->choice.method) && job->outer == 1 && bytes > share &&
+  if (tt_gpu_merges_warps(plan->choice.method) && job->outer == 1 && bytes > share &&
       strips >= FEWEST_STRIPS && strips <= tt_min(plan->blocks, MOST_STRIPS) &&
-      ((uintptr_t)data | pitch) % TT_CHUNK_BYTES == 0) {
-    const int slice = (int)(share / strips / TT_CHUNK_BYTES * TT_CHUNK_BYTES);
-    want(head, (tt_wanted){data, pitch, slice, (int)strips * slice});
+      ((uintptr_t)data | pitch) % TT_VECTOR_BYTES == 0) {
+    const int slice = (int)(share / strips / TT_VECTOR_BYTES * TT_VECTOR_BYTES);
+    want(prefetch, (tt_wanted){data, pitch, slice, (int)strips * slice});
   } else {
-    want_run(head, plan->blocks, data, tt_min(bytes, share));
+    want_run(prefetch, plan->blocks, data, tt_min(bytes, share));
   }
 }
 
 /* It has `width` values for each outer index. */
-static void want_vector(tt_head_start *head, const tt_job *job, const tt_gpu_plan *plan,
-                        const tt_vector *vector, int64_t width) {
-  const int64_t rows = vector->outer_stride == 0 ? 1 : job->outer;
-  if (vector->data && (width == 1 || vector->stride == 1) &&
-      (rows == 1 || vector->outer_stride == width)) {
-    want_run(head, plan->blocks, vector->data,
-             tt_min(rows * width * tt_dtype_bytes(vector->dtype), VECTOR_BYTES));
+static void want_array(tt_prefetch *prefetch, const tt_job *job, const tt_gpu_plan *plan,
+                       const tt_array *array, int64_t width) {
+  const int64_t rows = array->outer_stride == 0 ? 1 : job->outer;
+  if (array->data && (width == 1 || array->stride == 1) &&
+      (rows == 1 || array->outer_stride == width)) {
+    want_run(prefetch, plan->blocks, array->data,
+             tt_min(rows * width * tt_dtype_bytes(array->dtype), ARRAY_BYTES));
   }
 }
 
-tt_head_start tt_gpu_head_start(const tt_job *job, const tt_gpu_plan *plan) {
+tt_prefetch tt_gpu_plan_prefetch(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_signature signature = tt_signature_of(job->form);
   const int64_t share = INPUT_BYTES / tt_max(tt_present_inputs(job), 1);
-  tt_head_start head = {0};
-  for (int i = 0; i < (plan->choice.split ? signature.gathered : signature.inputs); i++) {
+  tt_prefetch prefetch = {0};
+  for (int i = 0; i < (plan->choice.split ? signature.reduced : signature.inputs); i++) {
     if (job->input[i].data && is_dense(job, &job->input[i])) {
-      want_input(&head, job, plan, job->input[i].data, share);
+      want_input(&prefetch, job, plan, job->input[i].data, share);
     }
   }
   for (int i = 0; i < signature.parameters; i++) {
-    want_vector(&head, job, plan, &job->parameter[i], job->cells / plan->repeat.value);
+    want_array(&prefetch, job, plan, &job->parameter[i], job->channels / plan->repeat.value);
   }
   for (int i = 0; i < signature.saved; i++) {
-    want_vector(&head, job, plan, &job->saved[i], plan->units);
+    want_array(&prefetch, job, plan, &job->saved[i], plan->groups);
   }
-  return head;
+  return prefetch;
 }

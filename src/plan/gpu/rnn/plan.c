@@ -6,36 +6,36 @@ static int bits_of(int64_t power_of_two) { return __builtin_ctzll((uint64_t)powe
 
 static int take(int *used, int64_t bytes) {
   const int at = *used;
-  *used += (int)tt_round_up(bytes, TT_CHUNK_BYTES);
+  *used += (int)tt_round_up(bytes, TT_VECTOR_BYTES);
   return at;
 }
 
-static void lay_out_memory(tt_gru_plan *plan, const tt_sweep *sweep) {
+static void lay_out_memory(tt_gru_plan *plan, const tt_scan *scan) {
   const tt_gru_choice *choice = &plan->choice;
   const bool is_stepwise = choice->scope == TT_STEPWISE;
   const int64_t units = INT64_C(1) << plan->unit_bits;
-  const int64_t real_bytes = tt_dtype_bytes(tt_compute_dtype(sweep->dtype));
-  const int64_t slab_pitch = tt_gru_slab_pitch(sweep->kind);
-  const int64_t carry_bytes = plan->cells * real_bytes * plan->carries * choice->tiles;
-  plan->partials_at = plan->stage_bytes = plan->vector_slabs * (int)slab_pitch;
-  take(&plan->stage_bytes, (int64_t)choice->unit_tiles * choice->splits * TT_SEATS *
-                               tt_gru_seat_pitch(sweep->kind, sweep->dtype));
+  const int64_t real_bytes = tt_dtype_bytes(tt_compute_dtype(scan->dtype));
+  const int64_t slab_pitch = tt_gru_slab_pitch(scan->kind);
+  const int64_t carry_bytes = plan->elements * real_bytes * plan->carries * choice->tiles;
+  plan->partials_at = plan->stage_bytes = plan->message_slabs * (int)slab_pitch;
+  take(&plan->stage_bytes, (int64_t)choice->unit_tiles * choice->splits * TT_SLOTS *
+                               tt_gru_slot_pitch(scan->kind, scan->dtype));
 
   int used = choice->stages * plan->stage_bytes;
-  plan->outbox_at =
-      take(&used, choice->scope == TT_IN_CLUSTER
-                      ? tt_gru_slabs(sweep->dtype, tt_divide_up(plan->cells, TT_SEATS)) * slab_pitch
-                      : 0);
+  plan->outbox_at = take(
+      &used, choice->scope == TT_IN_CLUSTER
+                 ? tt_gru_slabs(scan->dtype, tt_divide_up(plan->elements, TT_SLOTS)) * slab_pitch
+                 : 0);
   plan->carries_at = take(&used, is_stepwise ? 0 : carry_bytes);
   plan->biases_at = take(&used, units * (TT_GATES + 1) * real_bytes);
   plan->spans_at = take(&used, (int64_t)sizeof(tt_span) * choice->tiles * TT_TILE_SPANS);
-  plan->doorbells_at = take(&used, 2 * sizeof(uint64_t));
+  plan->mbarriers_at = take(&used, 2 * sizeof(uint64_t));
   plan->shared_bytes = used;
 
   if (choice->scope > TT_IN_CLUSTER) {
     const size_t teams = (size_t)plan->launch_teams;
     plan->tile_bytes =
-        (size_t)(plan->sent_slabs * slab_pitch * (choice->scope == TT_IN_STAMPED_GRID ? 2 : 1));
+        (size_t)(plan->sent_slabs * slab_pitch * (choice->scope == TT_IN_FLAGGED_GRID ? 2 : 1));
     plan->half_bytes = plan->tile_bytes * (size_t)choice->tiles * teams;
     plan->scratch_carries = 2 * plan->half_bytes;
     plan->scratch_counters = plan->scratch_carries +
@@ -45,25 +45,26 @@ static void lay_out_memory(tt_gru_plan *plan, const tt_sweep *sweep) {
   }
 }
 
-tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_sweep *sweep, tt_gru_choice choice) {
+tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_scan *scan, tt_gru_choice choice) {
   tt_gru_plan plan = {.choice = choice};
   const int64_t units = (int64_t)choice.unit_tiles * TT_UNIT_TILE;
   plan.unit_bits = bits_of(units);
-  plan.seat_bits = bits_of(choice.seats);
-  plan.cells = (int)tt_max(TT_WARP, units * choice.seats);
-  plan.threads = choice.unit_tiles * choice.splits * TT_WARP + choice.cells_apart * plan.cells;
-  plan.slabs = (int)tt_gru_slabs(sweep->dtype, sweep->hidden);
+  plan.slot_bits = bits_of(choice.slots);
+  plan.elements = (int)tt_max(TT_WARP, units * choice.slots);
+  plan.threads =
+      choice.unit_tiles * choice.splits * TT_WARP + choice.elements_apart * plan.elements;
+  plan.slabs = (int)tt_gru_slabs(scan->dtype, scan->hidden);
   /* Scratch starts out undefined, so a team that meets there sends whole slabs. */
   const int64_t covered = choice.scope > TT_IN_CLUSTER
-                              ? (int64_t)plan.slabs * TT_SLAB_BYTES / tt_dtype_bytes(sweep->dtype)
-                              : sweep->hidden;
+                              ? (int64_t)plan.slabs * TT_SLAB_BYTES / tt_dtype_bytes(scan->dtype)
+                              : scan->hidden;
   plan.team_blocks = (int)tt_divide_up(covered, units);
-  plan.sent_slabs = (int)tt_gru_slabs(sweep->dtype, plan.team_blocks * units);
+  plan.sent_slabs = (int)tt_gru_slabs(scan->dtype, plan.team_blocks * units);
   if (choice.scope != TT_STEPWISE) {
     plan.held_slabs = (int)tt_round_up(tt_divide_up(plan.slabs, choice.splits), 2);
-    plan.vector_slabs = (int)tt_max((int64_t)plan.held_slabs * choice.splits, plan.sent_slabs);
+    plan.message_slabs = (int)tt_max((int64_t)plan.held_slabs * choice.splits, plan.sent_slabs);
   }
-  plan.teams = tt_divide_up(sweep->sequences.batch, (int64_t)choice.seats * choice.tiles);
+  plan.teams = tt_divide_up(scan->sequences.batch, (int64_t)choice.slots * choice.tiles);
   const int64_t most_blocks =
       tt_gru_is_cooperative(choice.scope) ? gpu->multiprocessors : INT32_MAX;
   plan.launch_teams = tt_min(plan.teams, most_blocks / plan.team_blocks);
@@ -71,15 +72,15 @@ tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_sweep *sweep, tt_gru_choi
     plan.launch_teams = tt_min(plan.launch_teams, MOST_STEPWISE_TEAMS);
   }
   plan.scout_lead = choice.scope == TT_STEPWISE ? 0 : SCOUT_LEAD;
-  plan.carries = sweep->rule.reset_after ? 1 : TT_SWEEP_CARRIES;
-  lay_out_memory(&plan, sweep);
+  plan.carries = scan->rule.reset_after ? 1 : TT_SCAN_CARRIES;
+  lay_out_memory(&plan, scan);
   return plan;
 }
 
 bool tt_gru_fits(const tt_gpu *gpu, const tt_gru_plan *plan) {
   const tt_gru_scope scope = plan->choice.scope;
   return plan->held_slabs <= TT_HELD_SLABS && plan->launch_teams > 0 &&
-         plan->cells <= plan->threads && plan->threads <= TT_SWEEP_THREADS &&
+         plan->elements <= plan->threads && plan->threads <= TT_SCAN_THREADS &&
          plan->shared_bytes + TT_BLOCK_RESERVED_BYTES <= gpu->shared_bytes &&
          (scope == TT_STEPWISE || (scope == TT_IN_BLOCK) == (plan->team_blocks == 1)) &&
          (scope != TT_IN_CLUSTER || plan->team_blocks <= gpu->max_cluster);

@@ -1,10 +1,10 @@
-/* How a sweep is laid over a GPU. Plain C, so that every plan can be checked without one.
+/* How a scan is laid over a GPU. Plain C, so that every plan can be checked without one.
  *
  * A team of blocks shares out the hidden units, and takes some sequences from start to end. These
- * sit in tiles of up to TT_SEATS, the width of a tensor core's product. A warp takes TT_UNIT_TILE
+ * sit in tiles of up to TT_SLOTS, the width of a tensor core's product. A warp takes TT_UNIT_TILE
  * units and a part of their dot products, in slabs of TT_SLAB_BYTES. Its weights stay in its
- * registers, unless the sweep is stepwise. A round is one tile's products and formula, in which
- * a thread has at most one cell: a unit of a seat. */
+ * registers, unless the scan is stepwise. A round is one tile's products and formula, in which
+ * a thread has at most one element: a unit of a batch slot. */
 #ifndef TT_PLAN_GPU_RNN_PLAN_H
 #define TT_PLAN_GPU_RNN_PLAN_H
 
@@ -16,39 +16,40 @@ extern "C" {
 #endif
 
 enum {
-  TT_SEATS = 8,
+  TT_SLOTS = 8,
   TT_UNIT_TILE = 16,
   TT_SLAB_BYTES = 64,
-  TT_VECTOR_SLAB_BYTES = TT_SEATS * TT_SLAB_BYTES,
+  TT_MESSAGE_SLAB_BYTES = TT_SLOTS * TT_SLAB_BYTES,
   TT_WEIGHT_SLAB_BYTES = TT_GATES * TT_UNIT_TILE * TT_SLAB_BYTES,
   TT_HELD_SLABS = 8, /* three quarters of a warp's registers */
-  TT_SWEEP_WARPS = 8,
-  TT_SWEEP_THREADS = TT_SWEEP_WARPS * TT_WARP,
+  TT_SCAN_WARPS = 8,
+  TT_SCAN_THREADS = TT_SCAN_WARPS * TT_WARP,
   TT_MAX_TILES = 16,
-  TT_TILE_SPANS = 2 * TT_SEATS + 1
+  TT_TILE_SPANS = 2 * TT_SLOTS + 1
 };
 
 /* Where a team meets. A stepwise team meets only between launches, one for each round. */
 typedef enum tt_gru_scope {
   TT_IN_BLOCK,
   TT_IN_CLUSTER,
-  TT_IN_STAMPED_GRID,
+  TT_IN_FLAGGED_GRID,
   TT_IN_GRID,
   TT_STEPWISE
 } tt_gru_scope;
 
 TT_CONSTEXPR bool tt_gru_is_cooperative(tt_gru_scope scope) {
-  return scope == TT_IN_STAMPED_GRID || scope == TT_IN_GRID;
+  return scope == TT_IN_FLAGGED_GRID || scope == TT_IN_GRID;
 }
 
 /* What is a matter of judgement. The first three numbers are powers of two. */
 typedef struct tt_gru_choice {
   tt_gru_scope scope;
   int unit_tiles, splits; /* a block has a warp for each pair of these */
-  int seats;              /* in use in each tile */
-  int tiles;              /* of a team; 1 in a block, a cluster or a stamped grid */
+  int slots;              /* in use in each tile */
+  int tiles;              /* of a team; 1 in a block, a cluster or a flagged grid */
   int stages;             /* rounds that have room in shared memory at once */
-  bool cells_apart; /* they have warps of their own, whose loads and stores then delay no product */
+  bool elements_apart; /* they have warps of their own, whose loads and stores then delay no product
+                        */
 } tt_gru_choice;
 
 typedef struct tt_gru_plan {
@@ -57,42 +58,43 @@ typedef struct tt_gru_plan {
   int64_t teams;
   int64_t launch_teams; /* the most in one launch */
   int unit_bits;        /* log2 of a block's units */
-  int seat_bits;
-  int cells; /* in a tile of a block, made up to a whole warp */
+  int slot_bits;
+  int elements; /* in a tile of a block, made up to a whole warp */
 
-  int slabs;        /* in a row of the weights */
-  int held_slabs;   /* by each warp: an even number */
-  int sent_slabs;   /* that the team sends for each vector */
-  int vector_slabs; /* in shared memory, where the rest are 0 */
+  int slabs;         /* in a row of the weights */
+  int held_slabs;    /* by each warp: an even number */
+  int sent_slabs;    /* that the team sends for each message */
+  int message_slabs; /* in shared memory, where the rest are 0 */
 
   int carries;
   int scout_lead; /* the steps by which spare threads load inputs early */
 
-  /* Shared memory, as byte offsets. The stages are first: each has a tile's vectors, and then its
+  /* Shared memory, as byte offsets. The stages are first: each has a tile's messages, and then its
    * partial sums. */
   int partials_at, stage_bytes;
-  int outbox_at, carries_at, biases_at, spans_at, doorbells_at, shared_bytes;
+  int outbox_at, carries_at, biases_at, spans_at, mbarriers_at, shared_bytes;
 
-  /* Scratch. Vectors are first, in two halves that rounds take in turn. */
+  /* Scratch. Messages are first, in two halves that rounds take in turn. */
   size_t tile_bytes, half_bytes, scratch_carries, scratch_counters, scratch_bytes;
 } tt_gru_plan;
 
-/* A backward sweep has one sum for each cell and split. The others have three, and room for four.
+/* A backward scan has one sum for each element and split. The others have three, and room for four.
  */
-TT_CONSTEXPR int tt_gru_partial_words(tt_sweep_kind kind) {
-  return kind == TT_SWEEP_BACKWARD ? 1 : 4;
+TT_CONSTEXPR int tt_gru_partial_words(tt_scan_kind kind) {
+  return kind == TT_SCAN_BACKWARD ? 1 : 4;
 }
 
-/* Partial sums lie as [unit tile][split][seat][unit]. The padding keeps writers off each other's
- * banks. */
-TT_CONSTEXPR int tt_gru_seat_pitch(tt_sweep_kind kind, trimtab_dtype dtype) {
+/* Partial sums lie as [unit tile][split][batch slot][unit]. The padding keeps writers off each
+ * other's banks. */
+TT_CONSTEXPR int tt_gru_slot_pitch(tt_scan_kind kind, trimtab_dtype dtype) {
   return TT_UNIT_TILE * tt_gru_partial_words(kind) * tt_dtype_bytes(tt_compute_dtype(dtype)) +
-         TT_CHUNK_BYTES;
+         TT_VECTOR_BYTES;
 }
 
-/* Vectors lie as [slab][vector][seat][TT_SLAB_BYTES], so that a warp reads a slab in one piece. */
-TT_CONSTEXPR int tt_gru_slab_pitch(tt_sweep_kind kind) {
-  return tt_vector_count(kind, TT_BOTH_HALVES) * TT_VECTOR_SLAB_BYTES;
+/* Messages lie as [slab][message][batch slot][TT_SLAB_BYTES], so that a warp reads a slab in one
+ * piece. */
+TT_CONSTEXPR int tt_gru_slab_pitch(tt_scan_kind kind) {
+  return tt_message_count(kind, TT_BOTH_HALVES) * TT_MESSAGE_SLAB_BYTES;
 }
 
 TT_CONSTEXPR bool tt_gru_uses_tensor_cores(trimtab_dtype dtype, bool allow_tf32) {
@@ -109,13 +111,13 @@ TT_CONSTEXPR int64_t tt_gru_slabs(trimtab_dtype dtype, int64_t depth) {
 }
 
 /* The plan that follows from a choice. Only sizes matter to it. */
-tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_sweep *sweep, tt_gru_choice choice);
+tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_scan *scan, tt_gru_choice choice);
 
 /* Whether the card can run it. */
 bool tt_gru_fits(const tt_gpu *gpu, const tt_gru_plan *plan);
 
-tt_gru_choice tt_gru_choose(const tt_gpu *gpu, const tt_sweep *sweep);
-tt_gru_choice tt_gru_choose_stepwise(const tt_sweep *sweep);
+tt_gru_choice tt_gru_choose(const tt_gpu *gpu, const tt_scan *scan);
+tt_gru_choice tt_gru_choose_stepwise(const tt_scan *scan);
 
 #ifdef __cplusplus
 }

@@ -61,25 +61,25 @@ static int64_t count_cycles(const tt_gpu *gpu, const tt_product *product,
 }
 
 /* `pitch` leads from one run of `length` contiguous elements to the next. */
-static bool has_whole_chunks(const void *data, int64_t pitch, int64_t length, int bytes) {
+static bool has_whole_vectors(const void *data, int64_t pitch, int64_t length, int bytes) {
   return ((uintptr_t)data | (uintptr_t)(pitch * bytes) | (uintptr_t)(length * bytes)) %
-             TT_CHUNK_BYTES ==
+             TT_VECTOR_BYTES ==
          0;
 }
 
-static bool is_tidy(const tt_product *product) {
+static bool is_aligned(const tt_product *product) {
   const int bytes = tt_dtype_bytes(product->dtype);
-  bool tidy = true;
+  bool aligned = true;
   for (int i = 0; i < product->count; i++) {
     for (int term = 0; term < product->terms; term++) {
       const tt_matrix *a = &product->a[i][term], *b = &product->b[i][term];
-      tidy =
-          tidy && has_whole_chunks(b->data, b->row_stride, product->n, bytes) &&
-          (product->a_is_transposed ? has_whole_chunks(a->data, a->column_stride, product->m, bytes)
-                                    : has_whole_chunks(a->data, a->row_stride, product->k, bytes));
+      aligned = aligned && has_whole_vectors(b->data, b->row_stride, product->n, bytes) &&
+                (product->a_is_transposed
+                     ? has_whole_vectors(a->data, a->column_stride, product->m, bytes)
+                     : has_whole_vectors(a->data, a->row_stride, product->k, bytes));
     }
   }
-  return tidy;
+  return aligned;
 }
 
 tt_product_plan tt_gpu_plan_product(const tt_gpu *gpu, const tt_product *product) {
@@ -97,8 +97,8 @@ tt_product_plan tt_gpu_plan_product(const tt_gpu *gpu, const tt_product *product
       }
     }
   }
-  best.is_tidy = is_tidy(product);
-  if (best.size == TT_WIDE_TILE && !best.is_tidy) {
+  best.is_aligned = is_aligned(product);
+  if (best.size == TT_WIDE_TILE && !best.is_aligned) {
     lay_tiles(product, TT_SQUARE_TILE, &best);
   }
   return best;

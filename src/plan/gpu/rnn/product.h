@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-/* Wide tiles are only for tensor cores, and for whole, aligned chunks. */
+/* Wide tiles are only for tensor cores, and for whole, aligned vectors. */
 typedef enum tt_tile_size { TT_SMALL_TILE, TT_SQUARE_TILE, TT_WIDE_TILE } tt_tile_size;
 
 typedef struct tt_product_tile {
@@ -37,7 +37,7 @@ TT_CONSTEXPR int tt_product_stage_bytes(tt_product_tile tile) {
 
 typedef struct tt_product_plan {
   tt_tile_size size;
-  bool is_tidy; /* every chunk is whole and aligned; this changes no result */
+  bool is_aligned; /* every vector is whole and aligned; this changes no result */
   int part_depth;
   int64_t tiles_down, tiles_across, parts, blocks;
   size_t scratch_bytes;

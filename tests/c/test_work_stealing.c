@@ -8,9 +8,9 @@ enum { MOST_ITEMS = 3000 };
 typedef struct ledger {
   int64_t threads, thread; /* the one whose turn it is */
   int64_t first_turn;
-  int64_t first_item; /* of the first helping of all */
+  int64_t first_item; /* of the first range of all */
   int takings[MOST_ITEMS];
-  int64_t taker[MOST_ITEMS];
+  int64_t thief[MOST_ITEMS];
 } ledger;
 
 static void in_turns(void *pool, int64_t count, trimtab_task task, void *task_state) {
@@ -21,13 +21,13 @@ static void in_turns(void *pool, int64_t count, trimtab_task task, void *task_st
   }
 }
 
-static void note_helpings(tt_taker *taker, void *state) {
+static void note_ranges(tt_thief *thief, void *state) {
   ledger *l = state;
-  for (tt_range items; (items = tt_next_helping(taker)).count > 0;) {
+  for (tt_range items; (items = tt_next_range(thief)).count > 0;) {
     l->first_item = l->first_item < 0 ? items.first : l->first_item;
     for (int64_t item = items.first; item < items.first + items.count; item++) {
       l->takings[item]++;
-      l->taker[item] = l->thread;
+      l->thief[item] = l->thread;
     }
   }
 }
@@ -38,7 +38,7 @@ static const ledger *take(int64_t items, int64_t threads, int64_t first_turn, bo
   trimtab_context context = TRIMTAB_CONTEXT_INIT;
   context.parallel_for = in_turns;
   context.pool = &l;
-  tt_parallel_in_helpings(&context, items, items * TT_TASK_ELEMENTS, backwards, note_helpings, &l);
+  tt_parallel_stealing(&context, items, items * TT_TASK_ELEMENTS, backwards, note_ranges, &l);
   return &l;
 }
 
@@ -63,7 +63,7 @@ static void an_early_thread_starts_on_its_own_range_and_then_helps_three_neighbo
     const ledger *l = take((int64_t)THREADS * OWN, THREADS, EARLY, backwards);
     assert_int_equal(l->first_item, EARLY * OWN + backwards * (OWN - 1));
     for (int item = 0; item < THREADS * OWN; item++) {
-      assert_int_equal(l->taker[item] == EARLY, takes[backwards][item / OWN]);
+      assert_int_equal(l->thief[item] == EARLY, takes[backwards][item / OWN]);
     }
   }
 }
