@@ -2,6 +2,7 @@
 # make demo            train a small classifier: stock, converted and compiled
 # make test            test-c, test-gpu and test-python
 # make bench ARGS=...  time the kernels beside their peers; ARGS=--help lists the options
+# make tune ARGS=...   refit the GPU planners to this machine's card
 # make test-install    install by every route, and run programs against each install
 # make wheel           a wheel, in dist
 # make lint            clang-format, clang-tidy, ruff and mypy
@@ -36,7 +37,7 @@ c_files = $(shell find include src python tests examples bench \
   -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: library package wheel demo bench test test-c test-gpu test-python test-install cmocka \
+.PHONY: library package wheel demo bench tune test test-c test-gpu test-python test-install cmocka \
   gpu-tests sanitize-gpu lint clean
 
 library:
@@ -72,6 +73,9 @@ endif
 bench: $(call environment,bench) package $(BUILD)/onednn/lib/libdnnl.so.3
 	cmake --build $(BUILD)/python --target bench_gru_step
 	BUILD=$(BUILD) $(python) -m bench $(ARGS)
+
+tune: $(call environment,bench) package
+	$(python) -m tools.tune $(ARGS)
 
 test: test-c test-gpu test-python
 

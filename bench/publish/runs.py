@@ -16,6 +16,7 @@ Line = TypeVar("Line")
 
 # By a word in the case's name. The first that fits counts.
 FAMILIES = {
+    "residuals": ("residual", "embedding"),
     "int8 group norm": ("int8",),
     "layer and RMS norm": ("layer_norm", "rms_norm"),
     "group norm + SiLU": ("group_norm+silu",),
@@ -27,7 +28,8 @@ FAMILIES = {
 
 
 def family_of(case: str) -> str:
-    return next(name for name, words in FAMILIES.items() if set(words) & set(case.split()))
+    own = {*case.split(), case.partition("+")[0]}
+    return next(name for name, words in FAMILIES.items() if set(words) & own)
 
 
 def read_runs(paths: Sequence[Path]) -> Record:

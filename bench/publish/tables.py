@@ -45,12 +45,13 @@ PEER_TITLES = {
 
 def own_tables(record: Record) -> dict[str, Cells]:
     """Those that each machine has to itself, as far as the record has their lines."""
-    kernels, grus, resets_before, penalties = _kinds(record.rows)
+    kernels, grus, resets_before, penalties, residuals = _kinds(record.rows)
     norms = [row for row in kernels if family_of(row.case) in NORMS]
     rated = [row for row in record.sweep if row.target]
     tables = {
         "norms": _times(norms),
         "others": _times([row for row in kernels if row not in norms]),
+        "residuals": _times(residuals),
         "gru": _times(grus),
         "gru reset before": _times(resets_before),
         "gru penalty": _times(penalties, "best cuDNN"),
@@ -75,11 +76,13 @@ def _kinds(rows: Sequence[Result]) -> tuple[list[Result], ...]:
     grus = [row for row in rows if family_of(row.case) == "GRU"]
     resets_before = [row for row in grus if "reset-before" in row.case]
     penalties = [row for row in grus if row.pass_name == "penalty"]
+    residuals = [row for row in rows if family_of(row.case) == "residuals"]
     return (
-        [row for row in rows if row not in grus],
+        [row for row in rows if row not in grus + residuals],
         [row for row in grus if row not in resets_before + penalties],
         resets_before,
         penalties,
+        residuals,
     )
 
 
@@ -153,7 +156,13 @@ def _worst_rows(rows: Sequence[Result]) -> Cells:
 
 
 def _goals(record: Record) -> Cells:
-    titles = "norms, arithmetic and reductions", "GRU", "GRU, reset before", "GRU, penalty"
+    titles = (
+        "norms, arithmetic and reductions",
+        "GRU",
+        "GRU, reset before",
+        "GRU, penalty",
+        "residuals",
+    )
     tables = {
         title: list(map(over_target, rows))
         for title, rows in zip(titles, _kinds(record.rows), strict=True)

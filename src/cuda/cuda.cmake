@@ -23,7 +23,7 @@ function(trimtab_cuda_instances family dtypes)
   foreach(dtype ${dtypes})
     foreach(formula ${ARGN})
       string(APPEND content
-        "template tt::FormKernels tt::kernels_of<TT_${formula}, TRIMTAB_${dtype}>(int);\n")
+        "template tt::FormKernels tt::kernels_of<TT_${formula}, TRIMTAB_${dtype}>(tt_gpu_kernel);\n")
     endforeach()
   endforeach()
   list(GET dtypes 0 dtype)
@@ -62,4 +62,4 @@ set_target_properties(trimtab_cuda trimtab_internal trimtab_shared PROPERTIES
   CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 trimtab_depend_on(CUDA::cudart_static stdc++ dl rt)
 target_compile_options(trimtab_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-fno-exceptions;-Xfatbin=-compress-all>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-fno-exceptions;-Xfatbin=-compress-all>")

@@ -38,6 +38,8 @@ TT_FORMULA activated gelu_tanh(lane t) {
 
 TT_FORMULA activated smooth(trimtab_activation activation, lane t) {
   switch (activation) {
+  case TRIMTAB_SILU:
+    return silu(t);
   case TRIMTAB_GELU_TANH:
     return gelu_tanh(t);
   default:

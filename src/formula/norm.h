@@ -34,7 +34,18 @@ enum { SECOND_E_U = 2, SECOND_E_UX, SECOND_E_WX, SECOND_CONSTANT, SECOND_LINEAR 
 
 /* Sums as they are reduced, with no parameter in them: dt = dy * act'(t), and c = dy * act''(t).
  */
-enum { SUM_DT, SUM_DTX, SUM_U, SUM_UX, SUM_UDT, SUM_CU, SUM_CUX, SUM_C, SUM_CX, SUM_CXX };
+enum {
+  SUM_DT = TT_SUM_DT,
+  SUM_DTX = TT_SUM_DTX,
+  SUM_U,
+  SUM_UX,
+  SUM_UDT,
+  SUM_CU,
+  SUM_CUX,
+  SUM_C,
+  SUM_CX,
+  SUM_CXX
+};
 
 /* And once weighed. Double backward projects q = ddweight * dt + weight * e, and e depends on E(u)
  * and E(u * xh). It does so linearly, q = q0 - k * (E(u) + xh * E(u * xh)), so one round is enough.
@@ -57,9 +68,10 @@ TT_FORMULA norm_point norm_point_at(tt_form form, const formula_constants *k, co
   return point;
 }
 
-/* What gradients are projected along. With fixed statistics nothing is, even if x is not finite. */
+/* What gradients are projected along. With fixed statistics nothing is, even if x is not finite.
+ * After a branch in place of the selection, gcc would fuse the product in only some of its loops. */
 TT_FORMULA lane norm_direction(const formula_constants *k, norm_point p) {
-  return k->fixed ? lane_of(0) : p.xh;
+  return lane_if_greater(lane_of(k->fixed), lane_of(0), lane_of(0), p.xh);
 }
 
 TT_FORMULA void formula_prepare(tt_form form, lane *input, const lane *parameter) {

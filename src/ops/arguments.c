@@ -9,12 +9,6 @@
 /* Far beyond any memory, and low enough that planners can add and scale sizes without overflow. */
 static const int64_t MAX_ELEMENTS = INT64_C(1) << 48;
 
-const char *tt_dtype_name(trimtab_dtype dtype) {
-  static const char *const NAMES[TT_DTYPES] = {"float32", "float64", "float16", "bfloat16",
-                                               "int32",   "int64",   "bool",    "int8"};
-  return NAMES[dtype];
-}
-
 tt_shape_text tt_show_shape(int rank, const int64_t *shape) {
   tt_shape_text shown = {"("};
   size_t used = 1;

@@ -44,8 +44,6 @@ tt_view tt_view_of(const trimtab_tensor *tensor, int rank);
 trimtab_status tt_view_along(const tt_argument *argument, const int64_t *shape, int first, int end,
                              tt_view *view);
 
-const char *tt_dtype_name(trimtab_dtype dtype);
-
 int64_t tt_count(const trimtab_tensor *tensor);
 
 typedef struct tt_shape_text {

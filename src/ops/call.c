@@ -28,11 +28,9 @@ trimtab_status tt_call_open(tt_call *call, const trimtab_context *context, size_
   if (context->threads < 0) {
     return TT_INVALID("threads: %lld is negative", (long long)context->threads);
   }
-  /* NULL would read as an absent operand, so a missing workspace still gets an address. */
-  const uintptr_t start = (uintptr_t)(context->workspace ? context->workspace : tt_unplaced);
   call->context = context;
   call->measure = measure;
-  call->arena = (tt_arena){start + -start % TT_SCRATCH_ALIGNMENT, 0};
+  call->arena = tt_arena_over(context->workspace, context->workspace_bytes);
   call->copies = call->steps = call->collects = 0;
   const char *path = NULL;
   return find_backend(context, &call->backend, &path);
@@ -72,13 +70,11 @@ static trimtab_status run_copies(const tt_call *call, const tt_copy *copies, int
   return TRIMTAB_OK;
 }
 
-trimtab_status tt_call_run(const tt_call *call) {
+trimtab_status tt_call_run(tt_call *call) {
   TT_TRY(run_copies(call, call->copy, call->copies));
-  for (const tt_step *step = call->step; step < call->step + call->steps; step++) {
+  for (tt_step *step = call->step; step < call->step + call->steps; step++) {
     TT_TRY(run_copies(call, step->load, step->loads));
-    TT_TRY(step->job.is_shared
-               ? call->backend->run_half(call->context, &step->job, &step->half, step->scratch)
-               : call->backend->run(call->context, &step->job, step->scratch));
+    TT_TRY(call->backend->run(call->context, step));
     TT_TRY(run_copies(call, step->store, step->stores));
   }
   for (int i = 0; i < call->collects; i++) {
@@ -89,8 +85,7 @@ trimtab_status tt_call_run(const tt_call *call) {
 
 void tt_call_take_scratch(tt_call *call) {
   for (tt_step *step = call->step; step < call->step + call->steps; step++) {
-    step->scratch =
-        tt_arena_take(&call->arena, call->backend->scratch_bytes(call->context, &step->job));
+    step->scratch = tt_arena_take(&call->arena, call->backend->plan(step));
   }
 }
 

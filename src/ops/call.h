@@ -37,6 +37,6 @@ trimtab_status tt_call_finish(tt_call *call);
  * or else checks that the workspace has room for so much of the arena. */
 void tt_call_take_scratch(tt_call *call);
 trimtab_status tt_call_demand(const tt_call *call, size_t bytes);
-trimtab_status tt_call_run(const tt_call *call);
+trimtab_status tt_call_run(tt_call *call);
 
 #endif

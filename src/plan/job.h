@@ -22,6 +22,7 @@
 #ifndef TT_PLAN_JOB_H
 #define TT_PLAN_JOB_H
 
+#include "core/workspace.h"
 #include "formula/signature.h"
 
 typedef enum tt_traversal {
@@ -29,11 +30,12 @@ typedef enum tt_traversal {
   TT_OUTER_REDUCTION, /* channels are contiguous, and length is 1 */
   /* Channels are contiguous single elements, and all in one group. Parameters and parameter
    * gradients do not vary with outer, there are at most TT_ROW_DPARAMS parameter gradients, and
-   * `saved` has the compute type. The bits of a group's outputs must not depend on `outer`. */
+   * `saved` has the compute type. A prologue has no parameters. The bits of a group's outputs must
+   * not depend on `outer`. */
   TT_ROW_NORM
 } tt_traversal;
 
-enum { TT_ROW_DPARAMS = 2, TT_SCRATCH_ALIGNMENT = 256, TT_BLOCK_CHANNELS = 32 };
+enum { TT_ROW_DPARAMS = 2, TT_BLOCK_CHANNELS = 32 };
 
 /* One value for each element, at any alignment. Strides are in elements. */
 typedef struct tt_operand {
@@ -62,8 +64,8 @@ typedef struct tt_job {
   tt_form form;
   tt_traversal traversal;
   tt_settings settings;
-  bool reduces; /* if not, each group is finalized from an empty state */
-  bool prepares;
+  bool reduces;   /* if not, each group is finalized from an empty state */
+  bool prepares;  /* it has an input or a parameter for formula_prepare */
   bool is_shared; /* it runs in the halves of share.h */
   int64_t outer, channels, group_size, segments, length;
   int64_t block_gap; /* int8 columns: the elements that operands skip after each TT_BLOCK_CHANNELS
@@ -121,20 +123,20 @@ TT_CONSTEXPR int64_t tt_elements_of(const tt_job *job) {
   return job->outer * job->channels * job->segments * job->length;
 }
 
-TT_CONSTEXPR int tt_dtype_bytes(trimtab_dtype dtype) {
-  return dtype == TRIMTAB_FLOAT64 || dtype == TRIMTAB_INT64   ? 8
-         : dtype == TRIMTAB_FLOAT32 || dtype == TRIMTAB_INT32 ? 4
-         : tt_is_float(dtype)                                 ? 2
-                                                              : 1;
+/* As a set. A parameter that reads as a number is absent. */
+static inline unsigned tt_present_operands(const tt_job *job) {
+  unsigned present = 0;
+  for (int i = 0; i < TT_MAX_INPUTS; i++) {
+    present |= (job->input[i].data ? TT_INPUT(i) : 0) |
+               (i < TT_MAX_OUTPUTS && job->output[i].data ? TT_OUTPUT(i) : 0) |
+               (i < TT_MAX_PARAMETERS && job->parameter[i].data ? TT_PARAMETER(i) : 0) |
+               (i < TT_MAX_DPARAMS && job->dparam[i].to.data ? TT_DPARAM(i) : 0);
+  }
+  return present;
 }
 
-TT_CONSTEXPR trimtab_dtype tt_compute_dtype(trimtab_dtype dtype) {
-  return tt_is_whole(dtype) ? TRIMTAB_INT64 : dtype == TRIMTAB_FLOAT64 ? dtype : TRIMTAB_FLOAT32;
+static inline unsigned tt_prologue_operands(const tt_job *job) {
+  return tt_present_operands(job) & tt_signature_of(job->form).prologue;
 }
-
-TT_CONSTEXPR int64_t tt_min(int64_t a, int64_t b) { return a < b ? a : b; }
-TT_CONSTEXPR int64_t tt_max(int64_t a, int64_t b) { return a > b ? a : b; }
-TT_CONSTEXPR int64_t tt_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-TT_CONSTEXPR int64_t tt_round_up(int64_t a, int64_t b) { return tt_divide_up(a, b) * b; }
 
 #endif

@@ -25,18 +25,18 @@ typedef struct tt_merge {
  * job has one outer index, and a group for each channel. */
 typedef struct tt_half {
   bool is_second;
-  bool is_unbiased; /* the running variance */
+  unsigned unbiased; /* results, by index, that are variances over count - 1 */
   tt_sums sums;
 } tt_half;
 
-/* A norm's result, for a group that turns out to have `count` elements. With too few, statistics
- * are NaN and running ones stay. */
-TT_CONSTEXPR tt_output_array tt_result_for_count(tt_output_array out, int result, bool is_unbiased,
-                                                 double count) {
-  const double lost = result == TT_RUNNING_VARIANCE && is_unbiased;
+/* A result, for a group that turns out to have `count` elements. With too few, statistics are NaN
+ * and running ones stay. */
+TT_CONSTEXPR tt_output_array tt_result_for_count(tt_output_array out, bool is_running,
+                                                 bool is_unbiased, double count) {
+  const double lost = is_unbiased;
   if (count > lost) {
     out.scale *= count / (count - lost);
-  } else if (result >= TT_RUNNING_MEAN) {
+  } else if (is_running) {
     out.to.data = NULL;
   } else {
     out.scale = NAN;

@@ -1,16 +1,5 @@
 #include "plan/step.h"
 
-char tt_unplaced[1];
-
-void *tt_arena_take(tt_arena *arena, size_t bytes) {
-  const uintptr_t start = arena->base + arena->used;
-  const size_t padding = -bytes % TT_SCRATCH_ALIGNMENT;
-  if (__builtin_add_overflow(arena->used, bytes + padding, &arena->used)) {
-    arena->used = SIZE_MAX;
-  }
-  return (void *)start; // NOLINT(performance-no-int-to-ptr): it may lie past the workspace
-}
-
 tt_view tt_dense_view(tt_arena *arena, const tt_frame *frame, trimtab_dtype dtype) {
   tt_view view = {.dtype = dtype};
   int64_t count = 1;

@@ -3,25 +3,21 @@
 #ifndef TT_PLAN_STEP_H
 #define TT_PLAN_STEP_H
 
+#include "core/workspace.h"
+#include "plan/cpu/tiling.h"
 #include "plan/frame.h"
+#include "plan/gpu/plan.h"
 #include "plan/share.h"
-
-/* Hands out the workspace. It counts on past the end, so that planning also measures. */
-typedef struct tt_arena {
-  uintptr_t base;
-  size_t used; /* SIZE_MAX once it has overflowed */
-} tt_arena;
-
-void *tt_arena_take(tt_arena *arena, size_t bytes);
-
-/* The address of a tensor that is only being measured, and so may turn out to be anywhere. */
-extern char tt_unplaced[];
 
 typedef struct tt_step {
   tt_frame frame;
   tt_arena *arena;
   tt_job job;
   tt_half half; /* of a shared job */
+  union {
+    tt_tiling cpu;
+    tt_gpu_plan gpu;
+  } plan;
   void *scratch;
   int loads, stores;
   tt_copy load[TT_MAX_INPUTS + TT_MAX_PARAMETERS + TT_MAX_SAVED];

@@ -46,7 +46,7 @@ static void every_plan_fits_its_card_and_covers_its_scan(void **state) {
   uint64_t random = 1;
   for (int i = 0; i < SCANS; i++) {
     const tt_scan scan = random_scan(&random);
-    for (const tt_gpu *gpu = GPUS; gpu < GPUS + COUNT_OF(GPUS); gpu++) {
+    for (const tt_gpu *gpu = gpus(); gpu < gpus() + GPU_COUNT; gpu++) {
       check_plan(gpu, &scan, tt_gru_choose(gpu, &scan));
       check_plan(gpu, &scan, tt_gru_choose_stepwise(&scan));
     }
@@ -58,7 +58,7 @@ static void an_h100_holds_rows_of_weights_up_to_4096_bytes(void **state) {
   uint64_t random = 2;
   for (int i = 0; i < SCANS; i++) {
     const tt_scan scan = random_scan(&random);
-    assert_int_equal(tt_gru_choose(GPUS, &scan).scope == TT_STEPWISE,
+    assert_int_equal(tt_gru_choose(gpus(), &scan).scope == TT_STEPWISE,
                      scan.hidden * tt_dtype_bytes(scan.dtype) > 4096);
   }
 }

@@ -121,7 +121,7 @@ static void check_register(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   const tt_register_plan *registers = &plan->registers;
   const int64_t channels = job->outer * registers->width.value;
-  REQUIRE(tt_gpu_has_register_kernel(job->form) && !job->is_shared);
+  REQUIRE(!job->is_shared);
   REQUIRE(registers->is_regular || tt_is_norm(job->form.formula));
   REQUIRE(plan->threads <= TT_REGISTER_THREADS &&
           choice->tile % registers->reducer_channels.value == 0);
@@ -138,7 +138,7 @@ static void check_register(const tt_job *job, const tt_gpu_plan *plan) {
 
 static void check_register_rows(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
-  REQUIRE(tt_gpu_has_register_kernel(job->form) && !choice->split && plan->cluster == 1);
+  REQUIRE(!choice->split && plan->cluster == 1);
   REQUIRE(plan->threads <= TT_ROW_THREADS);
   REQUIRE(choice->lanes == tt_gpu_reducer_threads(choice->lanes));
   REQUIRE((int64_t)choice->lanes * choice->items >= job->channels);
@@ -151,13 +151,14 @@ static void check_register_rows(const tt_job *job, const tt_gpu_plan *plan) {
 static void check_elementwise(const tt_job *job, const tt_gpu_plan *plan) {
   const int64_t reach =
       plan->blocks * plan->threads * TT_ELEMENTWISE_ITEMS * tt_vector_elements(job->form.dtype);
-  REQUIRE(tt_gpu_has_elementwise_kernel(job->form) && !tt_has_dparams(job));
+  REQUIRE(!tt_has_dparams(job));
   REQUIRE(plan->elementwise.elements == job->outer * job->channels * job->segments * job->length);
   REQUIRE(reach >= plan->elementwise.elements && reach <= INT32_MAX);
 }
 
 static void check_plan(const tt_gpu *gpu, const tt_job *job, const tt_gpu_plan *plan) {
   const int64_t elements = job->outer * job->channels * job->segments * job->length;
+  REQUIRE(tt_gpu_has_kernel(job->form.formula, job->form.dtype, plan->kernel));
   REQUIRE(plan->threads > 0 && plan->threads % TT_WARP == 0);
   REQUIRE(plan->blocks > 0 && (plan->blocks <= INT32_MAX || job->outer > INT32_MAX / 2));
   REQUIRE(plan->shared_bytes + TT_BLOCK_RESERVED_BYTES <= gpu->shared_bytes);
@@ -182,7 +183,7 @@ static void every_plan_fits_its_card_and_covers_its_job(void **state) {
   int by_method[TT_ELEMENTWISE + 1] = {0};
   for (int i = 0; i < JOBS; i++) {
     const tt_job given = random_job(&random);
-    for (const tt_gpu *gpu = GPUS; gpu < GPUS + COUNT_OF(GPUS); gpu++) {
+    for (const tt_gpu *gpu = gpus(); gpu < gpus() + GPU_COUNT; gpu++) {
       tt_job job = given;
       const tt_gpu_plan plan = tt_gpu_plan_job(gpu, &job);
       check_plan(gpu, &job, &plan);
@@ -229,7 +230,7 @@ static void a_prefetch_asks_for_whole_vectors_within_the_operands(void **state) 
     given.saved[0] = (tt_array){apart(&random, 3), TRIMTAB_FLOAT32,
                                 .outer_stride = given.channels / given.group_size, .stride = 1};
     tt_job planned = given;
-    const tt_gpu_plan chosen = tt_gpu_plan_job(GPUS, &planned), *plan = &chosen;
+    const tt_gpu_plan chosen = tt_gpu_plan_job(gpus(), &planned), *plan = &chosen;
     const tt_job *job = &given;
     const tt_prefetch prefetch = tt_gpu_plan_prefetch(&planned, plan);
     REQUIRE(prefetch.blocks <= plan->blocks && prefetch.count <= TT_WARP);
@@ -260,7 +261,7 @@ static void a_prefetch_leaves_out_an_input_with_gaps(void **state) {
   const int64_t pitches[] = {1024, 2048, -1024, 0};
   for (int i = 0; i < COUNT_OF(pitches); i++) {
     job.input[TT_X] = (tt_operand){somewhere, false, 1, {pitches[i]}};
-    const tt_gpu_plan plan = tt_gpu_plan_job(GPUS, &job);
+    const tt_gpu_plan plan = tt_gpu_plan_job(gpus(), &job);
     assert_int_equal(tt_gpu_plan_prefetch(&job, &plan).count, i == 0);
   }
 }
@@ -281,7 +282,7 @@ static void a_norm_is_cut_the_same_at_any_stride_and_alignment(void **state) {
       loose.input[TT_X].strides[1] += 1;
       loose.parameter[TT_WEIGHT].stride = 2;
       assert_true(
-          sum_alike(tt_gpu_plan_job(GPUS, &job).choice, tt_gpu_plan_job(GPUS, &loose).choice));
+          sum_alike(tt_gpu_plan_job(gpus(), &job).choice, tt_gpu_plan_job(gpus(), &loose).choice));
     }
   }
 }
@@ -291,7 +292,7 @@ static void a_row_is_cut_the_same_among_any_number_of_rows(void **state) {
   uint64_t random = 2;
   for (int i = 0; i < JOBS; i++) {
     tt_job job = random_job(&random);
-    for (const tt_gpu *gpu = GPUS; job.traversal == TT_ROW_NORM && gpu < GPUS + COUNT_OF(GPUS);
+    for (const tt_gpu *gpu = gpus(); job.traversal == TT_ROW_NORM && gpu < gpus() + GPU_COUNT;
          gpu++) {
       const tt_gpu_choice one = tt_gpu_plan_job(gpu, &job).choice;
       job.outer = job.extents[0] = random_size(&random, 16);
@@ -318,7 +319,7 @@ static void a_product_is_covered_and_summed_alike_at_any_alignment(void **state)
   (void)state;
   uint64_t random = 3;
   for (int i = 0; i < JOBS; i++) {
-    const tt_gpu *gpu = &GPUS[i % COUNT_OF(GPUS)];
+    const tt_gpu *gpu = &gpus()[i % GPU_COUNT];
     tt_product product = random_product(&random);
     const tt_product_plan plan = tt_gpu_plan_product(gpu, &product);
     const tt_product_tile tile = tt_product_tile_of(plan.size);

@@ -104,15 +104,15 @@ const tt_gru_engine *tt_gru_engine_of(trimtab_dtype dtype) {
   return dtype == TRIMTAB_FLOAT64 ? chosen->gru_float64 : chosen->gru_float32;
 }
 
-static size_t scratch_bytes(const trimtab_context *context, const tt_job *job) {
-  (void)context;
-  return tt_tiling_of(job, engine_for(job->form)->lanes).scratch_bytes;
+static size_t plan(tt_step *step) {
+  step->plan.cpu = tt_tiling_of(&step->job, engine_for(step->job.form)->lanes);
+  return step->plan.cpu.scratch_bytes;
 }
 
-static trimtab_status run(const trimtab_context *context, const tt_job *job, void *scratch) {
-  return engine_for(job->form)->run(context, job, scratch)
-             ? TRIMTAB_OK
-             : TT_FAIL(TRIMTAB_UNSUPPORTED, "device: the CPU has no kernel for this operator");
+static trimtab_status run(const trimtab_context *context, tt_step *step) {
+  const tt_engine *engine = engine_for(step->job.form);
+  (step->job.is_shared ? engine->run_half : engine->run)(context, step);
+  return TRIMTAB_OK;
 }
 
 static trimtab_status collect(const trimtab_context *context, const tt_collect *partials) {
@@ -130,16 +130,11 @@ static trimtab_status copy(const trimtab_context *context, const tt_copy *given)
   return TRIMTAB_OK;
 }
 
-static trimtab_status run_half(const trimtab_context *context, const tt_job *job,
-                               const tt_half *half, void *scratch) {
-  engine_for(job->form)->run_half(context, job, half, scratch);
-  return TRIMTAB_OK;
-}
-
 static trimtab_status merge(const trimtab_context *context, const tt_merge *given) {
   (void)context;
   engine_for(given->form)->merge(given);
   return TRIMTAB_OK;
 }
 
-const tt_backend tt_cpu_backend = {open_call, scratch_bytes, run, copy, collect, run_half, merge};
+const tt_backend tt_cpu_backend = {
+    open_call, plan, run, copy, collect, merge, .stores_prologue = true};

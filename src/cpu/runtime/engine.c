@@ -268,26 +268,38 @@ static bool is_worth_streaming(const work *w) {
   return w->moved_bytes > L3_BYTES;
 }
 
-static void lay_out_work(work *w, const tt_job *job, const kernel *k, void *scratch) {
-  const tt_tiling tiling = tt_tiling_of(job, LANES);
-  w->job = job;
-  w->kernel = k;
-  w->signature = tt_signature_of(job->form);
-  w->tiling = tiling;
-  w->scratch = scratch;
-  w->sums = NULL;
-  tt_layout_of(job, &tiling, &w->layout);
-  w->moved_bytes = moved_bytes(job);
+/* Makes input 0 the memory in which the prologue leaves it: its own output, or else the first. */
+static void redirect_input(tt_job *job) {
+  const unsigned stored = tt_prologue_operands(job) & TT_EVERY(TT_OUTPUT);
+  tt_operand *target = &job->output[stored ? __builtin_ctz(stored / TT_OUTPUT(0)) : 0];
+  job->input[RAW_INPUT] = job->input[0];
+  job->input[0] = *target;
+  if (stored) {
+    *target = (tt_operand){0};
+  }
+}
+
+static void lay_out_work(work *w, tt_step *step) {
+  tt_job *job = &step->job;
+  *w = (work){.job = job,
+              .kernel = kernel_of(job->form),
+              .signature = tt_signature_of(job->form),
+              .tiling = step->plan.cpu,
+              .scratch = step->scratch,
+              .has_prologue = tt_prologue_operands(job) != 0,
+              .reduces = job->reduces && !(job->is_shared && step->half.is_second),
+              .moved_bytes = moved_bytes(job)};
+  if (w->has_prologue) {
+    redirect_input(job);
+  }
+  tt_layout_of(job, &w->tiling, &w->layout);
   w->common_block = common_block(w, is_worth_streaming(w));
 }
 
-static bool run_job(const trimtab_context *context, const tt_job *job, void *scratch) {
-  const kernel *k = kernel_of(job->form);
-  if (!k) {
-    return false;
-  }
+static void run_job(const trimtab_context *context, tt_step *step) {
+  const tt_job *job = &step->job;
   work w;
-  lay_out_work(&w, job, k, scratch);
+  lay_out_work(&w, step);
   const int64_t elements = tt_elements_of(job), parts = w.tiling.parts;
   if (w.tiling.fused) {
     run_phase(context, (phase){&w, w.tiling.l1_rows > 0 ? l1_blocked_phase : fused_phase, 1, false},
@@ -303,31 +315,31 @@ static bool run_job(const trimtab_context *context, const tt_job *job, void *scr
     }
   }
   collect_dparams(context, &w);
-  return true;
 }
 
 /* ---- Shared jobs ---- */
 
-static void run_half(const trimtab_context *context, const tt_job *given, const tt_half *half,
-                     void *scratch) {
-  tt_job job = *given;
+static void run_half(const trimtab_context *context, tt_step *step) {
+  tt_job *job = &step->job;
+  const tt_half *half = &step->half;
   work w;
-  lay_out_work(&w, &job, kernel_of(job.form), scratch);
+  lay_out_work(&w, step);
   w.sums = &half->sums;
-  const int64_t parts = w.tiling.parts, values = job.channels * w.signature.state;
+  const int64_t parts = w.tiling.parts, values = job->channels * w.signature.state;
   if (!half->is_second) {
-    run_phase(context, (phase){&w, reduce_phase, parts, false}, tt_elements_of(&job));
+    run_phase(context, (phase){&w, reduce_phase, parts, false}, tt_elements_of(job));
     run_phase(context, (phase){&w, send_phase, 1, false}, values * parts);
     return;
   }
-  job.settings.count =
+  job->settings.count =
       (double)merged_sums(w.kernel, w.sums, (tt_range){0, 1}).word[w.signature.state][0];
   for (int i = 0; i < w.signature.results; i++) {
-    job.result[i] = tt_result_for_count(job.result[i], i, half->is_unbiased, job.settings.count);
+    job->result[i] = tt_result_for_count(job->result[i], w.signature.running >> i & 1,
+                                         half->unbiased >> i & 1, job->settings.count);
   }
   run_phase(context, (phase){&w, receive_phase, 1, false}, values * w.sums->parts);
   if (w.tiling.applies) {
-    run_phase(context, (phase){&w, apply_phase, parts, true}, tt_elements_of(&job));
+    run_phase(context, (phase){&w, apply_phase, parts, true}, tt_elements_of(job));
   }
   collect_dparams(context, &w);
 }

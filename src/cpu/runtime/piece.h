@@ -15,6 +15,8 @@ typedef struct work {
   tt_layout layout;
   char *scratch;
   const tt_sums *sums; /* of a shared job */
+  bool has_prologue;
+  bool reduces;        /* in this call, which may be a second half */
   int64_t moved_bytes; /* in all its operands */
   block common_block;
 } work;
@@ -95,19 +97,22 @@ static inline run row_norm_run_of(const work *w, const piece *p, int64_t index) 
 /* The part of a block that is the same all through a job. */
 static inline block common_block(const work *w, bool streams) {
   const tt_job *job = w->job;
-  block b = {.prepares = job->prepares, .streams = streams, .settings = &job->settings};
+  block b = {.present = tt_present_operands(job),
+             .prepares = job->prepares,
+             .streams = streams,
+             .settings = &job->settings};
   for (int i = 0; i < TT_OPERANDS; i++) {
     b.stride[i] = w->tiling.traversal == TT_OUTER_REDUCTION
                       ? w->layout.segments.strides[0][i] * w->tiling.layers
                       : (w->tiling.stacks ? &w->layout.segments : &w->layout.slots)->strides[0][i];
   }
   for (int i = 0; i < TT_MAX_OUTPUTS; i++) {
-    b.writes[i] = job->output[i].data != NULL;
     b.streams &= b.stride[TT_MAX_INPUTS + i] % stream_alignment(job->form) == 0;
   }
   for (int i = 0; i < TT_MAX_INPUTS; i++) {
     b.is_splat[i] = job->input[i].is_splat;
     b.moving[i] = job->input[i].data && !b.is_splat[i] ? -1 : 0;
+    b.present &= b.is_splat[i] ? ~TT_INPUT(i) : ~0U;
   }
   return b;
 }

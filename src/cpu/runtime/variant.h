@@ -2,7 +2,7 @@
 #ifndef TT_CPU_RUNTIME_VARIANT_H
 #define TT_CPU_RUNTIME_VARIANT_H
 
-#include "plan/share.h"
+#include "plan/step.h"
 
 /* Converts contiguous elements as `copy` asks, in whole vectors: both buffers need room for that.
  */
@@ -10,10 +10,8 @@ typedef void tt_converter(const tt_copy *copy, char *to, const char *from, int64
 
 typedef struct tt_engine {
   int lanes;
-  /* False, with nothing done, if no family has a kernel of that form. */
-  bool (*run)(const trimtab_context *context, const tt_job *job, void *scratch);
-  void (*run_half)(const trimtab_context *context, const tt_job *job, const tt_half *half,
-                   void *scratch);
+  void (*run)(const trimtab_context *context, tt_step *step);
+  void (*run_half)(const trimtab_context *context, tt_step *step);
   void (*merge)(const tt_merge *merge);
   void (*collect)(const trimtab_context *context, const tt_collect *collect);
   tt_converter *convert;

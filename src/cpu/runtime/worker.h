@@ -94,12 +94,15 @@ static inline sheet reduce_piece(worker *self, const piece *p) {
   const work *w = self->work;
   const kernel *k = w->kernel;
   block *b = open_block(self, p, false);
-  if (!w->signature.shifted || w->job->prepares) { /* moments have no parameter in them */
+  if (!w->signature.shifted || w->has_prologue) { /* moments have no parameter in them */
     load_parameters(self, p);
   }
   load_coefficients(self, p, w->signature.saved);
   for (int64_t index = 0; index < p->runs; index++) {
     const run r = run_of(w, p, index);
+    if (w->has_prologue) {
+      sweep_run(w, p, k->prologue[w->tiling.traversal], b, r);
+    }
     open_run(self, p, b, r, index == 0);
     sweep_run(w, p, k->reduce[w->tiling.traversal], b, r);
     k->close(&self->tables, p->slots.count * p->layers, w->tiling.traversal != TT_ROW_NORM,
@@ -182,6 +185,9 @@ static inline void run_in_l1_blocks(worker *self, const piece *p, block *b, run 
     for (int i = 0; i < w->signature.saved && !w->signature.shifted; i++) {
       copy_values(t->coefficient[i], self->group_coefficient[i] + first, b->rows);
     }
+    if (w->has_prologue) {
+      k->prologue[TT_ROW_NORM](b);
+    }
     look_l1_blocks_ahead(w, false, b);
     k->reduce[TT_ROW_NORM](b);
     k->close(t, b->rows, false, false);
@@ -214,6 +220,9 @@ static inline void apply_piece(worker *self, const piece *p) {
       fill_values(t->dparam[i], 0, width);
     }
     const run r = cuts_rows ? row_norm_run_of(w, p, index) : run_of(w, p, index);
+    if (w->has_prologue && !w->reduces) {
+      sweep_run(w, p, w->kernel->prologue[w->tiling.traversal], b, r);
+    }
     if (w->tiling.l1_rows > 0) {
       run_in_l1_blocks(self, p, b, r);
     } else {

@@ -21,7 +21,7 @@ enum { TRIES_HASTE = true };
 /* A sweep's registers. */
 typedef struct cursor {
   formula_constants constants;
-  bool is_fast, prepares, streams, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
+  bool is_fast, streams, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
   char *row[TT_OPERANDS];
   int64_t moving[TT_MAX_INPUTS];
   lane parameter[TT_MAX_PARAMETERS], coefficient[TT_MAX_COEFFICIENTS];
@@ -40,12 +40,12 @@ INLINE void begin(tt_form form, const block *given, bool is_fast, cursor *c) {
   const tt_settings settings = is_fast ? fast_settings(*given->settings) : *given->settings;
   c->constants = formula_constants_of(&settings);
   c->is_fast = is_fast;
-  c->prepares = !is_fast && given->prepares;
   EACH(i, TT_MAX_INPUTS) {
     c->is_splat[i] = !is_fast && given->is_splat[i];
     c->moving[i] = given->moving[i];
   }
-  EACH(i, TT_MAX_OUTPUTS) { c->writes[i] = is_fast ? i < usual_outputs(form) : given->writes[i]; }
+  const unsigned written = operands_on(form, is_fast) & (is_fast ? ~0U : given->present);
+  EACH(i, TT_MAX_OUTPUTS) { c->writes[i] = written & TT_OUTPUT(i); }
   EACH(i, TT_OPERANDS) { c->row[i] = given->data[i]; }
   uintptr_t misalignment = 0;
   EACH(i, tt_signature_of(form).outputs) {
@@ -73,7 +73,7 @@ INLINE bool is_splat(tt_form form, const cursor *c, int operand) {
 }
 
 INLINE bool is_absent(tt_form form, const cursor *c, int input) {
-  return c->is_fast && !usually_reads(form, input);
+  return !(operands_on(form, c->is_fast) & TT_INPUT(input));
 }
 
 INLINE char *element_at(tt_form form, const cursor *c, int operand, int64_t at) {
@@ -94,9 +94,6 @@ INLINE void read_inputs(tt_form form, action now, const cursor *c, int64_t at, i
                : __builtin_expect(is_splat(form, c, i), 0) ? lane_splat(form.dtype, from)
                : count == LANES                            ? lane_load(form.dtype, from)
                                 : lane_load_some(form.dtype, from, count);
-  }
-  if (__builtin_expect(c->prepares, 0)) {
-    formula_prepare(form, input, c->parameter);
   }
 }
 
@@ -161,8 +158,7 @@ INLINE int sums_of(tt_form form, action now) {
 }
 
 INLINE int kept_sums(tt_form form, action now, const cursor *c) {
-  return now == APPLY && c->is_fast ? (int)tt_min(sums_of(form, now), TT_DRESIDUAL)
-                                    : sums_of(form, now);
+  return now == APPLY ? tt_dparam_span(operands_on(form, c->is_fast)) : sums_of(form, now);
 }
 
 INLINE void load_parameters(tt_form form, const tables *t, int64_t at, int count, cursor *c) {
@@ -182,8 +178,7 @@ typedef struct row_cursor {
 
 INLINE void prefetch_ahead(tt_form form, action now, const row_cursor *r, int64_t at, bool is_due) {
   EACH(i, inputs_of(form, now)) {
-    const bool serves_residual = form.formula == TT_NORM_FORWARD && i == TT_RESIDUAL;
-    if (serves_residual ? r->c.prepares : !is_absent(form, &r->c, i)) {
+    if (!is_absent(form, &r->c, i)) {
       prefetch(element_at(form, &r->c, i, at), r->ahead[i], is_due);
     }
   }

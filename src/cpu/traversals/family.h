@@ -5,6 +5,7 @@
 #define TT_CPU_TRAVERSALS_FAMILY_H
 
 #include "cpu/traversals/outer.h"
+#include "cpu/traversals/prologue.h"
 #include "cpu/traversals/short_rows.h"
 #include "cpu/traversals/states.h"
 
@@ -38,6 +39,13 @@
   X(reduce_rows_of_norm, reduce[TT_ROW_NORM], reduce_any_rows(form, true, fast, given),            \
     __VA_ARGS__)                                                                                   \
   X(apply_rows_of_norm, apply[TT_ROW_NORM], apply_row_norm(form, fast, given), __VA_ARGS__)
+#define PREPARES(X, ...)                                                                           \
+  X(prepare_rows, prologue[TT_INNER_REDUCTION], sweep_prologue(form, TT_INNER_REDUCTION, given),   \
+    __VA_ARGS__)                                                                                   \
+  X(prepare_columns, prologue[TT_OUTER_REDUCTION],                                                 \
+    sweep_prologue(form, TT_OUTER_REDUCTION, given), __VA_ARGS__)                                  \
+  X(prepare_rows_of_norm, prologue[TT_ROW_NORM], sweep_prologue(form, TT_ROW_NORM, given),         \
+    __VA_ARGS__)
 #define REDUCES_AND_APPLIES(X, ...) REDUCES(X, __VA_ARGS__) APPLIES(X, __VA_ARGS__)
 
 #define FORM(formula, rule, dtype) ((tt_form){TT_##formula, rule, dtype})

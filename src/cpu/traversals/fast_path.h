@@ -1,5 +1,4 @@
-/* The commonest calls get code of their own, with no test for what they lack: a norm with no
- * residual, and arithmetic on a whole x and a y that goes by channel. */
+/* The commonest calls get a second copy of their loops, with no test for what they lack. */
 #ifndef TT_CPU_TRAVERSALS_FAST_PATH_H
 #define TT_CPU_TRAVERSALS_FAST_PATH_H
 
@@ -7,7 +6,7 @@
 
 INLINE bool has_fast_path(tt_form form) {
   if (tt_is_norm(form.formula)) {
-    return tt_has_lean_kernels(form);
+    return form.dtype != TRIMTAB_FLOAT64 && form.rule != TT_SMOOTH;
   }
   const bool multiplies = form.rule == TRIMTAB_MUL || form.rule == TRIMTAB_DIV;
   const bool adds = form.rule == TRIMTAB_ADD || form.rule == TRIMTAB_SUB;
@@ -17,16 +16,13 @@ INLINE bool has_fast_path(tt_form form) {
   return is_common && tt_compute_dtype(form.dtype) == TRIMTAB_FLOAT32;
 }
 
-INLINE bool usually_reads(tt_form form, int input) {
-  const int unread = form.formula == TT_NORM_DOUBLE_BACKWARD ? TT_MAX_INPUTS
-                     : form.formula == TT_NORM_BACKWARD      ? TT_DSUM
-                                                             : 1; /* the residual, or y */
-  return input < tt_signature_of(form).inputs && input != unread;
+/* Those that the sweeps may have. The prologue has a sweep of its own. */
+INLINE unsigned operands_on(tt_form form, bool is_fast) {
+  return is_fast ? tt_fast_operands(form) : tt_operands_of(form) & ~tt_signature_of(form).prologue;
 }
 
-INLINE int usual_outputs(tt_form form) {
-  const bool has_one = form.formula == TT_NORM_FORWARD || form.formula == TT_BINARY_BACKWARD;
-  return has_one ? 1 : tt_signature_of(form).outputs;
+INLINE int fast_outputs(tt_form form) {
+  return __builtin_popcount(tt_fast_operands(form) & TT_EVERY(TT_OUTPUT));
 }
 
 /* Makes constants of what takes_fast_path has tested. */
@@ -37,11 +33,16 @@ INLINE tt_settings fast_settings(tt_settings settings) {
 }
 
 INLINE bool takes_fast_path(tt_form form, const block *given) {
-  bool is_fast = has_fast_path(form) && !given->prepares && given->dparam_count <= TT_DRESIDUAL &&
-                 (tt_is_norm(form.formula) || given->settings->is_parameter[1]);
-  EACH(i, TT_MAX_INPUTS) { is_fast &= (given->moving[i] != 0) == usually_reads(form, i); }
-  EACH(i, TT_MAX_OUTPUTS) { is_fast &= given->writes[i] == (i < usual_outputs(form)); }
-  return is_fast;
+  const unsigned arrays = TT_EVERY(TT_PARAMETER) | TT_EVERY(TT_DPARAM);
+  const unsigned all = operands_on(form, false), fast = operands_on(form, true);
+  if (!has_fast_path(form)) {
+    return false;
+  }
+  if ((all & ~TT_EVERY(TT_PARAMETER)) == (TT_INPUT(0) | TT_OUTPUT(0))) {
+    return true; /* a sweep that runs at all has these */
+  }
+  return (given->present & all & ~(fast & arrays)) == (fast & ~arrays) &&
+         (!tt_signature_of(form).broadcasts || given->settings->is_parameter[1]);
 }
 
 #endif

@@ -14,9 +14,9 @@ enum {
 /* The gradients of a smooth activation are so heavy that hardware keeps up. */
 INLINE void prefetch_pair(tt_form form, action now, bool is_row_norm, const row_cursor *r,
                           int64_t at) {
-  const int bytes = tt_dtype_bytes(form.dtype), outputs = usual_outputs(form);
+  const int bytes = tt_dtype_bytes(form.dtype), outputs = fast_outputs(form);
   const int64_t count = tt_divide_up(pair_bytes(form), TT_CACHE_LINE);
-  if (tt_is_smooth(form) && form.formula != TT_NORM_FORWARD) {
+  if (tt_is_smooth(form) && tt_signature_of(form).dparams > 0) {
     return;
   }
   if (r->ahead[0] != 0) {

@@ -21,6 +21,8 @@ enum {
   ROW_AHEAD = 8192 /* bytes that a reduction prefetches, shared among the rows that go abreast */
 };
 
+enum { RAW_INPUT = TT_MAX_INPUTS - 1 }; /* where a prologue finds input 0 as it was given */
+
 typedef real table[TABLE_PITCH]; /* a value for each slot */
 typedef real pack[PACK_PITCH];   /* the same, but in a row norm one for each position */
 
@@ -55,8 +57,9 @@ typedef struct block {
   int64_t slot;         /* the first */
   int64_t earlier_rows; /* in an outer reduction, those of this run that these slots have seen */
   int dparam_count;     /* of the first parameter gradients, which include all that are wanted */
+  unsigned present;     /* the operands, less any splats */
   bool prepares, streams, fetches_outputs, fetches_columns;
-  bool is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
+  bool is_splat[TT_MAX_INPUTS];
   tables *tables;
   const tt_settings *settings;
 } block;
@@ -68,7 +71,7 @@ typedef struct kernel {
   tt_form form;
   /* By traversal. Reducing adds to `sums` in an outer reduction, and otherwise sets them and the
    * shift. */
-  sweep_function *reduce[3], *apply[3];
+  sweep_function *prologue[3], *reduce[3], *apply[3];
   sweep_function *shift_columns;
   void (*open)(tables *t, int64_t count);
   /* Sets `state` from `sums`, or merges them into it. Only those of a row norm come weighed. */

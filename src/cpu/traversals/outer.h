@@ -20,7 +20,7 @@ INLINE void prefetch_across(tt_form form, action now, const row_cursor *r, int64
     const int64_t first = at + (int64_t)line * LANES;
     prefetch_ahead(form, now, r, first, true);
     if (now == APPLY && !r->c.streams) {
-      EACH(i, usual_outputs(form)) {
+      EACH(i, fast_outputs(form)) {
         prefetch(element_at(form, &r->c, TT_MAX_INPUTS + i, first), r->ahead[TT_MAX_INPUTS + i],
                  true);
       }
@@ -100,7 +100,7 @@ INLINE void visit_pair_down(tt_form form, action now, const block *given, row_cu
 }
 
 INLINE bool is_light(tt_form form) {
-  return !tt_is_smooth(form) && form.formula != TT_NORM_DOUBLE_BACKWARD;
+  return !tt_is_smooth(form) && tt_signature_of(form).sums <= 3;
 }
 
 INLINE void sweep_columns(tt_form form, action now, bool is_fast, const block *given) {

@@ -46,9 +46,6 @@ INLINE void visit_position(tt_form form, bool is_row_norm, const tables *t, posi
     c->parameter[i] = lane_of(t->parameter[i][at]);
   }
   EACH(i, inputs_of(form, REDUCE)) { input[i] = is_absent(form, c, i) ? lane_of(0) : bunch[i][at]; }
-  if (c->prepares) {
-    formula_prepare(form, input, c->parameter);
-  }
 }
 
 INLINE lane shift_across(tt_form form, bool is_row_norm, row_cursor *r, positions *bunch,
@@ -92,7 +89,7 @@ INLINE void reduce_short_rows(tt_form form, bool is_row_norm, bool is_fast, cons
     const int rows = (int)slots.count;
     positions bunch[TT_MAX_INPUTS];
     EACH(i, inputs_of(form, REDUCE)) {
-      if (given->moving[i]) {
+      if (given->moving[i] && !is_absent(form, &r.c, i)) {
         read_positions(form.dtype, r.c.row[i], given->stride[i], rows, width, bunch[i]);
       } else if (!is_absent(form, &r.c, i)) {
         fill_values((real *)bunch[i], 0, width * LANES);

@@ -11,7 +11,7 @@ namespace tt {
 /* Some steps in a row. */
 template <int SIZE> struct Steps {
   int count;    /* that exist; any more than SIZE are ignored */
-  int at[SIZE]; /* for a lean Op, offsets into the channel; for any other, elements of it */
+  int at[SIZE]; /* for an aligned Op, offsets into the channel; for any other, elements of it */
 };
 
 template <class Op> struct Elements {
@@ -26,14 +26,14 @@ template <class Op> struct Elements {
     int element = first + step * lanes;
     make_opaque(element); /* or offsets are kept for later, and spill */
     /* Unsigned, since the offsets past the last step may wrap. */
-    const unsigned pitch = Op::IS_LEAN && !Op::IS_BRIEF ? registers.pitch : 1,
+    const unsigned pitch = Op::IS_ALIGNED && !Op::IS_FAST ? registers.pitch : 1,
                    jump = registers.jump;
     Steps<SIZE> found = {steps - step, {}};
 #pragma unroll
     for (int e = 0; e < SIZE; e++) {
       found.at[e] = e == 0 ? element * pitch : found.at[e - 1] + lanes * pitch;
     }
-    if (Op::IS_LEAN && jump != 0) {
+    if (Op::IS_ALIGNED && jump != 0) {
 #pragma unroll
       for (int &at : found.at) {
         at += quotient(at, registers.run) * jump;
@@ -45,7 +45,7 @@ template <class Op> struct Elements {
   /* Where this thread's channel starts. */
   TT_DEVICE T *origin(const tt_operand &operand) const {
     T *origin = static_cast<T *>(operand.data) + channel * operand.channel_stride +
-                offset_along(work, operand, 0, Op::IS_LEAN ? 1 : work.job.outer_rank, outer);
+                offset_along(work, operand, 0, Op::IS_ALIGNED ? 1 : work.job.outer_rank, outer);
     /* Or each address would be found from the operand's start, in 64 bits. */
     make_opaque(origin);
     return origin;
@@ -78,7 +78,7 @@ template <class Op> struct Elements {
 private:
   template <int SIZE>
   TT_DEVICE auto offsets(const tt_operand &operand, const Steps<SIZE> &these) const {
-    constexpr bool ARE_KNOWN = Op::IS_LEAN;
+    constexpr bool ARE_KNOWN = Op::IS_ALIGNED;
     const tt_job &job = work.job;
     Words<std::conditional_t<ARE_KNOWN, int, int64_t>, SIZE> found;
     const auto offset_of = [&](int segment, int rank) {

@@ -11,6 +11,8 @@
 #include "cuda/reduce/finalize.cuh"
 #include "cuda/runtime/launch.cuh"
 
+#include <utility>
+
 namespace tt {
 
 template <class Op> void find_constants(const tt_settings *settings, void *constants) {
@@ -18,81 +20,66 @@ template <class Op> void find_constants(const tt_settings *settings, void *const
   *static_cast<typename Op::Constants *>(constants) = Op::Math::formula_constants_of(settings);
 }
 
-template <class Op> void instantiate_traversals(Kernel *(&traversal)[TT_ROW_NORM + 1]) {
-  traversal[TT_OUTER_REDUCTION] = &kernel<tile_kernel<Op, TT_OUTER_REDUCTION>>;
-  if constexpr (Op::form().dtype != TRIMTAB_INT8) {
-    traversal[TT_INNER_REDUCTION] = &kernel<tile_kernel<Op, TT_INNER_REDUCTION>>;
-    if constexpr (tt_is_norm(Op::form().formula)) {
-      traversal[TT_ROW_NORM] = &kernel<row_norm_kernel<Op>>;
-    }
-  }
-}
-
-/* Only a norm's bits must not depend on its strides. Other irregular jobs take another method. */
-template <class Op> void instantiate_register(FormKernels &kernels) {
-  kernels.lean_register = &kernel<register_kernel<Lean<Op>>>;
-  if constexpr (tt_is_norm(Op::form().formula)) {
-    kernels.registers = &kernel<register_kernel<Op>>;
-    kernels.brief_register = &kernel<register_kernel<Brief<Op>>>;
-    kernels.register_rows[0] = &kernel<register_row_kernel<Op, TT_REGISTER_COLUMNS>>;
-    kernels.lean_register_rows[0] = &kernel<register_row_kernel<Lean<Op>, TT_REGISTER_COLUMNS>>;
-  }
-  if constexpr (Op::form().formula == TT_NORM_FORWARD) {
-    kernels.register_rows[1] = &kernel<register_row_kernel<Op, 2 * TT_REGISTER_COLUMNS>>;
-    kernels.lean_register_rows[1] = &kernel<register_row_kernel<Lean<Op>, 2 * TT_REGISTER_COLUMNS>>;
-  }
-}
-
-/* A group's state depends on the activation only if that is smooth, so `Finalizer` may be another
- * activation's Op. */
-template <class Op, class Finalizer = Op> FormKernels instantiate() {
-  FormKernels kernels = {};
-  kernels.find_constants = find_constants<Op>;
-  if constexpr (Op::REDUCED > 0) {
-    kernels.finalize = &kernel<finalize_kernel<Finalizer>>;
-  }
-  if constexpr (Op::REDUCED + Op::DPARAMS > 0) {
-    instantiate_traversals<Op>(kernels.traversal);
-  }
-  if constexpr (!tt_is_norm(Op::form().formula)) {
-    kernels.warp_reduce[TT_INNER_REDUCTION] = &kernel<warp_kernel<Op, TT_INNER_REDUCTION>>;
-    kernels.warp_reduce[TT_OUTER_REDUCTION] = &kernel<warp_kernel<Op, TT_OUTER_REDUCTION>>;
-  } else if constexpr (tt_has_lean_kernels(Op::form())) {
-    instantiate_traversals<Lean<Op>>(kernels.lean_traversal);
-  }
-  if constexpr (tt_gpu_has_long_rows(Op::form())) {
-    kernels.long_rows = &kernel<row_norm_kernel<Op, true>>;
-    kernels.lean_long_rows = &kernel<row_norm_kernel<Lean<Op>, true>>;
-  }
-  if constexpr (tt_gpu_has_register_kernel(Op::form())) {
-    instantiate_register<Op>(kernels);
-  }
-  if constexpr (tt_gpu_has_elementwise_kernel(Op::form())) {
-    kernels.elementwise = &kernel<elementwise_kernel<Op>>;
-  }
-  return kernels;
-}
-
-/* A norm has kernels for each activation. Other rules are cheap enough to share theirs. */
-template <tt_formula FORMULA, trimtab_dtype DTYPE, int CLASS = 0>
-FormKernels kernels_from(int rule) {
-  if constexpr (!tt_is_norm(FORMULA)) {
-    return instantiate<Op<Family, FORMULA, ANY_RULE, DTYPE>>();
+template <class Op, tt_gpu_method METHOD, tt_traversal TRAVERSAL, bool IS_WIDE>
+constexpr Kernel *instantiate() {
+  if constexpr (METHOD == TT_ELEMENTWISE) {
+    return &kernel<elementwise_kernel<Op>>;
+  } else if constexpr (METHOD == TT_WARP_REDUCE) {
+    return &kernel<warp_kernel<Op, TRAVERSAL>>;
+  } else if constexpr (METHOD == TT_REGISTER && TRAVERSAL == TT_ROW_NORM) {
+    return &kernel<register_row_kernel<Op, (IS_WIDE ? 2 : 1) * TT_REGISTER_COLUMNS>>;
+  } else if constexpr (METHOD == TT_REGISTER) {
+    return &kernel<register_kernel<Op>>;
+  } else if constexpr (TRAVERSAL == TT_ROW_NORM) {
+    return &kernel<row_norm_kernel<Op, IS_WIDE>>;
   } else {
-    if constexpr (CLASS + 1 < TT_ACTIVATION_CLASSES) {
-      if (rule != CLASS) {
-        return kernels_from<FORMULA, DTYPE, CLASS + 1>(rule);
-      }
-    }
-    constexpr bool IS_SMOOTH = tt_has_curvature_sums({FORMULA, CLASS, DTYPE});
-    return instantiate<Op<Family, FORMULA, CLASS, DTYPE>,
-                       Op<Family, FORMULA, IS_SMOOTH ? TT_SILU : TT_IDENTITY, DTYPE>>();
+    return &kernel<tile_kernel<Op, TRAVERSAL>>;
   }
 }
 
-template <tt_formula FORMULA, trimtab_dtype DTYPE> FormKernels kernels_of(int rule) {
+/* Every tt_gpu_kernel has a number. */
+constexpr int TRAVERSALS = TT_ROW_NORM + 1,
+              KERNELS_OF_A_RULE = TT_METHODS * TRAVERSALS * TT_VARIANTS * 2;
+
+constexpr int number_of(tt_gpu_kernel k) {
+  return k.rule * KERNELS_OF_A_RULE +
+         ((k.method * TRAVERSALS + k.traversal) * TT_VARIANTS + k.variant) * 2 + k.is_wide;
+}
+
+constexpr tt_gpu_kernel kernel_numbered(int n) {
+  return {static_cast<tt_gpu_method>(n / (2 * TT_VARIANTS * TRAVERSALS) % TT_METHODS),
+          static_cast<tt_traversal>(n / (2 * TT_VARIANTS) % TRAVERSALS),
+          static_cast<tt_gpu_variant>(n / 2 % TT_VARIANTS), n % 2 != 0, n / KERNELS_OF_A_RULE};
+}
+
+template <tt_formula FORMULA, trimtab_dtype DTYPE, int NUMBER> constexpr FormKernels entry() {
+  constexpr tt_gpu_kernel K = kernel_numbered(NUMBER);
+  if constexpr (!tt_gpu_has_kernel(FORMULA, DTYPE, K)) {
+    return {};
+  } else {
+    /* Only a norm has kernels for each rule. Those of the others are cheap enough to share. */
+    using Own = Op<Family, FORMULA, tt_is_norm(FORMULA) ? K.rule : ANY_RULE, DTYPE, K.variant>;
+    FormKernels kernels = {instantiate<Own, K.method, K.traversal, K.is_wide>(), nullptr,
+                           find_constants<Own>};
+    if constexpr (Own::REDUCED > 0) {
+      /* A state depends on the activation only through its curvature. */
+      constexpr int RULE = tt_has_curvature_sums(Own::form()) ? TT_SMOOTH : TT_IDENTITY;
+      kernels.finalize = &kernel<finalize_kernel<Op<Family, FORMULA, RULE, DTYPE>>>;
+    }
+    return kernels;
+  }
+}
+
+template <tt_formula FORMULA, trimtab_dtype DTYPE, int... NUMBER>
+FormKernels look_up(int number, std::integer_sequence<int, NUMBER...>) {
+  static constexpr FormKernels table[] = {entry<FORMULA, DTYPE, NUMBER>()...};
+  return table[number];
+}
+
+template <tt_formula FORMULA, trimtab_dtype DTYPE> FormKernels kernels_of(tt_gpu_kernel wanted) {
   if constexpr (tt_has_dtype(FORMULA, DTYPE)) {
-    return kernels_from<FORMULA, DTYPE>(rule);
+    constexpr int COUNT = KERNELS_OF_A_RULE * (tt_is_norm(FORMULA) ? TT_ACTIVATION_CLASSES : 1);
+    return look_up<FORMULA, DTYPE>(number_of(wanted), std::make_integer_sequence<int, COUNT>());
   } else {
     return {};
   }

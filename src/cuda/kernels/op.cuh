@@ -31,7 +31,8 @@ template <class Real, int N> struct Sums {
   }
 };
 
-template <template <class> class Family, tt_formula FORMULA, int RULE, trimtab_dtype DTYPE>
+template <template <class> class Family, tt_formula FORMULA, int RULE, trimtab_dtype DTYPE,
+          tt_gpu_variant VARIANT = TT_GENERAL>
 struct Op : Storage<DTYPE> {
   using real = typename Storage<DTYPE>::real;
   using Math = Family<real>;
@@ -47,10 +48,15 @@ struct Op : Storage<DTYPE> {
   static constexpr int DPARAMS = SIGNATURE.dparams;
   static constexpr bool ADDITIVE = SIGNATURE.additive, SHIFTED = SIGNATURE.shifted;
   static constexpr bool BROADCASTS = SIGNATURE.broadcasts;
-  static constexpr bool SUMS_MAY_BE_DPARAMS = FORMULA == TT_NORM_BACKWARD;
-  static constexpr bool PREPARES = FORMULA == TT_NORM_FORWARD && DTYPE != TRIMTAB_INT8;
+  static constexpr bool IS_ALIGNED = VARIANT >= TT_ALIGNED, IS_FAST = VARIANT == TT_FAST;
 
-  static constexpr bool IS_LEAN = false, IS_BRIEF = false;
+  /* The operands that its kernels have code for. The main ones are not the prologue's. */
+  static constexpr unsigned PRESENT =
+      IS_FAST ? tt_fast_operands({FORMULA, RULE, DTYPE}) : tt_operands_of({FORMULA, RULE, DTYPE});
+  static constexpr unsigned PROLOGUE = PRESENT & SIGNATURE.prologue, MAIN = PRESENT & ~PROLOGUE;
+  static constexpr unsigned ONES = SIGNATURE.ones, SUMMED = SIGNATURE.summed;
+  static constexpr unsigned RUNNING = SIGNATURE.running;
+  static constexpr int PRESENT_DPARAMS = tt_dparam_span(PRESENT);
 
   /* Sized for any formula, since each family's code names the operands of all of its own. The
    * words that this formula does not use never reach a register. */
@@ -62,6 +68,8 @@ struct Op : Storage<DTYPE> {
   using Coefficients = Words<real, TT_MAX_COEFFICIENTS>;
   using Results = Words<real, TT_MAX_RESULTS>;
   using Dparams = Words<real, TT_MAX_DPARAMS>;
+
+  TT_CONSTEXPR real absent_value(int parameter) { return (ONES & TT_PARAMETER(parameter)) != 0; }
 
   static TT_DEVICE Run start() {
     Run run;
@@ -101,13 +109,15 @@ struct Op : Storage<DTYPE> {
    * does. */
   static TT_DEVICE void publish_sums(const Work &work, const State &sums, int rank, int threads,
                                      int64_t outer, int64_t group) {
-    if constexpr (SUMS_MAY_BE_DPARAMS) {
 #pragma unroll 1
-      for (int i = rank; i < TT_DRESIDUAL; i += threads) {
-        if (work.plan.dparam_parts[i] > 0) {
-          work.store_dparam(i, outer, outer, work.job.channels, group,
-                            i == TT_DWEIGHT ? sums[Math::SUM_DTX] : sums[Math::SUM_DT]);
-        }
+    for (int i = rank; i < tt_dparam_span(SUMMED); i += threads) {
+      real sum = 0;
+#pragma unroll
+      for (int each = 0; each < tt_dparam_span(SUMMED); each++) {
+        sum = i == each ? sums[tt_signature_of(form()).sum_of_dparam[each]] : sum;
+      }
+      if (work.plan.dparam_parts[i] > 0) {
+        work.store_dparam(i, outer, outer, work.job.channels, group, sum);
       }
     }
   }
@@ -144,10 +154,9 @@ struct Op : Storage<DTYPE> {
   /* Or publishing would wait for memory once for each running statistic. */
   static TT_DEVICE void prefetch_results(const Work &work, int64_t outer, int64_t group) {
 #pragma unroll
-    for (int i = tt_max(RESULTS - 2, 0); i < RESULTS && !Math::IS_WHOLE && work.plan.blends_results;
-         i++) {
+    for (int i = 0; i < RESULTS && RUNNING != 0 && work.plan.blends_results; i++) {
       const tt_array &to = work.job.result[i].to;
-      if (to.data) {
+      if ((RUNNING >> i & 1) && to.data) {
         prefetch_near(static_cast<char *>(to.data) +
                       (outer * to.outer_stride + group * to.stride) * float_bytes(to.dtype));
       }
@@ -214,16 +223,6 @@ struct Op : Storage<DTYPE> {
   }
 };
 
-/* An Op for aligned plans that prepare nothing, or for regular register-resident ones. Its kernels
- * are half the size, and their loops do not branch, which small problems and 16-bit types feel
- * most. */
-template <class Op> struct Lean : Op { static constexpr bool IS_LEAN = true; };
-
-/* A lean Op for the commonest register-resident norms, whose threads would spend half their time on
- * what they lack: rows, whole groups in a block, no residual, aligned parameters and float32
- * statistics. */
-template <class Op> struct Brief : Lean<Op> { static constexpr bool IS_BRIEF = true; };
-
 /* The mean of element(0) to element(SIZE - 1), or the first if fewer than that exist. */
 template <int SIZE, class Element> TT_DEVICE auto shift_of(Element element, int count) {
   const auto first = element(0);
@@ -236,15 +235,15 @@ template <int SIZE, class Element> TT_DEVICE auto shift_of(Element element, int 
 }
 
 template <class Op> TT_DEVICE bool is_aligned(const Work &work) {
-  return Op::IS_LEAN || __builtin_expect(work.plan.is_aligned, 1);
+  return Op::IS_ALIGNED || __builtin_expect(work.plan.is_aligned, 1);
 }
 
 template <class Op> TT_DEVICE int vector_jump(const Work &work) {
-  return Op::IS_LEAN ? 1 : work.plan.vector_jump;
+  return Op::IS_ALIGNED ? 1 : work.plan.vector_jump;
 }
 
 template <class Op> TT_DEVICE bool prepares(const Work &work) {
-  return !Op::IS_LEAN && __builtin_expect(work.job.prepares, 0);
+  return Op::PROLOGUE != 0 && __builtin_expect(work.job.prepares, Op::IS_ALIGNED);
 }
 
 } // namespace tt

@@ -22,10 +22,9 @@ template <class Op> struct Pipeline {
   using real = typename Op::real;
   static constexpr bool HAS_GAPS = Op::form().dtype == TRIMTAB_INT8;
   static constexpr int SIZE = sizeof(T);
-  static constexpr int STORED = Op::IS_LEAN && Op::PREPARES ? 1 : Op::OUTPUTS; /* not the sum */
   /* A norm's gradients lose more to the shuffles than L2 gains. */
   static constexpr bool REALIGNS_STORES =
-      SIZE == 2 && (Op::PREPARES || !tt_is_norm(Op::form().formula));
+      SIZE == 2 && (Op::DPARAMS == 0 || !tt_is_norm(Op::form().formula));
   const Work &work;
   unsigned first_slot;
 
@@ -49,6 +48,9 @@ template <class Op> struct Pipeline {
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; i++) {
       const Vector *from = static_cast<Vector *>(work.job.input[i].data) + offset;
+      if (!(Op::PRESENT & TT_INPUT(i))) {
+        continue;
+      }
       if (!is_alone) {
         cp_async_vector(vector_at(slot, i), from, is_fetched(i));
       } else if (is_fetched(i)) {
@@ -111,12 +113,10 @@ template <class Op> struct Pipeline {
   template <class ParametersOf>
   TT_DEVICE void read(int slot, int64_t offset, typename Op::Inputs (&elements)[Op::V],
                       ParametersOf parameters) const {
-    /* Where a formula prepares, its further inputs serve only that. */
-    constexpr int PLAIN = Op::PREPARES ? 1 : Op::INPUTS;
-    unpack<0, PLAIN>(slot, offset, elements);
-    if constexpr (Op::PREPARES) {
+    unpack<Op::MAIN>(slot, offset, elements);
+    if constexpr (Op::PROLOGUE != 0) {
       if (prepares<Op>(work)) {
-        unpack<PLAIN, Op::INPUTS>(slot, offset, elements);
+        unpack<Op::PROLOGUE>(slot, offset, elements);
 #pragma unroll
         for (int i = 0; i < Op::V; i++) {
           Op::Math::formula_prepare(Op::form(), elements[i], parameters(i));
@@ -160,9 +160,9 @@ private:
   template <class OffsetOf, class SpotOf>
   TT_DEVICE void store_vectors(const typename Op::Outputs (&elements)[Op::V], int count,
                                OffsetOf offset, SpotOf spot) const {
-    Vector vectors[STORED];
+    Vector vectors[Op::OUTPUTS];
 #pragma unroll
-    for (int i = 0; i < STORED; i++) {
+    for (int i = 0; i < Op::OUTPUTS; i++) {
       real values[Op::V];
 #pragma unroll
       for (int e = 0; e < Op::V; e++) {
@@ -173,9 +173,11 @@ private:
     if (is_aligned<Op>(work)) {
       const int64_t at = offset();
 #pragma unroll
-      for (int i = 0; i < STORED; i++) {
-        store_whole(static_cast<Vector *>(work.job.output[i].data) + at, vectors[i],
-                    work.stores[i]);
+      for (int i = 0; i < Op::OUTPUTS; i++) {
+        if (Op::PRESENT & TT_OUTPUT(i)) {
+          store_whole(static_cast<Vector *>(work.job.output[i].data) + at, vectors[i],
+                      work.stores[i]);
+        }
       }
       return;
     }
@@ -184,7 +186,7 @@ private:
       const int misalignment = misalignment_of(at), bytes = misalignment + min(count, Op::V) * SIZE;
       const auto store_each = [&](auto store) {
 #pragma unroll
-        for (int i = 0; i < STORED; i++) {
+        for (int i = 0; i < Op::OUTPUTS; i++) {
           if (work.stores[i]) {
             store(word_at(work.job.output[i], at), vectors[i]);
           }
@@ -203,7 +205,7 @@ private:
     }
     const Spot at = spot();
 #pragma unroll 1
-    for (int i = 0; i < STORED; i++) {
+    for (int i = 0; i < Op::OUTPUTS; i++) {
       if (work.stores[i]) {
         T *to = address_of<T>(work.job.output[i], at);
         if constexpr (HAS_GAPS) {
@@ -215,14 +217,16 @@ private:
         }
       }
 #pragma unroll
-      for (int next = 1; next < STORED; next++) {
+      for (int next = 1; next < Op::OUTPUTS; next++) {
         vectors[next - 1] = vectors[next];
       }
     }
   }
 
   TT_DEVICE int is_fetched(int input) const {
-    return input == 0 && !Op::BROADCASTS ? 1 : work.fetches[input];
+    return !(Op::PRESENT & TT_INPUT(input)) ? 0
+           : input == 0 && !Op::BROADCASTS  ? 1
+                                            : work.fetches[input];
   }
 
   TT_DEVICE unsigned vector_at(int slot, int input) const {
@@ -263,29 +267,33 @@ private:
                 : offset_along(work, operand, job.outer_rank, job.segment_rank, spot.segment));
   }
 
-  template <int FIRST, int END>
+  template <unsigned WHICH>
   TT_DEVICE void unpack(int slot, int64_t offset, typename Op::Inputs (&elements)[Op::V]) const {
     Vector vectors[TT_MAX_INPUTS];
 #pragma unroll
-    for (int input = FIRST; input < END; input++) {
-      vectors[input] = is_fetched(input) ? read_slot(vector_at(slot, input)) : Vector{};
+    for (int input = 0; input < Op::INPUTS; input++) {
+      vectors[input] = (WHICH & TT_INPUT(input)) && is_fetched(input)
+                           ? read_slot(vector_at(slot, input))
+                           : Vector{};
     }
-    if (SIZE == 2 && !Op::IS_LEAN && work.plan.is_misaligned) {
+    if (SIZE == 2 && !Op::IS_ALIGNED && work.plan.is_misaligned) {
 #pragma unroll
-      for (int input = FIRST; input < END; input++) {
-        if (is_fetched(input)) {
+      for (int input = 0; input < Op::INPUTS; input++) {
+        if ((WHICH & TT_INPUT(input)) && is_fetched(input)) {
           vectors[input] =
               realign(vectors[input], spill_of(vector_at(slot, input)), misalignment_of(offset));
         }
       }
     }
 #pragma unroll
-    for (int input = FIRST; input < END; input++) {
+    for (int input = 0; input < Op::INPUTS; input++) {
       real values[Op::V];
       Op::unpack(vectors[input], values);
 #pragma unroll
       for (int i = 0; i < Op::V; i++) {
-        elements[i][input] = values[i];
+        if (WHICH == Op::MAIN || (WHICH & TT_INPUT(input))) {
+          elements[i][input] = values[i];
+        }
       }
     }
   }

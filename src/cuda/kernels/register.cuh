@@ -15,21 +15,19 @@ template <class Op> class RegisterResident {
   using real = typename Op::real;
   static constexpr int SLICE = TT_REGISTER_SLICE;
   /* The batch fixes the order of parameter gradients, and of nothing else. */
-  static constexpr int BATCH = Op::IS_LEAN || Op::DPARAMS > 0 ? tt_gpu_batch(Op::form()) : SLICE;
-  /* Where a formula prepares, its further operands serve only that. */
-  static constexpr int INPUTS = Op::PREPARES ? 1 : Op::IS_BRIEF ? TT_DSUM : Op::INPUTS;
-  static constexpr int OUTPUTS = Op::PREPARES ? 1 : Op::OUTPUTS;
-  static constexpr int PARAMETERS = Op::PREPARES ? TT_OFFSET : Op::PARAMETERS;
-  static constexpr int DPARAMS = Op::IS_BRIEF ? tt_min(Op::DPARAMS, TT_DRESIDUAL) : Op::DPARAMS;
+  static constexpr int BATCH = Op::IS_ALIGNED || Op::DPARAMS > 0 ? tt_gpu_batch(Op::form()) : SLICE;
+  static constexpr int INPUTS = Op::INPUTS, OUTPUTS = Op::OUTPUTS, PARAMETERS = Op::PARAMETERS;
+  static constexpr int DPARAMS = Op::PRESENT_DPARAMS;
+  static constexpr unsigned MAIN = Op::MAIN, PROLOGUE = Op::PROLOGUE;
 
   const Work &work;
   const tt_job &job;
   const tt_gpu_plan &plan;
   const typename Op::Constants &k;
-  const Phase phase = Op::IS_BRIEF ? WHOLE : work.phase;
-  const bool reduces = Op::IS_BRIEF || (Op::REDUCED > 0 && job.reduces && phase != APPLY);
-  const bool sums_are_dparams = Op::SUMS_MAY_BE_DPARAMS && plan.registers.sums_are_dparams;
-  const BlockReducers<Op::IS_BRIEF> reducers;
+  const Phase phase = Op::IS_FAST ? WHOLE : work.phase;
+  const bool reduces = Op::IS_FAST || (Op::REDUCED > 0 && job.reduces && phase != APPLY);
+  const bool sums_are_dparams = Op::SUMMED != 0 && plan.registers.sums_are_dparams;
+  const BlockReducers<Op::IS_FAST> reducers;
   Elements<Op> own;
   int group = 0;
   bool leads_channel; /* within this part */
@@ -55,7 +53,7 @@ public:
         exists ? quotient(part_elements() - reducers.lane + plan.lanes.value - 1, plan.lanes) : 0;
 #pragma unroll
     for (int i = 0; i < INPUTS; i++) {
-      origins[i] = own.origin(job.input[i]);
+      origins[i] = MAIN & TT_INPUT(i) ? own.origin(job.input[i]) : nullptr;
     }
   }
 
@@ -65,7 +63,7 @@ public:
     const Steps<BATCH> first = own.template from<BATCH>(reduces ? 0 : last);
     pdl_wait_and_release();
     load(first);
-    if constexpr (Op::IS_BRIEF) {
+    if constexpr (Op::IS_FAST) {
       load_aligned_arrays();
     } else {
       load_arrays();
@@ -96,8 +94,8 @@ public:
 private:
   TT_DEVICE int part_begin() const { return reducers.part * plan.registers.part_elements; }
   TT_DEVICE int part_elements() const {
-    return Op::IS_BRIEF ? plan.registers.elements
-                        : min(plan.registers.part_elements, plan.registers.elements - part_begin());
+    return Op::IS_FAST ? plan.registers.elements
+                       : min(plan.registers.part_elements, plan.registers.elements - part_begin());
   }
 
   /* Calls visit(begin) for each slice that has any of the steps in the batch from `step`. */
@@ -114,7 +112,9 @@ private:
   TT_DEVICE void load(const Steps<BATCH> &batch) {
 #pragma unroll
     for (int i = 0; i < INPUTS; i++) {
-      own.load(i, origins[i], batch, held[i]);
+      if (MAIN & TT_INPUT(i)) {
+        own.load(i, origins[i], batch, held[i]);
+      }
     }
   }
 
@@ -123,7 +123,8 @@ private:
     Bits parameters[TT_MAX_PARAMETERS], saved[TT_MAX_SAVED];
 #pragma unroll
     for (int i = 0; i < PARAMETERS; i++) {
-      parameters[i] = load_bits(job.parameter[i], own.outer, own.channel);
+      parameters[i] =
+          MAIN & TT_PARAMETER(i) ? load_bits(job.parameter[i], own.outer, own.channel) : Bits{};
     }
     if (rank == 0) {
       Op::prefetch_results(work, own.outer, group);
@@ -135,7 +136,7 @@ private:
       for (int i = 0; i < Op::COEFFICIENTS; i++) {
         coefficient[i] = finalized[i];
       }
-    } else if (!(Op::PREPARES && reduces)) {
+    } else if (!(Op::SHIFTED && reduces)) {
 #pragma unroll
       for (int i = 0; i < Op::SAVED; i++) {
         saved[i] = load_bits(job.saved[i], own.outer, group);
@@ -147,7 +148,7 @@ private:
     }
 #pragma unroll
     for (int i = 0; i < PARAMETERS; i++) {
-      parameter[i] = value_of<real>(job.parameter[i], parameters[i]);
+      parameter[i] = MAIN & TT_PARAMETER(i) ? value_of<real>(job.parameter[i], parameters[i]) : 0;
     }
   }
 
@@ -158,8 +159,11 @@ private:
 #pragma unroll
     for (int i = 0; i < PARAMETERS; i++) {
       void *data = job.parameter[i].data;
-      wide[i] = Held<real>::of(i == TT_WEIGHT);
-      narrow[i] = Held<T>::of(i == TT_WEIGHT);
+      wide[i] = Held<real>::of(Op::absent_value(i));
+      narrow[i] = Held<T>::of(Op::absent_value(i));
+      if (!(MAIN & TT_PARAMETER(i))) {
+        continue;
+      }
       wide[i].load(static_cast<real *>(data) + own.channel, data && is_wide);
       if (sizeof(T) < sizeof(real)) {
         narrow[i].load(static_cast<T *>(data) + own.channel, data && !is_wide);
@@ -184,30 +188,44 @@ private:
     typename Op::Inputs input{};
 #pragma unroll
     for (int i = 0; i < INPUTS; i++) {
-      input[i] = held[i][at].value();
+      input[i] = MAIN & TT_INPUT(i) ? held[i][at].value() : 0;
     }
     return input;
   }
 
+  /* Replaces the batch of input 0. The prologue's own operands are held only meanwhile. */
   TT_DEVICE void prepare(int step) {
-    if (!Op::PREPARES || Op::IS_BRIEF || __builtin_expect(!job.prepares, 1)) {
+    if (PROLOGUE == 0 || __builtin_expect(!job.prepares, 1)) {
       return;
     }
     constexpr int SIZE = tt_min(BATCH, 2 * SLICE); /* more would spill */
-    const tt_array &array = job.parameter[TT_OFFSET];
 #pragma unroll
     for (int begin = 0; begin < BATCH; begin += SIZE) {
       const Steps<SIZE> these = own.template from<SIZE>(step + begin);
-      Held<T> residual[SIZE];
-      own.load(TT_RESIDUAL, own.origin(job.input[TT_RESIDUAL]), these, residual);
-      typename Op::Parameters offset{};
-      offset[TT_OFFSET] = value_of<real>(array, load_bits(array, own.outer, own.channel));
+      Held<T> others[INPUTS][SIZE];
+      typename Op::Parameters own_parameter{};
+#pragma unroll
+      for (int i = 0; i < INPUTS; i++) {
+        if (PROLOGUE & TT_INPUT(i)) {
+          own.load(i, own.origin(job.input[i]), these, others[i]);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < PARAMETERS; i++) {
+        if (PROLOGUE & TT_PARAMETER(i)) {
+          const tt_array &array = job.parameter[i];
+          own_parameter[i] = value_of<real>(array, load_bits(array, own.outer, own.channel));
+        }
+      }
 #pragma unroll
       for (int e = 0; e < SIZE; e++) {
         typename Op::Inputs input = inputs_at(begin + e);
-        input[TT_RESIDUAL] = residual[e].value();
-        Op::Math::formula_prepare(Op::form(), input, offset);
-        held[TT_X][begin + e] = Held<T>::of(input[TT_X]);
+#pragma unroll
+        for (int i = 0; i < INPUTS; i++) {
+          input[i] = PROLOGUE & TT_INPUT(i) ? others[i][e].value() : input[i];
+        }
+        Op::Math::formula_prepare(Op::form(), input, own_parameter);
+        held[0][begin + e] = Held<T>::of(input[0]);
       }
     }
   }
@@ -253,9 +271,11 @@ private:
     typename Op::Dparams dparams{};
 #pragma unroll 1
     for (int step = last;; step -= BATCH) {
-      if (Op::PREPARES && !Op::IS_BRIEF && __builtin_expect(work.stores[TT_SUM], 0)) {
-        own.store(TT_SUM, own.origin(job.output[TT_SUM]), own.template from<BATCH>(step),
-                  held[TT_X]);
+#pragma unroll
+      for (int i = 0; i < OUTPUTS; i++) {
+        if ((PROLOGUE & TT_OUTPUT(i)) && __builtin_expect(work.stores[i], 0)) {
+          own.store(i, own.origin(job.output[i]), own.template from<BATCH>(step), held[0]);
+        }
       }
       apply(step, dparams);
       if (step == 0) {
@@ -265,7 +285,12 @@ private:
       prepare(step - BATCH);
     }
     if constexpr (DPARAMS > 0) {
-      if (!sums_are_dparams || (DPARAMS > TT_DRESIDUAL && plan.dparam_parts[TT_DRESIDUAL] > 0)) {
+      bool has_others = !sums_are_dparams;
+#pragma unroll
+      for (int i = 0; i < DPARAMS; i++) {
+        has_others |= !(Op::SUMMED & TT_DPARAM(i)) && plan.dparam_parts[i] > 0;
+      }
+      if (has_others) {
         post_dparams(dparams);
       }
     }
@@ -277,7 +302,8 @@ private:
     reducers.template merge_channel<M>(sums);
 #pragma unroll
     for (int i = 0; i < DPARAMS; i++) {
-      if (leads_channel && plan.dparam_parts[i] > 0 && (!sums_are_dparams || i == TT_DRESIDUAL)) {
+      if (leads_channel && plan.dparam_parts[i] > 0 &&
+          !(sums_are_dparams && (Op::SUMMED & TT_DPARAM(i)))) {
         work.store_dparam(i, own.outer, own.outer * plan.choice.parts + reducers.part, job.channels,
                           own.channel, sums[i]);
       }
@@ -288,7 +314,7 @@ private:
     T *targets[TT_MAX_OUTPUTS];
 #pragma unroll
     for (int i = 0; i < OUTPUTS; i++) {
-      targets[i] = own.origin(job.output[i]);
+      targets[i] = MAIN & TT_OUTPUT(i) ? own.origin(job.output[i]) : nullptr;
     }
     Op::with_rule(work, [&](auto rule) {
       each_slice(step, [&](int begin) {
@@ -306,7 +332,8 @@ private:
         }
 #pragma unroll
         for (int i = 0; i < OUTPUTS; i++) {
-          if (OUTPUTS == 1 || work.stores[i]) {
+          if ((MAIN & TT_OUTPUT(i)) &&
+              ((MAIN & TT_EVERY(TT_OUTPUT)) == TT_OUTPUT(i) || work.stores[i])) {
             own.store(i, targets[i], slice, values[i]);
           }
         }

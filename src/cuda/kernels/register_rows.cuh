@@ -13,12 +13,9 @@ template <class Op, int COLUMNS> class RegisterRows {
   using T = typename Op::type;
   using real = typename Op::real;
   static constexpr int DPARAMS = tt_min(Op::DPARAMS, TT_ROW_DPARAMS);
-  /* Where a lean Op might prepare, its further operands would serve only that. */
-  static constexpr bool IS_BARE = Op::IS_LEAN && Op::PREPARES;
-  static constexpr int INPUTS = IS_BARE ? 1 : Op::INPUTS, OUTPUTS = IS_BARE ? 1 : Op::OUTPUTS;
-  static constexpr int PARAMETERS = TT_OFFSET; /* a row has none */
+  static constexpr int INPUTS = Op::INPUTS, OUTPUTS = Op::OUTPUTS, PARAMETERS = Op::PARAMETERS;
   static constexpr int SAVED = Op::SHIFTED ? 0 : Op::SAVED;
-  using Index = std::conditional_t<Op::IS_LEAN, int, int64_t>;
+  using Index = std::conditional_t<Op::IS_ALIGNED, int, int64_t>;
 
   struct Row {
     Held<T> input[INPUTS][COLUMNS];
@@ -73,8 +70,8 @@ public:
 private:
   TT_DEVICE T *origin(const tt_operand &operand, Index row) const {
     T *origin = static_cast<T *>(operand.data) +
-                (Op::IS_LEAN ? wide_product_plus(row, plan.registers.pitch, 0)
-                             : offset_along(work, operand, 0, job.outer_rank, row));
+                (Op::IS_ALIGNED ? wide_product_plus(row, plan.registers.pitch, 0)
+                                : offset_along(work, operand, 0, job.outer_rank, row));
     make_opaque(origin); /* or each address would be found from the operand's start */
     return origin;
   }
@@ -84,6 +81,9 @@ private:
     const bool exists = row < rows;
 #pragma unroll
     for (int i = 0; i < INPUTS; i++) {
+      if (!(Op::PRESENT & TT_INPUT(i))) {
+        continue;
+      }
       const T *from = origin(job.input[i], row);
 #pragma unroll
       for (int e = 0; e < COLUMNS; e++) {
@@ -98,7 +98,7 @@ private:
     }
   }
 
-  /* A lean Op's are dense, and all Stored alike. */
+  /* An aligned Op's are dense, and all Stored alike. */
   template <class Stored> TT_DEVICE void load_aligned_parameters() {
     Held<Stored> held[PARAMETERS][COLUMNS];
 #pragma unroll
@@ -106,8 +106,10 @@ private:
       const auto *from = static_cast<const Stored *>(job.parameter[i].data);
 #pragma unroll
       for (int e = 0; e < COLUMNS; e++) {
-        held[i][e] = Held<Stored>::of(i == TT_WEIGHT);
-        held[i][e].load(from + column[e], from && reads_parameter(i));
+        held[i][e] = Held<Stored>::of(Op::absent_value(i));
+        if (Op::MAIN & TT_PARAMETER(i)) {
+          held[i][e].load(from + column[e], from != nullptr);
+        }
       }
     }
 #pragma unroll
@@ -116,17 +118,16 @@ private:
     }
   }
 
-  static constexpr TT_DEVICE bool reads_parameter(int which) {
-    return which != TT_BIAS || Op::SHIFTED || Op::form().rule != TT_IDENTITY;
-  }
-
   TT_DEVICE void load_parameters() {
-    if constexpr (Op::IS_LEAN) {
+    if constexpr (Op::IS_ALIGNED) {
       sizeof(T) < sizeof(real) && plan.has_wide_parameters ? load_aligned_parameters<real>()
                                                            : load_aligned_parameters<T>();
     } else {
 #pragma unroll
       for (int i = 0; i < PARAMETERS; i++) {
+        if (!(Op::MAIN & TT_PARAMETER(i))) {
+          continue;
+        }
         Bits bits[COLUMNS];
 #pragma unroll
         for (int e = 0; e < COLUMNS; e++) {
@@ -150,7 +151,7 @@ private:
       for (int i = 0; i < INPUTS; i++) {
         input[e][i] = own.input[i][e].value();
       }
-      if (Op::PREPARES && prepares<Op>(work)) {
+      if (prepares<Op>(work)) {
         Op::Math::formula_prepare(Op::form(), input[e], parameter[e]);
       }
     }
@@ -180,9 +181,9 @@ private:
     }
 #pragma unroll
     for (int i = 0; i < OUTPUTS; i++) {
-      if (work.stores[i]) {
-        Op::IS_LEAN &&plan.registers.joins_rows ? store_joined(job.output[i], row, outputs[i])
-                                                : store(job.output[i], row, count, outputs[i]);
+      if ((Op::PRESENT & TT_OUTPUT(i)) && work.stores[i]) {
+        Op::IS_ALIGNED &&plan.registers.joins_rows ? store_joined(job.output[i], row, outputs[i])
+                                                   : store(job.output[i], row, count, outputs[i]);
       }
     }
     Op::publish(work, results, row < rows ? reducer.lane : NO_RANK, reducer.lanes, row, 0);

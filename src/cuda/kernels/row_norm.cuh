@@ -28,7 +28,7 @@ template <class Op, bool LONG> class RowNorm {
   const tt_gpu_plan &plan;
   const tt_gpu_choice &choice;
   const typename Op::Constants &k;
-  const Phase phase = Op::IS_LEAN ? WHOLE : work.phase;
+  const Phase phase = Op::IS_ALIGNED ? WHOLE : work.phase;
   const Pipeline<Op> pipeline;
   Reducer<Op, !PERSISTS> reducer;
   int band;
@@ -187,7 +187,7 @@ private:
     int count = 0;
 #pragma unroll 1
     for (int item = 0, left = reach(row); left > 0; item++, left -= choice.lanes * V) {
-      const int filled = Op::IS_LEAN ? V : min(left, V);
+      const int filled = Op::IS_ALIGNED ? V : min(left, V);
       typename Op::Inputs elements[V];
       typename Op::Parameters parameters[V];
       if constexpr (PERSISTS) {
@@ -222,7 +222,7 @@ private:
     const auto with = [&](const auto &source) { apply(source, row, stage, coefficient); };
     if constexpr (PERSISTS) {
       with(TabledParameters<Op>{work});
-    } else if constexpr (Op::IS_LEAN) {
+    } else if constexpr (Op::IS_ALIGNED) {
       with_aligned_parameters<Op>(work, with);
     } else {
       with(LooseParameters<Op>{work});
@@ -318,10 +318,11 @@ private:
   }
 };
 
-/* A lean forward pass needs few registers, and more warps hide its one long chain of waits. */
+/* A forward pass on the fast path needs few registers, and more warps hide its one long chain of
+ * waits. */
 template <class Op> constexpr int row_blocks() {
   return tt_gpu_resident_threads(Op::form(), TT_ROW_NORM) / TT_ROW_THREADS +
-         (Op::IS_LEAN && Op::DPARAMS == 0);
+         (Op::IS_FAST && Op::DPARAMS == 0);
 }
 
 template <class Op, bool LONG = false>

@@ -94,10 +94,10 @@ template <class Op, class Stored> struct AlignedParameters {
     const Vector *from = static_cast<const Vector *>(work.job.parameter[which].data);
 #pragma unroll
     for (int e = 0; e < V; e++) {
-      values[e] = which == TT_WEIGHT;
+      values[e] = Op::absent_value(which);
     }
 #pragma unroll
-    for (int piece = 0; piece < V / PIECE && which != TT_OFFSET; piece++) {
+    for (int piece = 0; piece < V / PIECE && (Op::MAIN & TT_PARAMETER(which)); piece++) {
       Stored::unpack(from ? __ldca(from + vector.in_row * (V / PIECE) + piece)
                           : Stored::pack(values + piece * PIECE),
                      values + piece * PIECE);
@@ -121,7 +121,7 @@ template <class Op> struct LooseParameters {
 
   TT_DEVICE void read(int which, const RowVector &vector, real (&values)[Op::V]) const {
     const tt_array &array = work.job.parameter[which];
-    if (which == TT_OFFSET || !array.data ||
+    if (!(Op::MAIN & TT_PARAMETER(which)) || !array.data ||
         (work.plan.has_aligned_parameters && vector.count >= Op::V)) {
       with_aligned_parameters<Op>(work, [&](auto aligned) { aligned.read(which, vector, values); });
       return;

@@ -58,7 +58,8 @@ public:
   TT_DEVICE void run() const {
     const bool reduces = job.reduces && work.phase != APPLY;
 #pragma unroll 1
-    for (int64_t outer = place.band; Op::IS_LEAN || outer < job.outer; outer += plan.choice.bands) {
+    for (int64_t outer = place.band; Op::IS_ALIGNED || outer < job.outer;
+         outer += plan.choice.bands) {
       Own own(
           work, k,
           {outer, place.first_channel + place.channel, place.part, place.lane, place.own_channels});
@@ -93,7 +94,7 @@ public:
       if (plan.cluster > 1) {
         cluster_wait();
       }
-      if constexpr (Op::IS_LEAN) {
+      if constexpr (Op::IS_ALIGNED) {
         return;
       }
       __syncthreads();
@@ -284,12 +285,12 @@ private:
     typename Op::Dparams dparams[CHANNELS] = {};
     read_tables(own);
     own.apply(dparams);
-    post_dparams<0>(dparams, !Op::IS_LEAN && outer != place.band);
+    post_dparams<0>(dparams, !Op::IS_ALIGNED && outer != place.band);
   }
 
   template <int FIRST>
   TT_DEVICE void post_dparams(const typename Op::Dparams (&dparams)[CHANNELS], bool adds) const {
-    if constexpr (FIRST < (Op::IS_LEAN ? tt_min(Op::DPARAMS, TT_FOLDED_DPARAMS) : Op::DPARAMS)) {
+    if constexpr (FIRST < Op::PRESENT_DPARAMS) {
       constexpr int WORDS = tt_min(TT_FOLDED_DPARAMS, Op::DPARAMS - FIRST);
       using M = Sums<real, WORDS>;
       const bool repeats = plan.repeat.value > 1;

@@ -43,7 +43,7 @@ public:
           first * plan.segment_jump +
           static_cast<int64_t>(static_cast<uint64_t>(pipeline.past_gaps(strand.channel)) / Op::V) *
               vector_jump<Op>(work) +
-          (Op::IS_LEAN ? 0 : strand.channel % Op::V);
+          (Op::IS_ALIGNED ? 0 : strand.channel % Op::V);
     } else {
       int64_t within = first;
       origin += strand.channel * plan.channel_jump + first * vector_jump<Op>(work);
@@ -110,7 +110,7 @@ public:
   template <class Visit> TT_DEVICE void backwards(Visit visit) const {
     const bool streams = plan.steps > plan.choice.slots;
     streams ? cp_async_wait<STAGES - 1>() : cp_async_wait<0>();
-    if constexpr (TRAVERSAL == TT_OUTER_REDUCTION && Op::PREPARES) {
+    if constexpr (TRAVERSAL == TT_OUTER_REDUCTION && Op::DPARAMS == 0 && Op::V < TT_VECTOR_BYTES) {
       /* This is light enough for two steps to overlap, which small problems have no other warps
        * for. */
       if (!streams) {

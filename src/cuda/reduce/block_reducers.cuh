@@ -10,11 +10,11 @@
 
 namespace tt {
 
-template <bool IS_BRIEF> class BlockReducers {
+template <bool IS_FAST> class BlockReducers {
   const tt_gpu_plan &plan;
   const tt_register_plan &registers;
-  const bool transposes = !IS_BRIEF && registers.transposes;
-  const int cluster = IS_BRIEF ? 1 : plan.cluster;
+  const bool transposes = !IS_FAST && registers.transposes;
+  const int cluster = IS_FAST ? 1 : plan.cluster;
   int merger; /* the thread that merges for this one, or -1 */
 
 public:
@@ -24,7 +24,7 @@ public:
   TT_DEVICE explicit BlockReducers(const tt_gpu_plan &plan)
       : plan(plan), registers(plan.registers) {
     tile = static_cast<int>(blockIdx.x);
-    part = IS_BRIEF ? 0 : divide(tile, plan.group_blocks);
+    part = IS_FAST ? 0 : divide(tile, plan.group_blocks);
     merger = channel = lane = static_cast<int>(threadIdx.x);
     if (transposes) {
       int reducer = channel = divide(lane, registers.tile);

@@ -51,11 +51,14 @@ __global__ void __launch_bounds__(TT_FINALIZE_THREADS)
     coefficient[i] =
         exists ? value_of<real>(work.job.saved[i], load_bits(work.job.saved[i], outer, group)) : 0;
   }
-  const bool sums_are_dparams = Op::SUMS_MAY_BE_DPARAMS && plan.registers.sums_are_dparams;
-  const tt_array &weight = work.job.parameter[TT_WEIGHT];
+  const bool sums_are_dparams = Op::SUMMED != 0 && plan.registers.sums_are_dparams;
   typename Op::Parameters parameter{};
-  if (sums_are_dparams && exists) {
-    parameter[TT_WEIGHT] = value_of<real>(weight, load_bits(weight, outer, group));
+#pragma unroll
+  for (int i = 0; i < Op::PARAMETERS; i++) {
+    const tt_array &array = work.job.parameter[i];
+    if (sums_are_dparams && exists && (Op::MAIN & TT_PARAMETER(i))) {
+      parameter[i] = value_of<real>(array, load_bits(array, outer, group));
+    }
   }
   typename Op::State state = merge_parts(reducer, exists, plan.states, [&](int64_t at) {
     return read_state<Op>(states + at * Op::STATE, 1);

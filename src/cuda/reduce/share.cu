@@ -25,7 +25,7 @@ struct Handover {
   tt_merge merge; /* with nowhere to write the sums, it finalizes */
   int lanes;      /* for each group */
   double count;   /* of each group, where its parts are bare states; otherwise 0 */
-  bool is_unbiased;
+  unsigned unbiased;
   tt_array saved[TT_MAX_SAVED];
   tt_output_array result[TT_MAX_RESULTS];
   void *coefficients;
@@ -51,7 +51,8 @@ TT_DEVICE void finalize_sums(const Handover &h, typename Op::Constants k,
   Op::Math::formula_finalize(Op::form(), &k, sums, coefficient, result);
 #pragma unroll
   for (int i = 0; i < Op::RESULTS; i++) {
-    store(tt_result_for_count(h.result[i], i, h.is_unbiased, count), 0, group, result[i]);
+    store(tt_result_for_count(h.result[i], Op::RUNNING >> i & 1, h.unbiased >> i & 1, count), 0,
+          group, result[i]);
   }
 #pragma unroll
   for (int i = 0; i < Op::COEFFICIENTS; i++) {
@@ -148,7 +149,7 @@ trimtab_status launch_handover(const trimtab_context *context, const Work &work,
   Handover h = {};
   h.merge = {job.form, work.plan.groups, half.sums, {}};
   if (half.is_second) {
-    h.is_unbiased = half.is_unbiased;
+    h.unbiased = half.unbiased;
     memcpy(h.saved, job.saved, sizeof h.saved);
     memcpy(h.result, job.result, sizeof h.result);
     h.coefficients = work.scratch + work.plan.scratch_coefficients;

@@ -3,13 +3,14 @@
 #include "cuda/kernels/work.cuh"
 #include "cuda/reduce/share.cuh"
 #include "cuda/runtime/launch.cuh"
+#include "plan/step.h"
 
 #include <utility>
 
 namespace tt {
 namespace {
 
-using Finder = FormKernels (*)(int rule);
+using Finder = FormKernels (*)(tt_gpu_kernel wanted);
 
 template <tt_formula FORMULA, trimtab_dtype DTYPE> constexpr Finder finder() {
   if constexpr (tt_has_dtype(FORMULA, DTYPE)) {
@@ -19,10 +20,11 @@ template <tt_formula FORMULA, trimtab_dtype DTYPE> constexpr Finder finder() {
   }
 }
 
-template <int... PAIR> FormKernels find_kernels(tt_form form, std::integer_sequence<int, PAIR...>) {
+template <int... PAIR>
+FormKernels find_kernels(tt_form form, tt_gpu_kernel wanted, std::integer_sequence<int, PAIR...>) {
   static constexpr Finder table[] = {finder<static_cast<tt_formula>(PAIR / TT_DTYPES),
                                             static_cast<trimtab_dtype>(PAIR % TT_DTYPES)>()...};
-  return table[form.formula * TT_DTYPES + form.dtype](form.rule);
+  return table[form.formula * TT_DTYPES + form.dtype](wanted);
 }
 
 trimtab_status open(const trimtab_context *context, const char **name) {
@@ -32,9 +34,8 @@ trimtab_status open(const trimtab_context *context, const char **name) {
   return TRIMTAB_OK;
 }
 
-size_t scratch_bytes(const trimtab_context *, const tt_job *job) {
-  tt_job planned = *job;
-  const tt_gpu_plan plan = tt_gpu_plan_job(&gpu_of_call(), &planned);
+size_t plan(tt_step *step) {
+  const tt_gpu_plan &plan = step->plan.gpu = tt_gpu_plan_job(&gpu_of_call(), &step->job);
   return plan.blocks > INT32_MAX ? SIZE_MAX / 2 : plan.scratch_bytes;
 }
 
@@ -64,39 +65,6 @@ void set_phase(Work &work, Phase phase) {
   }
 }
 
-bool is_lean(const tt_job &job, const tt_gpu_plan &plan) {
-  return plan.is_aligned && !tt_gpu_has_sum(&job) && !job.dparam[TT_DRESIDUAL].to.data &&
-         (job.traversal == TT_ROW_NORM ? plan.has_aligned_parameters && !plan.choice.split
-                                       : plan.choice.bands == job.outer);
-}
-
-Kernel &choose_kernel(const FormKernels &kernels, const Work &work) {
-  const tt_traversal traversal = work.job.traversal;
-  const tt_register_plan &registers = work.plan.registers;
-  switch (work.plan.choice.method) {
-  case TT_WARP_REDUCE:
-    return *kernels.warp_reduce[traversal];
-  case TT_REGISTER:
-    if (traversal == TT_ROW_NORM) {
-      return *(registers.is_regular
-                   ? kernels.lean_register_rows
-                   : kernels.register_rows)[work.plan.choice.items > TT_REGISTER_COLUMNS];
-    }
-    return *(registers.is_brief     ? kernels.brief_register
-             : registers.is_regular ? kernels.lean_register
-                                    : kernels.registers);
-  case TT_ELEMENTWISE:
-    return *kernels.elementwise;
-  case TT_PIPELINED:
-    break;
-  }
-  if (traversal == TT_ROW_NORM && work.plan.choice.items > tt_gpu_max_items(work.job.form)) {
-    return *(is_lean(work.job, work.plan) ? kernels.lean_long_rows : kernels.long_rows);
-  }
-  Kernel *lean = is_lean(work.job, work.plan) ? kernels.lean_traversal[traversal] : nullptr;
-  return lean ? *lean : *kernels.traversal[traversal];
-}
-
 /* A planned job, and its kernels. */
 class Launches {
   const trimtab_context *context;
@@ -106,13 +74,12 @@ class Launches {
 public:
   Work work;
 
-  Launches(const trimtab_context *context, const tt_job *job, void *scratch)
+  Launches(const trimtab_context *context, const tt_step &step)
       : context(context),
-        kernels(
-            find_kernels(job->form, std::make_integer_sequence<int, TT_FORMULAS * TT_DTYPES>())),
-        work{*job, {}, static_cast<char *>(scratch), WHOLE, {}, {}, {}} {
-    work.plan = tt_gpu_plan_job(&gpu_of_call(), &work.job);
-    kernels.find_constants(&job->settings, constants);
+        kernels(find_kernels(step.job.form, step.plan.gpu.kernel,
+                             std::make_integer_sequence<int, TT_FORMULAS * TT_DTYPES>())),
+        work{step.job, step.plan.gpu, static_cast<char *>(step.scratch), WHOLE, {}, {}, {}} {
+    kernels.find_constants(&step.job.settings, constants);
   }
 
   trimtab_status traverse(Phase phase) {
@@ -122,7 +89,7 @@ public:
     }
     set_phase(work, phase);
     work.prefetch = phase == APPLY ? tt_prefetch{} : tt_gpu_plan_prefetch(&work.job, &plan);
-    return start(choose_kernel(kernels, work),
+    return start(*kernels.traversal,
                  {static_cast<unsigned>(plan.blocks), static_cast<unsigned>(plan.threads),
                   plan.shared_bytes, plan.cluster});
   }
@@ -141,26 +108,19 @@ private:
   }
 };
 
-trimtab_status run(const trimtab_context *context, const tt_job *job, void *scratch) {
-  Launches launches(context, job, scratch);
-  const bool is_split = launches.work.plan.choice.split;
-  if (is_split) {
+trimtab_status run(const trimtab_context *context, tt_step *step) {
+  Launches launches(context, *step);
+  const bool is_shared = step->job.is_shared, is_split = step->plan.gpu.choice.split;
+  if (is_split && !(is_shared && step->half.is_second)) {
     TT_TRY(launches.traverse(REDUCE));
-    TT_TRY(launches.finalize());
+  }
+  if (is_split) {
+    TT_TRY(is_shared ? launch_handover(context, launches.work, step->half) : launches.finalize());
+  }
+  if (is_shared && !step->half.is_second) {
+    return TRIMTAB_OK;
   }
   TT_TRY(launches.traverse(is_split ? APPLY : WHOLE));
-  return collect_dparams(context, launches.work);
-}
-
-trimtab_status run_half(const trimtab_context *context, const tt_job *job, const tt_half *half,
-                        void *scratch) {
-  Launches launches(context, job, scratch);
-  if (!half->is_second) {
-    TT_TRY(launches.traverse(REDUCE));
-    return launch_handover(context, launches.work, *half);
-  }
-  TT_TRY(launch_handover(context, launches.work, *half));
-  TT_TRY(launches.traverse(APPLY));
   return collect_dparams(context, launches.work);
 }
 
@@ -171,6 +131,5 @@ trimtab_status collect(const trimtab_context *context, const tt_collect *one) {
 } // namespace
 } // namespace tt
 
-const tt_backend tt_cuda_backend = {tt::open,        tt::scratch_bytes, tt::run,
-                                    tt::launch_copy, tt::collect,       tt::run_half,
-                                    tt::launch_merge};
+const tt_backend tt_cuda_backend = {tt::open,    tt::plan,         tt::run, tt::launch_copy,
+                                    tt::collect, tt::launch_merge, false};

@@ -6,12 +6,14 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utility>
 
 namespace tt {
 namespace {
 
 /* The least shared memory of any supported card. The "ampere" path keeps within it when forced. */
 constexpr int SMALLEST_SHARED_BYTES = 100 << 10;
+constexpr double UNKNOWN_BYTES_PER_MICROSECOND = 3e5;
 
 /* The cards of the contexts met so far, and that of this thread's call. */
 Card cards[TT_CACHED_CONTEXTS];
@@ -75,12 +77,23 @@ trimtab_status survey(int device, Card &card) {
   const InContext current;
   TT_TRY(current.status);
   tt_gpu &gpu = card.gpu;
-  int major = 0;
-  TT_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device)));
-  TT_TRY(
-      check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, device)));
-  TT_TRY(check(cudaDeviceGetAttribute(&gpu.shared_bytes,
-                                      cudaDevAttrMaxSharedMemoryPerMultiprocessor, device)));
+  int major = 0, minor = 0, kilohertz = 0, bus_bits = 0, l2_bytes = 0;
+  const std::pair<int *, cudaDeviceAttr> attributes[] = {
+      {&major, cudaDevAttrComputeCapabilityMajor},
+      {&minor, cudaDevAttrComputeCapabilityMinor},
+      {&kilohertz, cudaDevAttrMemoryClockRate},
+      {&bus_bits, cudaDevAttrGlobalMemoryBusWidth},
+      {&l2_bytes, cudaDevAttrL2CacheSize},
+      {&gpu.multiprocessors, cudaDevAttrMultiProcessorCount},
+      {&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor}};
+  for (const auto &[value, attribute] : attributes) {
+    TT_TRY(check(cudaDeviceGetAttribute(value, attribute, device)));
+  }
+  /* Two transfers in each cycle. Some cards that share the host's memory report no clock. */
+  gpu.bytes_per_microsecond =
+      kilohertz > 0 ? 2e-3 * kilohertz * bus_bits / 8 : UNKNOWN_BYTES_PER_MICROSECOND;
+  gpu.l2_bytes = l2_bytes;
+  gpu.costs = tt_costs_for(10 * major + minor);
   if (const int share = tt_cuda_context_multiprocessors()) {
     gpu.multiprocessors = share;
   }
@@ -105,6 +118,13 @@ trimtab_status survey(int device, Card &card) {
   return card.is_hopper ? survey_clusters(card) : TRIMTAB_OK;
 }
 
+/* Once it has been set it is read for each call, so that a tool can change it. */
+trimtab_status read_request() {
+  static const bool was_set = getenv("TRIMTAB_GPU_PLAN") != nullptr;
+  const char *text = was_set ? getenv("TRIMTAB_GPU_PLAN") : nullptr;
+  return was_set ? tt_gpu_read_request(text ? text : "", &own_card.gpu) : TRIMTAB_OK;
+}
+
 } // namespace
 
 trimtab_status check(cudaError_t error) {
@@ -118,7 +138,7 @@ trimtab_status find_card(const trimtab_context *context, const Card **card) {
   const uint64_t id = tt_cuda_context_id();
   *card = &own_card;
   if (own_card.context_id == id) {
-    return TRIMTAB_OK;
+    return read_request();
   }
   trimtab_status status = TRIMTAB_OK;
   pthread_mutex_lock(&surveying);
@@ -130,7 +150,7 @@ trimtab_status find_card(const trimtab_context *context, const Card **card) {
   }
   own_card = known;
   pthread_mutex_unlock(&surveying);
-  return status;
+  return status == TRIMTAB_OK ? read_request() : status;
 }
 
 const tt_gpu &gpu_of_call() { return own_card.gpu; }

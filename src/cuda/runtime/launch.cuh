@@ -45,19 +45,15 @@ trimtab_status launch_copy(const trimtab_context *context, const tt_copy *copy);
 trimtab_status launch_collects(const trimtab_context *context, const tt_collect *collects,
                                int count);
 
-/* The kernels of one form. Each takes a Work and the formula's constants. */
+/* Those that one plan launches. Each takes a Work and the formula's constants. */
 struct FormKernels {
-  Kernel *traversal[TT_ROW_NORM + 1], *warp_reduce[TT_OUTER_REDUCTION + 1], *elementwise, *finalize;
-  Kernel *registers, *lean_register, *brief_register;
-  Kernel *register_rows[2], *lean_register_rows[2]; /* by whether threads have twice the columns */
-  Kernel *lean_traversal[TT_ROW_NORM + 1];          /* where there is one, for a Lean Op */
-  Kernel *long_rows, *lean_long_rows;
+  Kernel *traversal, *finalize;
   void (*find_constants)(const tt_settings *settings, void *constants);
 };
 
 enum { MAX_CONSTANTS_BYTES = 80 };
 
 /* Defined in instance.cuh, and compiled once for each formula and dtype. */
-template <tt_formula FORMULA, trimtab_dtype DTYPE> FormKernels kernels_of(int rule);
+template <tt_formula FORMULA, trimtab_dtype DTYPE> FormKernels kernels_of(tt_gpu_kernel wanted);
 
 } // namespace tt

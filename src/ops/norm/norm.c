@@ -168,17 +168,19 @@ void tt_describe_norm(const trimtab_norm *norm, tt_job *job) {
   } else if (norm->kind == TRIMTAB_GROUP_NORM) {
     job->group_size = job->channels / norm->groups;
   }
-  const bool leaks = norm->activation == TRIMTAB_LEAKY_RELU;
+  /* The identity is a leaky ReLU of slope 1. */
+  const bool leaks = norm->activation != TRIMTAB_RELU;
+  const double slope = norm->activation == TRIMTAB_LEAKY_RELU ? norm->negative_slope : 1;
   job->reduces = !norm->use_running_statistics;
   job->settings =
       (tt_settings){.centred = norm->kind != TRIMTAB_RMS_NORM,
                     .fixed = norm->use_running_statistics,
                     .epsilon = norm->epsilon,
                     .activation = norm->activation,
-                    .relu_slope = leaks ? norm->negative_slope : 0,
+                    .relu_slope = leaks ? slope : 0,
                     .relu_floor = leaks ? -INFINITY : 0,
                     .masked_below = leaks ? -INFINITY : least_positive_output(job->form.dtype),
-                    .unmasked_slope = leaks ? norm->negative_slope : 1,
+                    .unmasked_slope = slope,
                     .count = (double)(job->group_size * job->segments * job->length)};
 }
 
@@ -287,6 +289,9 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_norm
   if (job->prepares && job->segments * job->length > 1 && is_by_channel(step, &c.view[RESIDUAL])) {
     job->parameter[TT_OFFSET] = tt_step_read(step, &c.view[RESIDUAL], 0);
     c.view[RESIDUAL].data = NULL;
+  }
+  if ((job->prepares || c.view[SUM].data) && c.call.backend->stores_prologue && !c.view[Y].data) {
+    c.view[Y] = tt_dense_view(&c.call.arena, &step->frame, c.x->dtype);
   }
   tt_step_operands(step, &c.view[X], &c.view[Y]);
   job->parameter[TT_WEIGHT] = tt_step_read(step, &c.view[WEIGHT], 1);

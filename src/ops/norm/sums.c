@@ -36,7 +36,7 @@ trimtab_status tt_find_half(const trimtab_norm *norm, tt_form form, int64_t chan
                       global->name);
   }
   half->is_second = global->tensor != NULL;
-  half->is_unbiased = !norm->biased_running_variance;
+  half->unbiased = norm->biased_running_variance ? 0 : 1U << TT_RUNNING_VARIANCE;
   const tt_argument *given = half->is_second ? global : local;
   TT_TRY(check_has_sums(given->name, norm));
   return view_sums(given, form, channels, half->is_second, &half->sums);

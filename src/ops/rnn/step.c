@@ -18,9 +18,8 @@ typedef struct contents {
 } contents;
 
 static contents contents_at(const tt_gru_call *c, const void *data) {
-  const uintptr_t start = (uintptr_t)(data ? data : tt_unplaced);
   const trimtab_dtype dtype = tt_compute_dtype(c->dtype);
-  tt_arena arena = {start + -start % TT_SCRATCH_ALIGNMENT, 0};
+  tt_arena arena = tt_arena_over(data, 0);
   contents parts = {.biases = {.dtype = dtype, .stride = 1}};
   parts.seal = tt_arena_take(&arena, sizeof(seal));
   parts.biases.data =

@@ -51,7 +51,7 @@ tt_rows tt_gru_take_operand(tt_gru_call *c, bool is_needed) {
 void tt_gru_clear_since(tt_gru_call *c, size_t mark) {
   if (tt_gru_is_ragged(c)) {
     const int64_t words = (int64_t)((tt_gru_mark(c) - mark) / sizeof(float));
-    tt_arena earlier = {c->call.arena.base, mark};
+    tt_arena earlier = {.base = c->call.arena.base, .used = mark};
     tt_gru_copy(c, 1, &words, &(tt_view){tt_arena_take(&earlier, 0), TRIMTAB_FLOAT32, {1}}, NULL);
   }
 }

@@ -33,7 +33,9 @@ static void consider(chooser *c, tt_gpu_choice choice, int reducers, tt_register
       (int64_t)choice.tile / launch.reducer_channels * launch.reducer_threads, TT_WARP);
   if (launch.threads <= TT_REGISTER_THREADS) {
     launch.blocks = tt_divide_up(channels, choice.tile) * choice.parts;
-    const double time = tt_gpu_register_time(c->gpu, c->job, &choice, &launch);
+    const tt_register_terms terms = tt_gpu_register_terms(c->gpu, c->job, &choice, &launch);
+    const tt_model model = TT_MODEL_BY_TRAVERSAL(c->gpu, c->job, registers, TT_REGISTER_TERMS);
+    const double time = tt_predict(c->gpu, model, &terms, tt_gpu_knobs_of(choice));
     if (time < c->best_time) {
       c->best = choice;
       c->best_time = time;
@@ -108,7 +110,7 @@ static int64_t most_bytes(const tt_job *job) {
 
 bool tt_gpu_choose_register(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice) {
   const bool is_norm = tt_is_norm(job->form.formula);
-  if (!tt_gpu_has_register_kernel(job->form) || job->is_shared ||
+  if (!tt_gpu_may_use(gpu, job, TT_REGISTER) || job->is_shared ||
       !(is_norm || ((job->reduces || tt_has_dparams(job)) && tt_gpu_is_regular(job)))) {
     return false;
   }
@@ -120,7 +122,10 @@ bool tt_gpu_choose_register(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice 
   if (bytes > most_bytes(job)) {
     return false;
   }
-  chooser c = {.gpu = gpu, .job = job, .elements = elements, .best_time = tt_gpu_time_to_beat(job)};
+  const tt_vector_terms terms = tt_gpu_vector_terms(gpu, job);
+  const double to_beat = tt_predict(gpu, TT_MODEL_BY_TRAVERSAL(gpu, job, vectors, TT_VECTOR_TERMS),
+                                    &terms, (tt_knobs){.without = TT_REGISTER + 1});
+  chooser c = {.gpu = gpu, .job = job, .elements = elements, .best_time = to_beat};
   consider_parts(&c, false);
   if (job->reduces) {
     consider_parts(&c, true);

@@ -1,5 +1,4 @@
-/* Chooses the launch for inner and outer reductions in tiles. The numbers come from sweeps on an
- * H100. */
+/* Chooses the launch for inner and outer reductions in tiles. */
 #include "plan/gpu/plan.h"
 
 enum {
@@ -194,7 +193,9 @@ static tt_tile_launch launch_of(const chooser *c, tt_gpu_choice choice) {
 }
 
 static void consider(chooser *c, const tt_tile_launch *launch) {
-  const double time = tt_gpu_tile_time(c->job, launch);
+  const tt_tile_terms terms = tt_gpu_tile_terms(c->gpu, c->job, launch);
+  const tt_model model = TT_MODEL_BY_TRAVERSAL(c->gpu, c->job, tiles, TT_TILE_TERMS);
+  const double time = tt_predict(c->gpu, model, &terms, tt_gpu_knobs_of(launch->choice));
   if (time <= c->best_time) { /* of equals, the later keeps more on the chip */
     c->best = launch->choice;
     c->best_time = time;
@@ -270,7 +271,8 @@ tt_gpu_choice tt_gpu_choose_tiles(const tt_gpu *gpu, const tt_job *job, int repe
   }
   tt_tile_launch streaming = launch_of(&c, c.best);
   streaming.resident = streaming_blocks;
-  c.best_time = tt_gpu_tile_time(job, &streaming);
+  c.best_time = INFINITY;
+  consider(&c, &streaming);
   consider_shapes(&c);
   c.best.bands = bands_of(&c, c.best);
   return c.best;

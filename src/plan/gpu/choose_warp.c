@@ -12,7 +12,8 @@ bool tt_gpu_choose_warp(const tt_gpu *gpu, const tt_job *job, int repeat, tt_gpu
   const tt_signature signature = tt_signature_of(job->form);
   const bool is_inner = job->traversal == TT_INNER_REDUCTION,
              sums = job->reduces || tt_has_dparams(job);
-  if (tt_is_norm(job->form.formula) || (sums && repeat > 1)) {
+  if (tt_is_norm(job->form.formula) ||
+      (sums && (repeat > 1 || !tt_gpu_may_use(gpu, job, TT_WARP_REDUCE)))) {
     return false;
   }
   const int64_t depth = tt_gpu_depth(job);
@@ -37,6 +38,7 @@ bool tt_gpu_choose_warp(const tt_gpu *gpu, const tt_job *job, int repeat, tt_gpu
       job->outer * width * choice->lanes >= (int64_t)gpu->multiprocessors * BUSY_THREADS;
   /* What a second sweep reads again, a tile would more often have kept on the chip. */
   const bool rereads = is_inner && job->reduces && signature.outputs > 0;
-  return steps <= wanted ||
-         (is_busy && !rereads && steps <= (is_inner ? MOST_INNER_STEPS : MOST_OUTER_STEPS));
+  const bool is_forced = gpu->forced.kernel == TT_WARP_REDUCE + 1;
+  return steps <= wanted || ((is_forced || (is_busy && !rereads)) &&
+                             steps <= (is_inner ? MOST_INNER_STEPS : MOST_OUTER_STEPS));
 }

@@ -14,9 +14,9 @@ static bool is_dense(const tt_job *job, const tt_operand *operand) {
           (job->outer == 1 || operand->strides[0] == volume_of(job)));
 }
 
-bool tt_gpu_choose_elementwise(const tt_job *job, tt_gpu_choice *choice) {
+bool tt_gpu_choose_elementwise(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice) {
   const int vector = tt_vector_elements(job->form.dtype);
-  bool fits = tt_gpu_has_elementwise_kernel(job->form) && !tt_has_dparams(job) &&
+  bool fits = tt_gpu_may_use(gpu, job, TT_ELEMENTWISE) && !tt_has_dparams(job) &&
               job->outer_rank == 1 && job->segment_rank == 1 &&
               job->outer * volume_of(job) <= INT32_MAX - (1 << 20);
   for (int i = 0; i < TT_OPERANDS; i++) {

@@ -40,10 +40,6 @@ bool tt_has_dparams(const tt_job *job) {
   return any;
 }
 
-bool tt_gpu_has_sum(const tt_job *job) {
-  return job->form.formula == TT_NORM_FORWARD && (job->prepares || job->output[TT_SUM].data);
-}
-
 int tt_gpu_take_shared(tt_gpu_plan *plan, int64_t bytes) {
   const int at = plan->shared_bytes;
   plan->shared_bytes += (int)tt_round_up(bytes, TT_VECTOR_BYTES);
@@ -287,8 +283,8 @@ static void lay_out_scratch(const tt_job *job, tt_gpu_plan *plan) {
     plan->finalize_lanes = tt_gpu_finalize_lanes(plan->states);
   }
   for (int i = 0; i < signature.dparams; i++) {
-    const bool is_whole =
-        job->traversal == TT_ROW_NORM || (plan->registers.sums_are_dparams && i != TT_DRESIDUAL);
+    const bool is_whole = job->traversal == TT_ROW_NORM ||
+                          (plan->registers.sums_are_dparams && (signature.summed & TT_DPARAM(i)));
     const int64_t parts = is_whole ? 1 : plan->choice.parts;
     const tt_array *to = &job->dparam[i].to;
     plan->dparam_parts[i] = !to->data               ? 0
@@ -347,7 +343,7 @@ static void spread_blocks(const tt_gpu *gpu, tt_gpu_plan *plan) {
 tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job) {
   tt_gpu_choice choice;
   int repeat = 1;
-  if (!tt_gpu_choose_elementwise(job, &choice) && !tt_gpu_choose_register(gpu, job, &choice)) {
+  if (!tt_gpu_choose_elementwise(gpu, job, &choice) && !tt_gpu_choose_register(gpu, job, &choice)) {
     repeat = tt_gpu_rewrite_short_rows(job);
     if (job->traversal == TT_ROW_NORM) {
       choice = tt_gpu_choose_row_norm(gpu, job);
@@ -357,5 +353,9 @@ tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job) {
   }
   tt_gpu_plan plan = tt_gpu_lay_out(job, repeat, choice);
   spread_blocks(gpu, &plan);
+  plan.kernel = tt_gpu_pick_kernel(gpu, job, &plan);
+  if (gpu->logs) {
+    tt_gpu_log_plan(job, &plan);
+  }
   return plan;
 }

@@ -6,51 +6,11 @@
 #ifndef TT_PLAN_GPU_PLAN_H
 #define TT_PLAN_GPU_PLAN_H
 
-#include "plan/job.h"
+#include "plan/gpu/card.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-enum {
-  TT_WARP = 32,
-  TT_VECTOR_BYTES = 16,
-  TT_SPILL_BYTES = 4,
-  TT_TILE_THREADS = 256,
-  TT_ROW_THREADS = 512,
-  TT_FINALIZE_THREADS = 256,
-  TT_REGISTER_THREADS = 1024,
-  TT_REGISTER_SLICE =
-      4, /* a register-resident thread's elements that are computed together, or skipped */
-  TT_REGISTER_COLUMNS = 8, /* of a row, for each register-resident thread; with no parameter
-                              gradients, maybe twice that */
-  TT_TRANSPOSE_PITCH = TT_REGISTER_THREADS + TT_WARP, /* padded, to spread a warp over the banks */
-  TT_ELEMENTWISE_THREADS = 128,
-  TT_ELEMENTWISE_ITEMS = 2, /* the vectors of each input that an elementwise thread holds */
-  TT_PLAIN_RESULTS = 2,
-  TT_FOLDED_DPARAMS = 2, /* merged at once */
-  TT_MAX_CLUSTER = 16,
-  TT_EASY_CLUSTER = 8,           /* larger ones leave multiprocessors idle */
-  TT_BLOCK_RESERVED_BYTES = 1024 /* shared memory that the driver takes from each block */
-};
-
-typedef struct tt_gpu {
-  int multiprocessors;
-  int shared_bytes; /* of a multiprocessor */
-  int max_cluster;  /* 1 without clusters */
-  /* A cluster stays within one group of multiprocessors, so some may be left over. By size: */
-  int clustered_multiprocessors[TT_MAX_CLUSTER + 1];
-} tt_gpu;
-
-/* The first two move 16-byte vectors, each thread through its own pipeline of slots in shared
- * memory. */
-typedef enum tt_gpu_method {
-  TT_PIPELINED,
-  TT_WARP_REDUCE, /* no sum leaves a warp */
-  TT_REGISTER,    /* single elements, straight into registers: for small or ragged jobs */
-  TT_ELEMENTWISE /* nothing is summed, and the operands are dense: aligned vectors, across the rows'
-                    ends */
-} tt_gpu_method;
 
 /* What is a matter of judgement. The rest of a plan follows from it. */
 typedef struct tt_gpu_choice {
@@ -86,13 +46,10 @@ typedef struct tt_register_plan {
   bool transposes; /* neighbouring threads have neighbouring channels, and not one reducer */
   int transposed_at, transposed_dparams_at;
   /* In a regular plan, element i of a channel lies i * pitch + i / run * jump into it in all
-   * operands. Or row i lies i * pitch into them, the parameters are aligned, and nothing is
-   * prepared. */
+   * operands. Or row i lies i * pitch into them, and the parameters are dense. */
   bool is_regular;
-  bool is_brief;   /* regular, and all that Brief says */
   bool joins_rows; /* a warp has several, and they adjoin */
-  /* A norm's backward pass, with one channel in a group, merges its sums before it weighs them.
-   * They are then the gradients of the weight and the bias too. */
+  /* Sums are then merged before they are weighed, and give the signature's `summed` dparams. */
   bool sums_are_dparams;
   int pitch, jump;
   tt_small_divisor run;
@@ -105,6 +62,7 @@ typedef struct tt_elementwise_plan {
 
 typedef struct tt_gpu_plan {
   tt_gpu_choice choice;
+  tt_gpu_kernel kernel;
   int64_t blocks;
   int threads, cluster;
   int steps; /* the most vectors, or elements, of a channel that a thread takes; or rows */
@@ -116,22 +74,18 @@ typedef struct tt_gpu_plan {
    * give. In an aligned one it is also whole and aligned. In a misaligned one it may start in the
    * middle of a word. This changes how vectors move, and no result. */
   bool has_same_strides, is_aligned, is_misaligned;
-  bool realigns_stores; /* misaligned, in runs long enough for neighbouring lanes to trade their
-                           ends */
+  bool realigns_stores; /* in runs long enough for neighbouring lanes to trade their ends */
   int vector_jump;      /* jumps count vectors in an aligned plan, and otherwise elements */
   int64_t outer_jump, channel_jump;
-  int64_t
-      odd_end; /* the offset past the last element, if that is the middle of a word; or else 0 */
-  int segment_jump; /* in inner reductions, from the end of one segment's vectors to the start of
-                       the next */
+  int64_t odd_end;  /* the offset past the last element, if that is within a word; or else 0 */
+  int segment_jump; /* inner: from the end of one segment's vectors to the start of the next */
   /* Aligned parameters are also all of the storage type or, if wide, the compute type.
    */
   bool has_aligned_parameters, has_wide_parameters;
   tt_divisor extents[TRIMTAB_MAX_RANK];
 
   /* Inner and outer reductions. */
-  tt_small_divisor
-      repeat; /* neighbouring channels that stand for one channel of the original job */
+  tt_small_divisor repeat; /* neighbouring channels that stand for one of the original job */
   tt_small_divisor lanes;
   int kept; /* the first steps keep their slots, and the rest take turns in those that remain */
   int64_t depth;    /* vectors in a channel */
@@ -179,81 +133,6 @@ typedef struct tt_prefetch {
   tt_wanted wanted[TT_MAX_INPUTS + TT_MAX_PARAMETERS + TT_MAX_SAVED];
 } tt_prefetch;
 
-TT_CONSTEXPR int tt_vector_elements(trimtab_dtype dtype) {
-  return TT_VECTOR_BYTES / tt_dtype_bytes(dtype);
-}
-
-/* The vectors of each input that a thread keeps in flight while it streams through its pipeline. */
-TT_CONSTEXPR int tt_gpu_stages(tt_form form) { return tt_signature_of(form).inputs > 2 ? 4 : 8; }
-
-/* The rows that a thread has in flight. More only make memory slower. */
-TT_CONSTEXPR int tt_gpu_row_stages(tt_form form) {
-  return tt_signature_of(form).dparams > 0 ? 2 : 1;
-}
-
-/* The vectors of a row that a thread may take. With parameter gradients, those that it has
- * registers for. */
-TT_CONSTEXPR int tt_gpu_max_items(tt_form form) {
-  const tt_signature signature = tt_signature_of(form);
-  const bool is_cramped =
-      form.dtype != TRIMTAB_FLOAT32 && signature.dparams > 0 && signature.parameters > 2;
-  return signature.dparams == 0 ? 12 : is_cramped ? 2 : 4;
-}
-
-/* Whether it has registers for twice those. A cluster then reads twice as long a row only once. */
-TT_CONSTEXPR bool tt_gpu_has_long_rows(tt_form form) {
-  return form.formula == TT_NORM_BACKWARD && form.dtype == TRIMTAB_FLOAT32 &&
-         form.rule == TT_IDENTITY;
-}
-
-/* A long additive state is merged in two halves, which takes less shared memory. */
-TT_CONSTEXPR int tt_gpu_fold_words(tt_form form) {
-  const int state = tt_signature_of(form).state;
-  return tt_signature_of(form).additive && state > 4 ? (state + 1) / 2 : state;
-}
-
-/* The threads that a multiprocessor has registers for. Kernels are compiled to this bound. */
-TT_CONSTEXPR int tt_gpu_resident_threads(tt_form form, tt_traversal traversal) {
-  const tt_signature signature = tt_signature_of(form);
-  if (traversal == TT_ROW_NORM) {
-    return signature.dparams > 0 ? TT_ROW_THREADS : 2 * TT_ROW_THREADS;
-  }
-  if (form.dtype == TRIMTAB_INT8) { /* it has no residual, and so needs fewer than it would seem */
-    return 2 * TT_TILE_THREADS;
-  }
-  const int64_t words = signature.parameters + tt_max(signature.saved + signature.sums,
-                                                      signature.coefficients + signature.dparams);
-  const int words_wide = tt_dtype_bytes(tt_compute_dtype(form.dtype)) / 4;
-  const int channels = traversal == TT_OUTER_REDUCTION ? tt_vector_elements(form.dtype) : 1;
-  const int64_t registers = (words * channels + 36 + (int64_t)8 * signature.inputs) * words_wide;
-  return TT_TILE_THREADS * (registers <= 64 ? 4 : registers <= 96 ? 3 : registers <= 144 ? 2 : 1);
-}
-
-/* Second derivatives and the rarer forms do without, to keep the build short. */
-TT_CONSTEXPR bool tt_gpu_has_register_kernel(tt_form form) {
-  const tt_signature signature = tt_signature_of(form);
-  const bool is_first_order = form.formula == TT_NORM_FORWARD || form.formula == TT_NORM_BACKWARD ||
-                              form.formula == TT_BINARY_BACKWARD || signature.outputs == 0;
-  return tt_is_float(form.dtype) && form.dtype != TRIMTAB_FLOAT64 && is_first_order &&
-         (!tt_is_norm(form.formula) || tt_has_lean_kernels(form));
-}
-
-/* Those of TT_ROW_THREADS that a multiprocessor has registers for. */
-TT_CONSTEXPR int tt_gpu_register_row_blocks(tt_form form, int columns) {
-  return tt_signature_of(form).dparams > 0 || columns > TT_REGISTER_COLUMNS ? 1 : 2;
-}
-
-/* The elements of each input that a register-resident thread holds at once. */
-TT_CONSTEXPR int tt_gpu_batch(tt_form form) { return tt_signature_of(form).dparams > 0 ? 8 : 16; }
-
-TT_CONSTEXPR bool tt_gpu_merges_warps(tt_gpu_method method) {
-  return method == TT_PIPELINED || method == TT_REGISTER;
-}
-
-TT_CONSTEXPR bool tt_gpu_has_elementwise_kernel(tt_form form) {
-  return tt_signature_of(form).reduced == 0;
-}
-
 /* Rewrites the job where that is faster, and then plans it. */
 tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job);
 
@@ -273,7 +152,7 @@ tt_small_divisor tt_small_divisor_of(int64_t wanted);
 int tt_gpu_take_shared(tt_gpu_plan *plan, int64_t bytes); /* returns their offset */
 bool tt_gpu_has_parameters_like(const tt_job *job, trimtab_dtype dtype, int alignment);
 void tt_gpu_survey_parameters(const tt_job *job, tt_gpu_plan *plan, int alignment);
-bool tt_gpu_has_sum(const tt_job *job); /* a forward norm that adds to x, or stores it again */
+
 const tt_operand *tt_first_operand(const tt_job *job);
 
 /* A choice of tiles, and how it would fill the card. */
@@ -284,22 +163,30 @@ typedef struct tt_tile_launch {
   int64_t blocks_each; /* and in all */
 } tt_tile_launch;
 
-double tt_gpu_tile_time(const tt_job *job, const tt_tile_launch *launch);
+tt_tile_terms tt_gpu_tile_terms(const tt_gpu *gpu, const tt_job *job, const tt_tile_launch *launch);
+
+/* Whether the job's form has a kernel of this method, which the environment allows. */
+bool tt_gpu_may_use(const tt_gpu *gpu, const tt_job *job, tt_gpu_method method);
+
+/* The most specialised kernel that serves the plan. */
+tt_gpu_kernel tt_gpu_pick_kernel(const tt_gpu *gpu, const tt_job *job, const tt_gpu_plan *plan);
+
+/* How TRIMTAB_GPU_PLAN would name a choice. */
+tt_knobs tt_gpu_knobs_of(tt_gpu_choice choice);
+void tt_gpu_log_plan(const tt_job *job, const tt_gpu_plan *plan);
 
 tt_gpu_choice tt_gpu_choose_tiles(const tt_gpu *gpu, const tt_job *job, int repeat);
 /* Each of these is false if the job is better done another way. */
-bool tt_gpu_choose_elementwise(const tt_job *job, tt_gpu_choice *choice);
+bool tt_gpu_choose_elementwise(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice);
 bool tt_gpu_choose_register(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice);
 bool tt_gpu_choose_warp(const tt_gpu *gpu, const tt_job *job, int repeat, tt_gpu_choice *choice);
 tt_gpu_choice tt_gpu_choose_row_norm(const tt_gpu *gpu, const tt_job *job);
 
 int tt_present_inputs(const tt_job *job);
 bool tt_has_dparams(const tt_job *job);
-int64_t
-tt_gpu_depth(const tt_job *job); /* the vectors in a channel of an inner or outer reduction */
-int64_t
-tt_gpu_reducer_threads(int64_t lanes);     /* what a merge takes: part of a warp, or whole ones */
-int tt_gpu_finalize_lanes(int64_t states); /* the threads that merge a group's partial states */
+int64_t tt_gpu_depth(const tt_job *job);       /* the vectors in a channel */
+int64_t tt_gpu_reducer_threads(int64_t lanes); /* part of a warp, or whole ones */
+int tt_gpu_finalize_lanes(int64_t states);     /* the threads that merge a group's partial states */
 int64_t tt_power_of_two_up(int64_t n);
 int64_t tt_power_of_two_down(int64_t n);
 

@@ -36,35 +36,14 @@ static int take_transposed(tt_gpu_plan *plan, int64_t words) {
       plan, plan->registers.transposes ? words * TT_TRANSPOSE_PITCH * (int)sizeof(float) : 0);
 }
 
-bool tt_gpu_sums_are_dparams(const tt_job *job) {
-  return job->form.formula == TT_NORM_BACKWARD && job->reduces && job->group_size == 1;
+unsigned tt_gpu_summed_dparams(const tt_job *job) {
+  return job->reduces && job->group_size == 1 ? tt_signature_of(job->form).summed : 0;
 }
 
 bool tt_gpu_register_collects(const tt_job *job, int64_t parts) {
   return tt_signature_of(job->form).dparams > 0 &&
-         ((parts > 1 && !tt_gpu_sums_are_dparams(job)) ||
+         ((parts > 1 && !tt_gpu_summed_dparams(job)) ||
           (tt_is_norm(job->form.formula) && job->outer > 1));
-}
-
-static bool has_plain_arrays(const tt_job *job) {
-  bool all = true;
-  for (const tt_array *each = job->parameter; each < job->parameter + TT_MAX_PARAMETERS; each++) {
-    all &= !each->data || each->outer_stride == 0;
-  }
-  for (const tt_array *each = job->saved; each < job->saved + TT_MAX_SAVED; each++) {
-    all &= job->form.formula == TT_NORM_FORWARD || (each->data && each->dtype == TRIMTAB_FLOAT32);
-  }
-  return all;
-}
-
-static bool is_brief(const tt_job *job, const tt_gpu_plan *plan) {
-  const bool has_residual = job->form.formula == TT_NORM_FORWARD
-                                ? tt_gpu_has_sum(job)
-                                : job->input[TT_DSUM].data || job->dparam[TT_DRESIDUAL].to.data;
-  return tt_is_norm(job->form.formula) && job->traversal == TT_INNER_REDUCTION &&
-         plan->registers.is_regular && job->reduces && !plan->choice.split &&
-         plan->choice.parts == 1 && !has_residual && plan->has_aligned_parameters &&
-         has_plain_arrays(job);
 }
 
 void tt_gpu_lay_out_register(const tt_job *job, tt_gpu_plan *plan) {
@@ -92,8 +71,7 @@ void tt_gpu_lay_out_register(const tt_job *job, tt_gpu_plan *plan) {
   plan->blocks = tt_divide_up(job->outer * job->channels, choice->tile) * choice->parts;
   find_pitch(job, registers);
   tt_gpu_survey_parameters(job, plan, 1);
-  registers->is_brief = is_brief(job, plan);
-  registers->sums_are_dparams = tt_gpu_sums_are_dparams(job);
+  registers->sums_are_dparams = tt_gpu_summed_dparams(job) != 0;
 
   plan->states_at = tt_gpu_take_partials(plan, signature.state, merges_groups ? choice->parts : 1);
   plan->dparams_at = tt_gpu_take_partials(plan, signature.dparams, 1);

@@ -10,11 +10,10 @@ typedef struct tt_register_launch {
   int64_t blocks;
 } tt_register_launch;
 
-double tt_gpu_register_time(const tt_gpu *gpu, const tt_job *job, const tt_gpu_choice *choice,
-                            const tt_register_launch *launch);
-
-/* That of the methods that move vectors, on the same scale. */
-double tt_gpu_time_to_beat(const tt_job *job);
+tt_register_terms tt_gpu_register_terms(const tt_gpu *gpu, const tt_job *job,
+                                        const tt_gpu_choice *choice,
+                                        const tt_register_launch *launch);
+tt_vector_terms tt_gpu_vector_terms(const tt_gpu *gpu, const tt_job *job);
 
 /* Whether some of its vectors would be cut short, and others misaligned. */
 bool tt_gpu_is_ragged(const tt_job *job);
@@ -24,7 +23,8 @@ bool tt_gpu_is_regular(const tt_job *job);
 
 bool tt_gpu_choose_register_rows(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice);
 
-bool tt_gpu_sums_are_dparams(const tt_job *job);
+/* The dparams that the job finds among its sums. */
+unsigned tt_gpu_summed_dparams(const tt_job *job);
 
 /* Whether the usual parameter gradients take a further launch, to add up their parts. */
 bool tt_gpu_register_collects(const tt_job *job, int64_t parts);

@@ -55,8 +55,7 @@ void tt_gpu_lay_out_register_rows(const tt_job *job, tt_gpu_plan *plan) {
   plan->steps = (int)tt_divide_up(job->outer, choice->bands * choice->tile);
   tt_gpu_survey_parameters(job, plan, 1);
   registers->elements = (int)job->channels;
-  registers->is_regular =
-      has_one_pitch(job) && plan->has_aligned_parameters && !tt_gpu_has_sum(job);
+  registers->is_regular = has_one_pitch(job) && plan->has_aligned_parameters;
   registers->pitch = (int)tt_first_operand(job)->strides[0];
   registers->joins_rows = choice->lanes < TT_WARP && registers->pitch == job->channels;
 

@@ -1,48 +1,57 @@
 /* Tries every way to hold a scan's weights on chip, and takes the one that a model of a step finds
- * fastest. Its numbers are clock cycles, fitted to the times of all the choices on an H100. */
+ * fastest. */
 #include "plan/gpu/rnn/plan.h"
 
+#include <stdio.h>
+
 /* `sharing` is the number of blocks on a multiprocessor, which has four tensor cores. */
-static int64_t product_cycles(const tt_scan *scan, const tt_gru_plan *plan, int64_t sharing) {
+static void count_rounds(const tt_scan *scan, const tt_gru_plan *plan, int64_t sharing,
+                         double rounds, tt_scan_terms *terms) {
   const tt_gru_choice *choice = &plan->choice;
-  const int64_t turns = tt_divide_up(sharing * choice->unit_tiles * choice->splits, 4);
-  if (!tt_gru_uses_tensor_cores(scan->dtype, scan->allow_tf32)) {
-    return choice->slots * (177 + 36 * turns * plan->held_slabs);
+  const bool is_backward = scan->kind == TT_SCAN_BACKWARD,
+             is_double = scan->dtype == TRIMTAB_FLOAT64;
+  const double slabs = rounds * plan->held_slabs;
+  const double turns =
+      slabs * (double)tt_divide_up(sharing * choice->unit_tiles * choice->splits, 4);
+  if (tt_gru_uses_tensor_cores(scan->dtype, scan->allow_tf32)) {
+    *(is_backward ? &terms->backward_slab : &terms->slab) += slabs;
+    *(is_double ? &terms->float64_turn : &terms->turn) += turns;
+  } else {
+    terms->plain_slot += rounds * choice->slots;
+    terms->plain_turn += turns * choice->slots;
   }
-  const int64_t reading = scan->kind == TT_SCAN_BACKWARD ? 80 : 55;
-  return plan->held_slabs * (reading + turns * (scan->dtype == TRIMTAB_FLOAT64 ? 168 : 19));
+  *(is_double ? &terms->float64_formula : &terms->formula) += rounds;
+  terms->backward_formula += rounds * is_backward;
+  terms->inline_operands += rounds * !choice->elements_apart;
+  terms->eight_splits += rounds * (choice->splits == 8);
+  terms->element_warp += rounds * (double)(sharing * plan->elements) / TT_WARP;
 }
 
-static int64_t element_cycles(const tt_scan *scan, const tt_gru_plan *plan, int64_t sharing) {
-  const int64_t formula = scan->dtype == TRIMTAB_FLOAT64 ? 1500 : 744;
-  const int64_t moving =
-      (plan->choice.elements_apart ? 0 : 156) + (scan->kind == TT_SCAN_BACKWARD ? 100 : 0);
-  return formula + moving + (plan->choice.splits == 8 ? 56 : 0) +
-         30 * sharing * plan->elements / TT_WARP;
-}
-
-static int64_t step_cycles(const tt_scan *scan, const tt_gru_plan *plan, int64_t sharing) {
+static void count_steps(const tt_scan *scan, const tt_gru_plan *plan, int64_t sharing,
+                        int64_t count, tt_scan_terms *terms) {
   const tt_gru_choice *choice = &plan->choice;
-  const int64_t round = product_cycles(scan, plan, sharing) + element_cycles(scan, plan, sharing);
-  const int64_t received = sharing * plan->slabs * TT_SLAB_BYTES * choice->slots *
-                           tt_message_count(scan->kind, TT_BOTH_HALVES);
-  switch (choice->scope) {
-  case TT_IN_BLOCK:
-    return round;
-  case TT_IN_CLUSTER:
-    return round + received / 20;
-  case TT_IN_FLAGGED_GRID:
-    return 1100 + round + received / 15;
-  default:
-    return 2374 + choice->tiles * (round + received / 73) +
-           (choice->stages == 1 ? 149 * (choice->tiles - 1) : 0);
+  const double steps = (double)count, rounds = steps * choice->tiles;
+  const double received = rounds * (double)(sharing * plan->slabs * TT_SLAB_BYTES * choice->slots *
+                                            tt_message_count(scan->kind, TT_BOTH_HALVES));
+  count_rounds(scan, plan, sharing, rounds, terms);
+  if (choice->scope == TT_IN_CLUSTER) {
+    terms->cluster_byte += received;
+  } else if (choice->scope == TT_IN_FLAGGED_GRID) {
+    terms->flagged += steps;
+    terms->flagged_byte += received;
+  } else if (choice->scope == TT_IN_GRID) {
+    terms->grid += steps;
+    terms->grid_byte += received;
+    terms->unstaged_tile += (rounds - steps) * (choice->stages == 1);
   }
 }
 
 /* Teams that find no room wait for others to finish their whole scan. */
-static int64_t all_teams_cycles(const tt_gpu *gpu, const tt_scan *scan, const tt_gru_plan *plan) {
+static tt_scan_terms terms_of(const tt_gpu *gpu, const tt_scan *scan, const tt_gru_plan *plan) {
+  tt_scan_terms terms = {0};
   if (tt_gru_is_cooperative(plan->choice.scope)) {
-    return tt_divide_up(plan->teams, plan->launch_teams) * step_cycles(scan, plan, 1);
+    count_steps(scan, plan, 1, tt_divide_up(plan->teams, plan->launch_teams), &terms);
+    return terms;
   }
   const int64_t most_sharing =
       tt_min(TT_SCAN_THREADS / plan->threads,
@@ -50,24 +59,37 @@ static int64_t all_teams_cycles(const tt_gpu *gpu, const tt_scan *scan, const tt
   const int64_t side_by_side =
       tt_max(1, gpu->clustered_multiprocessors[plan->team_blocks] / plan->team_blocks);
   const int64_t deep = tt_divide_up(plan->teams, side_by_side), rest = deep % most_sharing;
-  return deep / most_sharing * step_cycles(scan, plan, most_sharing) +
-         (rest > 0 ? step_cycles(scan, plan, rest) : 0);
+  count_steps(scan, plan, most_sharing, deep / most_sharing, &terms);
+  count_steps(scan, plan, rest, rest > 0, &terms);
+  return terms;
 }
 
 typedef struct search {
   const tt_gpu *gpu;
   const tt_scan *scan;
   tt_gru_choice best;
-  int64_t cycles;
+  double cycles;
 } search;
+
+static tt_knobs knobs_of(tt_gru_choice choice) {
+  return (tt_knobs){.scope = (int)choice.scope + 1,
+                    .apart = choice.elements_apart + 1,
+                    .tile = choice.unit_tiles,
+                    .parts = choice.splits,
+                    .slots = choice.slots,
+                    .stages = choice.stages};
+}
 
 static void consider(search *s, tt_gru_choice choice) {
   const tt_gru_plan plan = tt_gru_lay_out(s->gpu, s->scan, choice);
-  const int64_t cycles =
-      tt_gru_fits(s->gpu, &plan) ? all_teams_cycles(s->gpu, s->scan, &plan) : INT64_MAX;
-  if (cycles < s->cycles) {
-    s->best = choice;
-    s->cycles = cycles;
+  if (tt_gru_fits(s->gpu, &plan)) {
+    const tt_scan_terms terms = terms_of(s->gpu, s->scan, &plan);
+    const double cycles =
+        tt_predict(s->gpu, TT_MODEL(s->gpu, scan, TT_SCAN_TERMS), &terms, knobs_of(choice));
+    if (cycles < s->cycles) {
+      s->best = choice;
+      s->cycles = cycles;
+    }
   }
 }
 
@@ -118,14 +140,22 @@ tt_gru_choice tt_gru_choose_stepwise(const tt_scan *scan) {
 }
 
 tt_gru_choice tt_gru_choose(const tt_gpu *gpu, const tt_scan *scan) {
-  search s = {gpu, scan, tt_gru_choose_stepwise(scan), INT64_MAX};
+  search s = {gpu, scan, tt_gru_choose_stepwise(scan), INFINITY};
   const int64_t slabs = tt_gru_slabs(scan->dtype, scan->hidden);
   for (int splits = 1; splits <= TT_SCAN_WARPS; splits *= 2) {
     for (int unit_tiles = 1; unit_tiles * splits <= TT_SCAN_WARPS; unit_tiles *= 2) {
-      if (slabs <= (int64_t)splits * TT_HELD_SLABS) {
+      if (slabs <= (int64_t)splits * TT_HELD_SLABS && gpu->forced.scope != TT_STEPWISE + 1) {
         consider_block_shape(&s, unit_tiles, splits);
       }
     }
+  }
+  if (gpu->logs) {
+    static const char *const KINDS[] = {"FORWARD", "TANGENT", "BACKWARD"};
+    const tt_knobs knobs = knobs_of(s.best);
+    fprintf(stderr, "trimtab: plan SCAN_%s %s %lldx%lldx%lld", KINDS[scan->kind],
+            tt_dtype_name(scan->dtype), (long long)scan->sequences.steps,
+            (long long)scan->sequences.batch, (long long)scan->hidden);
+    tt_log_knobs(&knobs);
   }
   return s.best;
 }

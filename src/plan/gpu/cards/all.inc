@@ -1,0 +1,1 @@
+#include "plan/gpu/cards/sm90.inc"
