@@ -12,10 +12,23 @@ find_path(DLPACK_INCLUDE_DIR dlpack.h
 file(GLOB_RECURSE extension_sources CONFIGURE_DEPENDS extension/*.c)
 Python_add_library(_native MODULE ${extension_sources})
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)
-target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000)
-target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)
+target_include_directories(_native PRIVATE extension ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(_native SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(_native PRIVATE trimtab_internal Threads::Threads)
 # Keeps the library's symbols, and the CUDA runtime's, from meeting another copy in the process.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _native DESTINATION trimtab COMPONENT python)
+
+# The fast host, for the PyTorch that this Python has. Whatever goes wrong, the build goes on.
+# -E sees past pip's build isolation.
+option(TRIMTAB_NODE "Compile an autograd node for the PyTorch that is installed" ON)
+if(TRIMTAB_NODE)
+  add_custom_target(node
+    COMMAND ${Python_EXECUTABLE} -E ${CMAKE_CURRENT_SOURCE_DIR}/compile_node.py
+      ${CMAKE_CURRENT_BINARY_DIR}/nodes
+      || ${CMAKE_COMMAND} -E echo "trimtab: no autograd node, so calls take the stable host")
+  add_dependencies(_native node)
+  install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nodes DESTINATION trimtab COMPONENT python
+    OPTIONAL FILES_MATCHING PATTERN "*.so")
+endif()

@@ -58,7 +58,7 @@ def read_runs(paths: Sequence[Path]) -> Record:
         sweep=results("sweep"),
         overhead=_medians(
             (Overhead(**line) for run in runs for line in run["overhead"]),
-            lambda line: line.pass_name,
+            lambda line: f"{line.name} {line.host}",
             lambda line: line.trimtab / line.eager,
         ),
         models=_medians(

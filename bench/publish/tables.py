@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from bench.measure import Result
 from bench.models.result import CONTENDERS, ModelResult
-from bench.overhead import TARGET_RATIO
 from bench.publish.cells import (
     Cells,
     Column,
@@ -24,6 +23,7 @@ from bench.publish.runs import FAMILIES, family_of
 from bench.record import Record
 from bench.report import cell, divide
 from bench.report.models import GOALS, other_cells, time_cells
+from bench.report.overhead import overhead_cells
 from bench.report.speed import is_cliff, over_target
 from bench.sweep import CLIFF_RATIO
 
@@ -57,6 +57,7 @@ def own_tables(record: Record) -> dict[str, Cells]:
         "gru penalty": _times(penalties, "best cuDNN"),
         "models": _models(record.models),
         "model goals": _model_goals(record.models),
+        "overhead": overhead_cells(record.overhead),
         "sweep": _sweep(rated),
         "worst rows": _worst_rows(rated),
     }
@@ -66,9 +67,6 @@ def own_tables(record: Record) -> dict[str, Cells]:
 def shared_lines(record: Record) -> dict[str, Cells]:
     """A machine's lines in the tables that have both, with no heading."""
     tables = {"goals": _goals(record), "headlines": _headlines(record.rows)}
-    if record.overhead:
-        times = zip(*((line.trimtab, line.eager) for line in record.overhead), strict=True)
-        tables["overhead"] = [[" / ".join(map(show_time, each)) for each in times]]
     return {name: lines for name, lines in tables.items() if lines}
 
 
@@ -167,7 +165,6 @@ def _goals(record: Record) -> Cells:
         title: list(map(over_target, rows))
         for title, rows in zip(titles, _kinds(record.rows), strict=True)
     }
-    tables["call overhead"] = [each.trimtab / each.eager / TARGET_RATIO for each in record.overhead]
     lines = []
     for title, figures in tables.items():
         if ratios := [ratio for ratio in figures if ratio]:

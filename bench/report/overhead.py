@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 
-from bench.case import show_shape
-from bench.overhead import SHAPE, TARGET_RATIO, Overhead
-from bench.report import Rated, Table, print_ratios
+from bench.overhead import LAYERS, STACKS, Overhead
+from bench.report import Table
+
+
+def overhead_cells(measured: Sequence[Overhead]) -> list[list[str]]:
+    """With a heading. Each ratio is to stock in the same process."""
+    hosts = [*dict.fromkeys(each.host for each in measured)]
+    lines = [["layer", "stock, microseconds", *(f"{host}/stock" for host in hosts), "goal"]]
+    for name, (_, _, limit) in STACKS.items():
+        if own := [each for each in measured if each.name == name]:
+            ratios = (f"{each.trimtab / each.eager:.2f}" for each in own)
+            lines.append([name, f"{own[0].eager:.1f}", *ratios, f"{limit:g}"])
+    return lines
 
 
 def print_overhead(measured: Sequence[Overhead]) -> None:
-    case = f"layer_norm {show_shape(SHAPE)} float32"
+    heading, *lines = overhead_cells(measured)
     table = Table(
-        f"Call overhead: wall time in microseconds of an eager {case}.",
-        {"pass": (line.pass_name for line in measured)},
-        ["trimtab", "eager", "trimtab/eager", "target", "time/target"],
+        f"Call overhead: wall time for each of {LAYERS} tiny layers, forward and backward.",
+        {heading[0]: (line[0] for line in lines)},
+        heading[1:],
     )
-    rated = []
-    for line in measured:
-        target = TARGET_RATIO * line.eager
-        times = f"{line.trimtab:.1f}", f"{line.eager:.1f}", f"{line.trimtab / line.eager:.2f}"
-        table.print_line([line.pass_name, *times, f"{target:.1f}", f"{line.trimtab / target:.2f}"])
-        rated.append(Rated(line.trimtab / target, case, line.pass_name))
-    print()
-    print_ratios("Time/target", rated)
+    for line in lines:
+        table.print_line(line)
     print()

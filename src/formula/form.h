@@ -8,10 +8,11 @@
  * to dx, and ddx to ddy. */
 #define TT_EACH_FORMULA(X)                                                                         \
   X(NORM_FORWARD)                                                                                  \
-  X(NORM_BACKWARD) X(NORM_DOUBLE_BACKWARD) X(BINARY_FORWARD) X(BINARY_COMPARE) X(BINARY_BACKWARD)  \
-      X(BINARY_DOUBLE_BACKWARD) X(SUM_FORWARD) X(SUM_BACKWARD) X(L1_GRADIENT) X(EXTREME_FORWARD)   \
-          X(EXTREME_GRADIENT) X(L2_FORWARD) X(L2_GRADIENT) X(VARIANCE_FORWARD)                     \
-              X(VARIANCE_GRADIENT)
+  X(NORM_BACKWARD)                                                                                 \
+  X(NORM_DOUBLE_BACKWARD)                                                                          \
+  X(BINARY_FORWARD) X(BINARY_COMPARE) X(BINARY_BACKWARD) X(BINARY_DOUBLE_BACKWARD) X(SUM_FORWARD)  \
+      X(SUM_BACKWARD) X(L1_GRADIENT) X(EXTREME_FORWARD) X(EXTREME_GRADIENT) X(L2_FORWARD)          \
+          X(L2_GRADIENT) X(VARIANCE_FORWARD) X(VARIANCE_GRADIENT)
 
 #define TT_FORMULA_VALUE(name) TT_##name,
 #define TT_FORMULA_NAME(name) #name,
@@ -83,6 +84,14 @@ TT_CONSTEXPR bool tt_is_comparison(int kind) { return kind >= TRIMTAB_LESS; }
 
 TT_CONSTEXPR bool tt_has_gradient(int kind) {
   return kind != TRIMTAB_DIV_TRUNCATE && kind != TRIMTAB_DIV_FLOOR && !tt_is_comparison(kind);
+}
+
+/* Whether the gradient of one operand depends on the value of another, or of itself. x is 0. */
+TT_CONSTEXPR bool tt_gradient_depends(int kind, int gradient, int value) {
+  if (kind == TRIMTAB_MUL || kind == TRIMTAB_DIV) {
+    return gradient != value || (kind == TRIMTAB_DIV && gradient == 1);
+  }
+  return kind != TRIMTAB_ADD && kind != TRIMTAB_SUB && tt_has_gradient(kind);
 }
 
 TT_CONSTEXPR bool tt_has_dtype(tt_formula formula, trimtab_dtype dtype) {

@@ -69,7 +69,8 @@ TT_FORMULA norm_point norm_point_at(tt_form form, const formula_constants *k, co
 }
 
 /* What gradients are projected along. With fixed statistics nothing is, even if x is not finite.
- * After a branch in place of the selection, gcc would fuse the product in only some of its loops. */
+ * After a branch in place of the selection, gcc would fuse the product in only some of its loops.
+ */
 TT_FORMULA lane norm_direction(const formula_constants *k, norm_point p) {
   return lane_if_greater(lane_of(k->fixed), lane_of(0), lane_of(0), p.xh);
 }

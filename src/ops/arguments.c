@@ -3,73 +3,7 @@
 #include "core/error.h"
 #include "ops/overlap.h"
 
-#include <stdio.h>
 #include <string.h>
-
-/* Far beyond any memory, and low enough that planners can add and scale sizes without overflow. */
-static const int64_t MAX_ELEMENTS = INT64_C(1) << 48;
-
-tt_shape_text tt_show_shape(int rank, const int64_t *shape) {
-  tt_shape_text shown = {"("};
-  size_t used = 1;
-  for (int axis = 0; axis < rank; axis++) {
-    used += (size_t)snprintf(shown.text + used, sizeof shown.text - used, "%s%lld",
-                             axis > 0 ? ", " : "", (long long)shape[axis]);
-  }
-  shown.text[used] = ')';
-  return shown;
-}
-
-trimtab_status tt_check_struct(const char *name, const void *given, size_t known_size) {
-  enum { LARGEST_STRUCT = 4096 };
-  if (!given) {
-    return TT_INVALID("%s: is NULL", name);
-  }
-  const size_t size = *(const size_t *)given;
-  if (size < known_size || size > LARGEST_STRUCT) {
-    return TT_INVALID("%s: its size field is %zu, not %zu; start from the struct's _INIT value",
-                      name, size, known_size);
-  }
-  for (size_t at = known_size; at < size; at++) {
-    if (((const char *)given)[at] != 0) {
-      return TT_FAIL(TRIMTAB_UNSUPPORTED, "%s: sets a field that trimtab %s does not have", name,
-                     TRIMTAB_VERSION);
-    }
-  }
-  return TRIMTAB_OK;
-}
-
-int64_t tt_count(const trimtab_tensor *tensor) {
-  int64_t count = 1;
-  for (int axis = 0; axis < tensor->rank; axis++) {
-    count *= tensor->shape[axis];
-  }
-  return count;
-}
-
-trimtab_status tt_check_geometry(const char *name, const trimtab_tensor *tensor) {
-  TT_TRY(tt_check_struct(name, tensor, sizeof *tensor));
-  if (tensor->rank < 0 || tensor->rank > TRIMTAB_MAX_RANK) {
-    return TT_INVALID("%s: rank %d is outside 0 to %d", name, tensor->rank, TRIMTAB_MAX_RANK);
-  }
-  int64_t count = 1;
-  for (int axis = 0; axis < tensor->rank; axis++) {
-    const int64_t extent = tensor->shape[axis];
-    if (extent < 0) {
-      return TT_INVALID("%s: shape %s has a negative size", name,
-                        tt_show_shape(tensor->rank, tensor->shape).text);
-    }
-    int64_t reach = 0;
-    if (__builtin_mul_overflow(count, tt_max(extent, 1), &count) || count > MAX_ELEMENTS ||
-        __builtin_mul_overflow(tt_max(extent - 1, 0), tensor->strides[axis], &reach) ||
-        reach > MAX_ELEMENTS || reach < -MAX_ELEMENTS) {
-      return TT_INVALID("%s: shape %s with strides %s is past the limit of 2^48 elements", name,
-                        tt_show_shape(tensor->rank, tensor->shape).text,
-                        tt_show_shape(tensor->rank, tensor->strides).text);
-    }
-  }
-  return TRIMTAB_OK;
-}
 
 static trimtab_status check_tensor(const tt_call *call, const tt_argument *argument) {
   const char *name = argument->name;

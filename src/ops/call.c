@@ -21,16 +21,19 @@ trimtab_status trimtab_code_path(trimtab_device device, const char **name) {
   return name ? find_backend(&context, &backend, name) : TT_INVALID("name: is NULL");
 }
 
-trimtab_status tt_call_open(tt_call *call, const trimtab_context *context, size_t *measure) {
-  static const trimtab_context defaults = TRIMTAB_CONTEXT_INIT;
-  context = context ? context : &defaults;
-  TT_TRY(tt_check_struct("context", context, sizeof *context));
+trimtab_status tt_call_open(tt_call *call, const tt_request *request) {
+  const trimtab_context *context = &call->own_context;
+  call->own_context = (trimtab_context)TRIMTAB_CONTEXT_INIT;
+  if (request->context) {
+    TT_TRY(tt_read_struct("context", request->context, &call->own_context));
+  }
   if (context->threads < 0) {
     return TT_INVALID("threads: %lld is negative", (long long)context->threads);
   }
   call->context = context;
-  call->measure = measure;
+  call->measure = request->measure;
   call->arena = tt_arena_over(context->workspace, context->workspace_bytes);
+  call->arena.allocator = request->allocator;
   call->copies = call->steps = call->collects = 0;
   const char *path = NULL;
   return find_backend(context, &call->backend, &path);
@@ -91,7 +94,7 @@ void tt_call_take_scratch(tt_call *call) {
 
 trimtab_status tt_call_demand(const tt_call *call, size_t bytes) {
   if (bytes > SIZE_MAX / 2) {
-    return TT_INVALID("workspace: the size that this call needs overflows");
+    return TT_INVALID("workspace: the size that this call needs overflows, or cannot be had");
   }
   const size_t needed = bytes > 0 ? bytes + TT_SCRATCH_ALIGNMENT - 1 : 0;
   if (call->measure) {
@@ -99,7 +102,7 @@ trimtab_status tt_call_demand(const tt_call *call, size_t bytes) {
     return TRIMTAB_OK;
   }
   const size_t given = call->context->workspace ? call->context->workspace_bytes : 0;
-  if (given < needed) {
+  if (given < needed && !call->arena.allocator) {
     return TT_FAIL(TRIMTAB_WORKSPACE_TOO_SMALL, "workspace: has %zu bytes, and this call needs %zu",
                    given, needed);
   }

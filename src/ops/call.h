@@ -4,12 +4,14 @@
 #define TT_OPS_CALL_H
 
 #include "core/backend.h"
+#include "ops/pass.h"
 #include "plan/step.h"
 
 enum { TT_MAX_STEPS = 2, TT_MAX_COLLECTS = 2, TT_MAX_COPIES = 4 };
 
 typedef struct tt_call {
   const trimtab_context *context;
+  trimtab_context own_context;
   const tt_backend *backend;
   size_t *measure; /* where a workspace query wants its answer; NULL in a real call */
   tt_arena arena;
@@ -20,7 +22,7 @@ typedef struct tt_call {
   tt_collect collect[TT_MAX_COLLECTS];
 } tt_call;
 
-trimtab_status tt_call_open(tt_call *call, const trimtab_context *context, size_t *measure);
+trimtab_status tt_call_open(tt_call *call, const tt_request *request);
 
 tt_step *tt_call_step(tt_call *call, const tt_frame *frame, tt_form form);
 

@@ -75,8 +75,8 @@ static bool is_in_place(const tt_argument *output, const tt_argument *input) {
 trimtab_status tt_check_overlap(const trimtab_context *context, const tt_argument *arguments,
                                 int count) {
   const byte_span workspace = {(uintptr_t)context->workspace, context->workspace_bytes};
-  const tt_argument *present[TT_MAX_GRU_ARGUMENTS];
-  byte_span spans[TT_MAX_GRU_ARGUMENTS];
+  const tt_argument *present[TT_MAX_ARGUMENTS];
+  byte_span spans[TT_MAX_ARGUMENTS];
   int present_count = 0;
   for (const tt_argument *argument = arguments; argument < arguments + count; argument++) {
     if (argument->tensor && tt_count(argument->tensor) > 0) {

@@ -42,23 +42,23 @@ def _no_tf32(set_flag):
 
 
 @pytest.fixture
-def close_short_routes(monkeypatch):
-    """Once called, arithmetic and reductions take the general route for the rest of the test."""
+def record_in_python(monkeypatch):
+    """Once called, Python checks and records each call for the rest of the test."""
 
-    def close():
-        for name in (
-            "_arithmetic.functional.plain_binary",
-            "_arithmetic.passes.plain_binary_backward",
-            "_reduction.functional.plain_reduction",
-            "_reduction.passes.plain_reduction_backward",
+    def switch():
+        for family in "_norm", "_arithmetic", "_reduction":
+            monkeypatch.setattr(f"trimtab.torch.{family}.functional._offer", lambda *_: None)
+        for chosen in (
+            "_norm.passes.Norm",
+            "_arithmetic.passes.Binary",
+            "_reduction.passes.Reduction",
         ):
-            monkeypatch.setattr(f"trimtab.torch.{name}", lambda *_: None)
+            monkeypatch.setattr(f"trimtab.torch.{chosen}.taped_inputs", 0)
 
-    return close
+    return switch
 
 
 @pytest.fixture
-def _eager_under_modes(monkeypatch, close_short_routes):
+def _eager_under_modes(monkeypatch):
     """Lets a dispatch mode watch an eager call, which would otherwise show as one operator."""
-    close_short_routes()  # no mode sees what they allocate
-    monkeypatch.setattr("trimtab.torch._modes._len_torch_dispatch_stack", lambda: 0)
+    monkeypatch.setattr("trimtab.torch._modes.count_dispatch_modes", lambda: 0)

@@ -96,7 +96,7 @@ def test_the_docs_have_a_place_for_each_table_and_no_other():
         record = replace(
             run_of(*rows),
             sweep=rows,
-            overhead=[Overhead("fwd", 1, 2)],
+            overhead=[Overhead("`mul`", "node", 1, 2)],
             models=[ModelResult(each.name, times) for each in WORKLOADS],
         )
         made |= {f"{machine} {name}" for name in tables.own_tables(record)}

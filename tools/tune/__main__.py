@@ -13,6 +13,7 @@ from tools.tune.probe import Card, Probe
 from tools.tune.searches import Costs, Search, measure_searches
 
 HELD_OUT = 4  # one search in so many tests the fit
+LEAST_GAIN = 1.01
 
 
 def main() -> None:
@@ -68,7 +69,7 @@ def refit(name: str, capability: int, searches: list[Search], costs: Costs) -> N
             print(
                 f"{model}, {len(own)} searches: {before:.3f} of the best time, refitted {after:.3f}"
             )
-            fitted = fit(own, fitted) if after < before else fitted
+            fitted = fit(own, fitted) if after * LEAST_GAIN < before else fitted
     if fitted is not costs:
         print(f"Wrote {cards.write_card(name, capability, fitted)}. Build again to use it.")
 

@@ -54,7 +54,8 @@ class Call:
         return cls(Setting(host, array.__array_namespace__() if is_foreign else None, {}))
 
     def set(self, struct: str, **fields: object) -> None:
-        self.setting.options.update({f"{struct}.{name}": fields[name] for name in fields})
+        """With no struct, they are fields of the pass's own arguments."""
+        self.setting.options.update({f"{struct}.{n}".lstrip("."): fields[n] for n in fields})
 
     def read(self, name: str, array: Array) -> View:
         self.inputs[name] = view(self.host, name, array)
@@ -124,10 +125,9 @@ class Call:
     def _launch(self, function: str) -> None:
         host, views = self.host, self.inputs | self.outputs
         tensors = {name: views[name].capsule for name in views} | self.numbers
-        options = tuple(self.setting.options.items())
         with host.on_device():
             where = host.device, host.stream(), get_num_threads()
-            _native.run(function, options, tensors, *where, self._workspace)
+            _native.run(function, self.setting.options, tensors, *where, self._workspace)
             # DLPack cannot make another library wait before it reads, writes or frees its array.
             if not all(host.owns(borrowed.array) for borrowed in views.values()):
                 host.wait()

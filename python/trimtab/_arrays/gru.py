@@ -144,7 +144,7 @@ def gru(
         batch_major=batch_major,
         allow_tf32=allow_tf32,
     )
-    call.set("sequences", longest=-1 if longest is None else longest)
+    call.set("", longest=-1 if longest is None else longest)
     rows = call.read("x", x)
     call.read_present(lengths=lengths, offsets=offsets, resets=resets)
     differentiable = {"x": like(rows)}

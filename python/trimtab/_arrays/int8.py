@@ -15,7 +15,7 @@ _BLOCK = 32
 def quantize_blocked(values: Array, scale: float, *, out: Out = None) -> Array:
     """Turns [N, C, ...] into int8 of shape [N, ceil(C / 32), ..., 32], in steps of `scale`."""
     call = Call.led_by("values", values)
-    call.set("conversion", scale=scale)
+    call.set("", scale=scale)
     shape = call.read("values", values).shape
     if not 2 <= len(shape) < _native.MAX_RANK:
         raise ValueError(
@@ -30,7 +30,7 @@ def dequantize_blocked(
 ) -> Array:
     """`scale * blocked`, with the shape [N, channels, ...]. See `quantize_blocked`."""
     call = Call.led_by("blocked", blocked)
-    call.set("conversion", scale=scale)
+    call.set("", scale=scale)
     view = _read_blocked(call, "blocked", blocked)
     _check_channels("channels", channels, view)
     values = Form((view.shape[0], channels, *view.shape[2:-1]), result_dtype(dtype, FLOATS))
@@ -63,7 +63,7 @@ def group_norm_int8(
         counts = ((name, math.prod(parameter.shape)) for name, parameter in parameters.items())
         source, channels = next(counts, (source, view.shape[1] * _BLOCK))
     _check_channels(source, channels, view)
-    call.set("int8", channels=channels, input_scale=input_scale, output_scale=output_scale)
+    call.set("", channels=channels, input_scale=input_scale, output_scale=output_scale)
     call.set(
         "norm",
         kind=_native.GROUP_NORM,

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd.graph import saved_tensors_hooks
 from torch.compiler import is_dynamo_compiling
-from torch.utils import checkpoint
 
-from trimtab.torch._modes import top_saved_tensor_hooks
+from trimtab.torch._private import StopRecomputation, top_saved_tensor_hooks
 
 _HOOKS = ("_checkpoint_hook", "_recomputation_hook")
 
@@ -54,14 +53,14 @@ def stopping_late() -> Iterator[None]:
     def pack_and_go_on(tensor: torch.Tensor) -> Any:
         try:
             return pack(tensor)
-        except checkpoint._StopRecomputationError:
+        except StopRecomputation:
             stops.append(True)
             return tensor.detach()
 
     with saved_tensors_hooks(pack_and_go_on, unpack):
         yield
     if stops:
-        raise checkpoint._StopRecomputationError
+        raise StopRecomputation
 
 
 def _current_run() -> _Run | None:

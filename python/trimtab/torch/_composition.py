@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
 
 from trimtab.torch._pass import Tensors, are_present
+from trimtab.torch._private import are_transforms_active
 
 
 class Composition(NamedTuple):
@@ -33,7 +33,7 @@ class Composition(NamedTuple):
             inputs = self._independent_inputs(zero)
             return _pull_back(self._second(inputs), gradients, inputs)
 
-        if _are_functorch_transforms_active():
+        if are_transforms_active():
             return _in_a_level_of_its_own(third, self._zero())
         with torch.enable_grad():
             found = third(self._zero())

@@ -13,15 +13,16 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _functorch
 
 from trimtab.torch._checkpoint import is_checkpointed
-from trimtab.torch._function import NODES, BareFunction, node_of, starts_no_graph, wanted_gradients
+from trimtab.torch._function import BareFunction, node_of, starts_no_graph, wanted_gradients
 from trimtab.torch._modes import is_forward_mode
 from trimtab.torch._pass import Tensors
+from trimtab.torch._private import are_transforms_active, functorch
 from trimtab.torch._stock import PLAIN_TYPES
 
 _INPUT, _WEIGHT = 0, 1
+_NODE, _NODE_OF_GRADIENT = "ConvolutionBackward0", "ConvolutionBackwardBackward0"
 
 
 class _Geometry(NamedTuple):
@@ -37,7 +38,7 @@ class _Geometry(NamedTuple):
 
 def route_convolution(y: Tensor) -> None:
     """Takes a convolution's result."""
-    if type(node := node_of(y)) is NODES.ConvolutionBackward0:
+    if type(node := node_of(y)).__name__ == _NODE:
         node.register_hook(_replace_nodes)
 
 
@@ -48,7 +49,7 @@ def route_convolutions_since(y: Tensor, sequence_number: int) -> None:
         node: Any = nodes.pop()
         if node is not None and node not in seen and node._sequence_nr() >= sequence_number:
             seen.add(node)
-            if type(node) is NODES.ConvolutionBackward0:
+            if type(node).__name__ == _NODE:
                 node.register_hook(_replace_nodes)
             nodes += [each for each, _ in node.next_functions]
 
@@ -77,17 +78,17 @@ def _recorded_node(gradient: Tensor | None) -> Any:
     """
     if gradient is None or type(gradient) not in PLAIN_TYPES or is_forward_mode():
         return None
-    if type(gradient.grad_fn) is not NODES.ConvolutionBackwardBackward0 or is_checkpointed():
+    if type(gradient.grad_fn).__name__ != _NODE_OF_GRADIENT or is_checkpointed():
         return None
-    if _are_functorch_transforms_active() and not _is_recorded_outside(gradient):
+    if are_transforms_active() and not _is_recorded_outside(gradient):
         return None
     return gradient.grad_fn
 
 
 def _is_recorded_outside(gradient: Tensor) -> bool:
     """`torch.func.grad` records its own backward pass, whether or not anything will use that."""
-    while _functorch.is_functorch_wrapped_tensor(gradient):
-        gradient = _functorch.get_unwrapped(gradient)
+    while functorch.is_functorch_wrapped_tensor(gradient):
+        gradient = functorch.get_unwrapped(gradient)
         if gradient.requires_grad:
             return True
     return False
@@ -95,7 +96,7 @@ def _is_recorded_outside(gradient: Tensor) -> bool:
 
 def _record(which: int, gradient: Tensor, dy: Tensor, other: Tensor, geometry: _Geometry) -> Tensor:
     """`gradient` is that for the input and `other` is the weight, or the other way round."""
-    function = _UnderTransforms if _are_functorch_transforms_active() else _Gradient
+    function = _UnderTransforms if are_transforms_active() else _Gradient
     recorded: Tensor = function.apply(dy, other, (gradient.detach(),), (which, geometry))
     return recorded
 

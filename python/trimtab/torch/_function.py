@@ -1,16 +1,14 @@
 """The base of the binding's autograd functions."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
-from torch._C import _will_engine_execute_node
-from torch.autograd.function import _SingleLevelFunction
+
+from trimtab.torch._private import SingleLevelFunction, frames, will_run_node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-NODES: Any = torch._C._functions  # the classes of PyTorch's own nodes
-_frames: Any = torch._C._dynamo.eval_frame
 
 
 def starts_no_graph(function: Function, nor_do_callees: bool = True) -> Function:
@@ -18,13 +16,14 @@ def starts_no_graph(function: Function, nor_do_callees: bool = True) -> Function
 
     It would in a hook or a backward method, if a compiled function ran `autograd.grad` on the CPU.
     """
-    skip, trace = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
-    strategy = _frames._FrameExecStrategy(skip, skip if nor_do_callees else trace)
-    _frames.set_code_exec_strategy(function.__code__, strategy)
+    with suppress(AttributeError):  # it would only be slower
+        skip, trace = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+        strategy = frames._FrameExecStrategy(skip, skip if nor_do_callees else trace)
+        frames.set_code_exec_strategy(function.__code__, strategy)
     return function
 
 
-class BareFunction(_SingleLevelFunction):
+class BareFunction(SingleLevelFunction):
     """`torch.autograd.Function` without its Python wrapper, which costs microseconds."""
 
     def __init_subclass__(cls) -> None:
@@ -38,7 +37,7 @@ class BareFunction(_SingleLevelFunction):
 def node_of(y: torch.Tensor) -> Any:
     """Of the operator that gave y, beneath the squeeze that takes away an axis it had added."""
     node: Any = y.grad_fn
-    return node.next_functions[0][0] if type(node) is NODES.SqueezeBackward1 else node
+    return node.next_functions[0][0] if type(node).__name__ == "SqueezeBackward1" else node
 
 
 def wanted_gradients(ctx: Any) -> tuple[bool, ...]:
@@ -49,6 +48,6 @@ def wanted_gradients(ctx: Any) -> tuple[bool, ...]:
 
 def _is_reached(node: Any) -> bool:
     try:
-        return _will_engine_execute_node(node)
+        return will_run_node(node)
     except RuntimeError:  # it is a leaf that `autograd.grad` asked for, or there is no engine
         return True

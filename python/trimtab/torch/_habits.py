@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch._C import _are_functorch_transforms_active
-from torch._subclasses import FakeTensorMode
 
 from trimtab.torch._layouts import Strides
+from trimtab.torch._private import FakeTensorMode, are_transforms_active
 from trimtab.torch._stock import constant_when_compiled
 
 Layout = Literal["contiguous", "channels_last", "kept"]  # the last is the input's order of axes
@@ -21,12 +20,12 @@ SHORT_FLOATS = (torch.float16, torch.bfloat16)
 _CUDNN_BATCH = (65535, 880801)
 
 
-def is_cast_by_cuda_autocast(operator: str) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(operator, "AutocastCUDA")
+def is_cast_by_cuda_autocast(operator: Any) -> bool:
+    return bool(operator.has_kernel_for_dispatch_key(torch.DispatchKey.AutocastCUDA))
 
 
 _RUN_IN_FLOAT32 = {
-    kind: is_cast_by_cuda_autocast(f"aten::{kind}_norm")
+    kind: is_cast_by_cuda_autocast(getattr(torch.ops.aten, f"{kind}_norm").default)
     for kind in ("layer", "rms", "group", "instance", "batch")
 }
 
@@ -47,7 +46,7 @@ def norm_dtype(kind: str, x: Tensor) -> torch.dtype:
 
 def may_be_promoted(kind: str, module: Any, x: Any) -> bool:
     """Some of `vmap`'s rules apply the weight as a step of its own, which promotes the result."""
-    if kind == "rms" or not _are_functorch_transforms_active():
+    if kind == "rms" or not are_transforms_active():
         return False
     weight = module._parameters.get("weight")
     return weight is not None and weight.dtype is not norm_dtype(kind, x)

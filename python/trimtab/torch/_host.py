@@ -1,12 +1,19 @@
 """Lends PyTorch's tensors, threads and allocator to the extension, when imported."""
 
 import ctypes
+import os
+import sysconfig
+from collections.abc import Callable
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from trimtab import _native
+from trimtab.torch import _private
+from trimtab.torch._modes import is_unwatched
 
 _DEVICE_TYPES = {"cpu": _native.CPU, "cuda": _native.CUDA}
 FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
@@ -91,11 +98,18 @@ def _resolve(argument: Tensor, name: str, is_written: bool, takes_any_dtype: boo
 
 
 def _is_unaligned(tensor: Tensor) -> bool:
-    return torch._C._has_storage(tensor) and tensor.data_ptr() % tensor.element_size() != 0
+    return _private.has_storage(tensor) and tensor.data_ptr() % tensor.element_size() != 0
 
 
-def _allocate(beside: Tensor, size: int) -> Tensor:
-    return torch.empty(size, dtype=torch.uint8, device=beside.device)
+def _empty(shape: Any, strides: Any, dtype: torch.dtype, gpu: int) -> Tensor:
+    device = torch.device("cpu") if gpu < 0 else torch.device("cuda", gpu)
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def _open_range(name: str) -> Any:
+    profiled = _private.ProfiledRange(name)
+    profiled.__enter__()
+    return profiled.__exit__
 
 
 def address_of(function: str) -> int:
@@ -104,18 +118,35 @@ def address_of(function: str) -> int:
     return ctypes.cast(found, ctypes.c_void_p).value or 0
 
 
-_native.attach(Tensor, address_of("torch_parallel_for"), _resolve, _allocate)
-_native.attach_profiler(
-    torch.autograd.profiler, "_is_profiler_enabled", torch._C._profiler._RecordFunctionFast
-)
+class Lent:
+    """What the stable host calls."""
 
-# The allocators that Inductor's code calls. The second uses the current GPU.
-_guards: Any = torch._C._dynamo.guards
-_native.attach_plain(
-    _PLAIN,
-    (*FLOATS, torch.bool),
-    _guards._empty_strided_cpu,
-    _guards._empty_strided_cuda,
-    getattr(torch._C, "_cuda_getDevice", None),  # a CPU build has none
-)
-_native.attach_autograd(torch.is_grad_enabled, torch._C._any_requires_grad)
+    tensor, parameter = _PLAIN
+    dtypes = tuple(getattr(torch, name) for name in _native.DTYPES)
+    is_neg, storage_offset, requires_grad = Tensor.is_neg, Tensor.storage_offset, "requires_grad"
+    resolve, empty, open_range = _resolve, _empty, _open_range
+    empty_on_cpu, empty_on_gpu = _private.empty_on_cpu, _private.empty_on_gpu  # or None
+    current_gpu, is_profiling = _private.current_gpu, _private.is_profiling
+    is_grad_enabled, is_unwatched = torch.is_grad_enabled, is_unwatched
+
+
+def _load_node() -> Any:
+    """The fast host, if the build compiled one for this very PyTorch."""
+    name = f"{torch.__version__}-{torch.version.git_version[:12]}"
+    path = Path(_native.__file__).parent / "nodes" / (name + sysconfig.get_config_var("EXT_SUFFIX"))
+    if os.environ.get("TRIMTAB_HOST") == "stable" or not path.exists():
+        return None
+    spec: Any = spec_from_file_location("trimtab._node", path)
+    try:
+        return module_from_spec(spec)
+    except ImportError:
+        return None
+
+
+def attach_node(backward_in_python: Callable[..., Any]) -> None:
+    if node is not None:
+        _native.attach_host(node.attach(_native.CALL_PATH, backward_in_python))
+
+
+_native.attach(Lent, Tensor.__dlpack_c_exchange_api__, address_of("torch_parallel_for"))
+node = _load_node()

@@ -1,19 +1,17 @@
 """Which of PyTorch's tracers and transforms are watching a call."""
 
-from typing import Any
-
-import torch
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-    _len_torch_function_stack,
-)
-from torch._C._functorch import TransformType, get_interpreter_stack
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.jit import is_tracing
 
-top_saved_tensor_hooks: Any = torch._C._autograd._top_saved_tensors_default_hooks
+from trimtab.torch._private import (
+    are_transforms_active,
+    count_dispatch_modes,
+    count_function_modes,
+    count_modes_before_dispatch,
+    functorch,
+    is_in_dual_level,
+    top_saved_tensor_hooks,
+)
 
 
 def is_traced() -> bool:
@@ -23,11 +21,11 @@ def is_traced() -> bool:
     """
     return (
         is_dynamo_compiling()
-        or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack() > 0
-        or _is_tracing()
-        or forward_ad._current_level >= 0
-        or (_len_torch_function_stack() > 0 and _is_tracing_before_dispatch())
+        or are_transforms_active()
+        or count_dispatch_modes() > 0
+        or is_tracing()
+        or is_in_dual_level()
+        or (count_function_modes() > 0 and count_modes_before_dispatch() > 0)
     )
 
 
@@ -35,26 +33,23 @@ def is_unwatched() -> bool:
     """No tracer, transform or mode, and no hook for saved tensors, such as a checkpoint's."""
     return not (
         is_dynamo_compiling()
-        or _len_torch_function_stack()
-        or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or _is_tracing()
-        or forward_ad._current_level >= 0
+        or count_function_modes()
+        or count_dispatch_modes()
+        or are_transforms_active()
+        or is_tracing()
+        or is_in_dual_level()
         or top_saved_tensor_hooks(False)
     )
 
 
-def _is_tracing_before_dispatch() -> bool:
-    return bool(torch._ops._get_dispatch_mode_pre_dispatch(torch._C._TorchDispatchModeKey.PROXY))
-
-
 def is_transformed() -> bool:
     """Says whether a tensor may be differentiated although it does not require a gradient."""
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return are_transforms_active() or is_in_dual_level()
 
 
 def is_forward_mode() -> bool:
     """A compiled `torch.func.jvp` shows only in the stack of transforms."""
-    return forward_ad._current_level >= 0 or any(
-        level.key() == TransformType.Jvp for level in get_interpreter_stack() or ()
+    return is_in_dual_level() or any(
+        level.key() == functorch.TransformType.Jvp
+        for level in functorch.get_interpreter_stack() or ()
     )

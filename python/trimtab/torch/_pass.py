@@ -8,13 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor, empty_like, is_grad_enabled, uint8
-from torch._C import _any_requires_grad
 from torch.compiler import is_dynamo_compiling
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from trimtab.torch._batch import Batch
 from trimtab.torch._host import OpaqueTensorError
 from trimtab.torch._modes import is_traced
+from trimtab.torch._private import dispatch_modes
 
 Tensors = Sequence[Tensor | None]
 
@@ -36,10 +35,16 @@ class Pass:
 
     # A pass has each of these.
     allocate: ClassVar[Callable[..., Any]]  # (*arguments): the outputs, from shapes alone
-    run: ClassVar[Callable[..., Any]]  # (*arguments): the outputs, filled by the kernel
     # (ctx, arguments, outputs): saves for `backward`, and gives the outputs that have no gradient
     save: ClassVar[Callable[..., Tensors]]
     backward: ClassVar[Callable[..., Tensors]]  # (ctx, *gradients): one for each argument
+
+    # Bound to the operator's arguments. A pass with none has a `run` of its own.
+    kernel: ClassVar[Any] = None
+    # If the extension can record the pass: how many of the first arguments have gradients, and
+    # (options, dtype, inputs): the attributes that `save` would set, from `_native.recall`.
+    taped_inputs: ClassVar[int] = 0
+    recall: ClassVar[Callable[..., dict[str, Any]]]
 
     # And for forward mode, one of these.
     tangents: ClassVar[Callable[..., Tensors]]  # (arguments, outputs, the tensors' tangents)
@@ -61,8 +66,10 @@ class Pass:
 
     @classmethod
     def call_eagerly(cls, *arguments: Any) -> Any:
+        if cls.taped_inputs and (outputs := cls.kernel.try_call(*cls.flatten(*arguments))):
+            return outputs
         try:
-            if not (is_grad_enabled() and cls.is_differentiable and _any_requires_grad(*arguments)):
+            if not (cls.is_differentiable and needs_graph(arguments)):
                 return cls.run(*arguments)
             return cls.apply(*cls.for_autograd(arguments))
         except OpaqueTensorError:  # finding out beforehand would slow every plain call down
@@ -99,6 +106,10 @@ class Pass:
         return (*flat[:start], cls.options_type(*flat[start:end]), *flat[end:])
 
     @classmethod
+    def run(cls, *arguments: Any) -> Any:
+        return cls.kernel.run(*cls.flatten(*arguments))
+
+    @classmethod
     def run_as_operator(cls, *arguments: Any) -> Any:
         """An operator may neither change nor return an argument."""
         return cls.run(*arguments)
@@ -111,12 +122,20 @@ class Pass:
 
 def _tell_flop_counters(chosen: Any) -> None:
     """Registering a formula beforehand would import Triton, with every import of trimtab."""
-    for mode in _get_current_dispatch_mode_stack():
+    for mode in dispatch_modes():
         formulas = getattr(getattr(mode, "counter", None), "flop_registry", {})
         formulas.setdefault(
             chosen.operator.overloadpacket,
             lambda *flat, **_: chosen.count_flops(*chosen.unflatten(*flat)),
         )
+
+
+def needs_graph(arguments: Sequence[Any]) -> bool:
+    if is_grad_enabled():
+        for each in arguments:
+            if isinstance(each, Tensor) and each.requires_grad:
+                return True
+    return False
 
 
 def empty_if(is_wanted: bool, like: Tensor | None) -> Tensor | None:

@@ -9,17 +9,17 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import _any_requires_grad, _AutoDispatchBelowAutograd
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch._library.effects import EffectType
-from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
+from torch.autograd.forward_ad import unpack_dual
 
 from trimtab._checks import dtype_name
 from trimtab.torch._batch import Batch
 from trimtab.torch._function import BareFunction
-from trimtab.torch._modes import is_forward_mode
-from trimtab.torch._pass import ABSENT, Pass, Tensors
+from trimtab.torch._host import node
+from trimtab.torch._modes import is_forward_mode, is_traced
+from trimtab.torch._pass import ABSENT, Pass, Tensors, needs_graph
+from trimtab.torch._private import ORDERED_EFFECT, below_autograd, set_forward_grad, single_level
 from trimtab.torch._stock import is_exporting_to_onnx
+from trimtab.torch._tape import attach_tape
 
 PassType = TypeVar("PassType", bound=type[Pass])
 
@@ -43,6 +43,8 @@ def register(schema: str, *, has_sync_twin: bool = False) -> Callable[[PassType]
             chosen.operator = _define(chosen, schema)
         if chosen.is_differentiable:
             chosen.apply = _eager_function(chosen).apply
+        if chosen.taped_inputs:
+            attach_tape(chosen)
         return chosen
 
     return decorate
@@ -66,8 +68,10 @@ def _define(chosen: type[Pass], schema: str) -> Any:
     names = [field.name for field in operator._schema.arguments if "Tensor" in str(field.type)]
     chosen.tensor_count, has_dtype = len(names), "ScalarType" in schema
 
-    def adapt(kernel: Callable[..., Tensors]) -> Callable[..., Any]:
+    def adapt(kernel: Callable[..., Tensors], tries_kernel: bool = False) -> Callable[..., Any]:
         def run(*flat: Any) -> Any:
+            if tries_kernel and not is_traced() and (outputs := chosen.kernel.try_operator(*flat)):
+                return _as_returned(outputs, flat)
             given = _with_named_dtype(operator, flat) if has_dtype else flat
             return _as_returned(kernel(*_arguments(chosen, given)), flat)
 
@@ -85,10 +89,12 @@ def _define(chosen: type[Pass], schema: str) -> Any:
         kernel = partial(_differentiated, chosen, _operator_function(chosen))
     else:
         kernel = partial(_below_autograd, chosen)
-    _library.impl(name, adapt(kernel), "Autograd")
-    if name.startswith("sync_"):
+    _library.impl(name, adapt(kernel, chosen.kernel is not None), "Autograd")
+    if chosen.kernel is not None and node is not None:
+        node.implement(name, chosen.kernel.capsule)
+    if name.startswith("sync_") and ORDERED_EFFECT is not None:
         # A compiler may reorder calls by their sizes, which differ between ranks.
-        _library._register_effectful_op(operator.name(), EffectType.ORDERED)
+        _library._register_effectful_op(operator.name(), ORDERED_EFFECT)
     return operator
 
 
@@ -171,7 +177,7 @@ def _operator_function(chosen: type[Pass]) -> Any:
 
     def forward(ctx: Any, *given: Any) -> Any:
         *arguments, (records, has_tangents) = given
-        with torch.set_grad_enabled(records), _set_fwd_grad_enabled(True):
+        with torch.set_grad_enabled(records), set_forward_grad(True):
             outputs = _below_autograd(chosen, *arguments)
         constants = _record(chosen, ctx, given[:-1], outputs)
         if has_tangents:
@@ -187,7 +193,7 @@ def _operator_function(chosen: type[Pass]) -> Any:
     def jvp(ctx: Any, *tangents: Tensor | None) -> Tensors:
         saved = ctx.saved_tensors
         outputs = saved[len(ctx.others) :]
-        with _set_fwd_grad_enabled(True):
+        with set_forward_grad(True):
             arguments = [
                 other if each is None else unpack_dual(each, level=0).primal
                 for each, other in zip(saved, ctx.others, strict=False)
@@ -212,15 +218,15 @@ def _differentiated(chosen: type[Pass], function: Any, *arguments: Any) -> Any:
     if has_tangents and chosen.composed:
         pairs = zip(chosen.composed(*arguments), chosen.allocate(*arguments), strict=True)
         return [None if like is None else _or_zeros(each, like) for each, like in pairs]
-    if not (has_tangents or (torch.is_grad_enabled() and _any_requires_grad(*arguments))):
+    if not (has_tangents or needs_graph(arguments)):
         return _below_autograd(chosen, *arguments)
     arguments = chosen.for_autograd(arguments)
-    with enable_single_level_autograd_function():
+    with single_level():
         return function.apply(*arguments, (torch.is_grad_enabled(), has_tangents))
 
 
 def _below_autograd(chosen: type[Pass], *arguments: Any) -> Any:
-    with _AutoDispatchBelowAutograd():
+    with below_autograd():
         return chosen.operate(*chosen.flatten(*arguments))
 
 

@@ -8,18 +8,17 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _disabled_torch_function_impl,
-    _get_function_stack_at,
-    _len_torch_function_stack,
-)
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.compiler import is_dynamo_compiling
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from trimtab.torch._checkpoint import as_in_first_run
 from trimtab.torch._modes import is_unwatched
+from trimtab.torch._private import (
+    FakeTensor,
+    FunctionalTensor,
+    count_function_modes,
+    dispatch_modes,
+    function_mode_at,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,19 +45,19 @@ def kernels_take(*operands: Any) -> bool:
 
 def _overrides(subclass: Any) -> bool:
     return (
-        subclass.__torch_function__ is not _disabled_torch_function_impl
+        subclass.__torch_function__ is not torch.nn.Parameter.__torch_function__  # which is off
         or subclass.__torch_dispatch__ is not Tensor.__torch_dispatch__
     )
 
 
 def _is_overridden() -> bool:
     """PyTorch's own modes serve devices, tracers and counters, which all know our operators."""
-    for index in range(_len_torch_function_stack()):
-        if not _is_pytorchs(type(_get_function_stack_at(index))):
+    for index in range(count_function_modes()):
+        if not _is_pytorchs(type(function_mode_at(index))):
             return True
     if is_dynamo_compiling():
         return False
-    modes = map(type, _get_current_dispatch_mode_stack())
+    modes = map(type, dispatch_modes())
     return is_exporting_to_onnx() or any(map(_awaits_aten, modes))
 
 

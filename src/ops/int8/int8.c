@@ -1,7 +1,6 @@
 /* int8 group norm, and the conversions to and from its blocked layout. */
 #include "ops/arguments.h"
 #include "ops/norm/norm.h"
-#include "ops/passes.h"
 
 #include <math.h>
 
@@ -58,40 +57,37 @@ static tt_operand operand_of(const tt_job *job, const tt_view *view) {
                       .strides = {view->strides[0], job->segments > 1 ? TT_BLOCK_CHANNELS : 0}};
 }
 
-static trimtab_status forward(const trimtab_context *context, const trimtab_norm *norm,
-                              const trimtab_int8_norm_forward_args *args, size_t *measure) {
+static trimtab_status forward(tt_request *request) {
+  enum { X, Y, WEIGHT, BIAS, COUNT };
+  const tt_options *options = &request->options;
+  const trimtab_norm *norm = &options->norm;
+  const tt_argument *arguments = request->arguments;
+  const trimtab_tensor *x = arguments[X].tensor;
   TT_TRY(tt_check_norm(norm));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
   if (norm->kind != TRIMTAB_GROUP_NORM) {
     return TT_INVALID("kind: only group norm takes int8");
   }
-  TT_TRY(check_scale("input_scale", args->input_scale));
-  TT_TRY(check_scale("output_scale", args->output_scale));
-  enum { BLOCKED = TT_REQUIRED | TT_IN_PLACE | TT_ANY_DTYPE };
-  enum { X, Y, WEIGHT, BIAS, COUNT };
-  const tt_argument arguments[COUNT] = {{"x", args->x, BLOCKED},
-                                        {"y", args->y, BLOCKED | TT_WRITTEN},
-                                        {"weight", args->weight, 0},
-                                        {"bias", args->bias, 0}};
+  TT_TRY(check_scale("input_scale", options->input_scale));
+  TT_TRY(check_scale("output_scale", options->output_scale));
   tt_call call;
-  TT_TRY(tt_call_open(&call, context, measure));
+  TT_TRY(tt_call_open(&call, request));
   TT_TRY(tt_check_arguments(&call, arguments, COUNT));
-  trimtab_tensor plain = *args->x;
+  trimtab_tensor plain = *x;
   if (--plain.rank < 2) {
-    return TT_INVALID("x: has rank %d, and a blocked tensor has at least 3", args->x->rank);
+    return TT_INVALID("x: has rank %d, and a blocked tensor has at least 3", x->rank);
   }
-  if (args->channels < 0 || args->channels > plain.shape[1] * TT_BLOCK_CHANNELS ||
-      args->channels <= (plain.shape[1] - 1) * TT_BLOCK_CHANNELS) {
+  if (options->channels < 0 || options->channels > plain.shape[1] * TT_BLOCK_CHANNELS ||
+      options->channels <= (plain.shape[1] - 1) * TT_BLOCK_CHANNELS) {
     return TT_INVALID("channels: %lld do not take up the %lld blocks of x",
-                      (long long)args->channels, (long long)plain.shape[1]);
+                      (long long)options->channels, (long long)plain.shape[1]);
   }
-  plain.shape[1] = args->channels;
-  TT_TRY(tt_check_groups(norm, args->channels));
+  plain.shape[1] = options->channels;
+  TT_TRY(tt_check_groups(norm, options->channels));
   tt_view view[COUNT];
   for (int i = 0; i < COUNT; i++) {
     if (i < WEIGHT) {
       TT_TRY(check_blocked(&arguments[i], &plain));
-      view[i] = tt_view_of(arguments[i].tensor, args->x->rank);
+      view[i] = tt_view_of(arguments[i].tensor, x->rank);
     } else {
       TT_TRY(tt_view_along(&arguments[i], plain.shape, 1, 2, &view[i]));
     }
@@ -99,10 +95,10 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_norm
   if (tt_count(&plain) == 0) {
     return tt_call_finish(&call);
   }
-  clear_padding(&call, args->y, args->channels);
+  clear_padding(&call, arguments[Y].tensor, options->channels);
   /* Channels last, but for the gaps between blocks. */
-  const int64_t shape[] = {plain.shape[0], args->channels,
-                           tt_count(&plain) / plain.shape[0] / args->channels};
+  const int64_t shape[] = {plain.shape[0], options->channels,
+                           tt_count(&plain) / plain.shape[0] / options->channels};
   const tt_frame frame =
       tt_frame_channels(3, shape, &(tt_view){.strides = {3, 1, 2}}, 1U << 1, 1U << 2);
   tt_step *step = tt_call_step(
@@ -119,24 +115,30 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_norm
   job->parameter[TT_BIAS] = tt_step_read(step, &view[BIAS], 0);
   tt_describe_norm(norm, job);
   /* A norm ignores the scale of its input, but for epsilon. */
-  job->settings.epsilon /= args->input_scale * args->input_scale;
-  job->settings.output_gain = 1 / args->output_scale;
+  job->settings.epsilon /= options->input_scale * options->input_scale;
+  job->settings.output_gain = 1 / options->output_scale;
   return tt_call_finish(&call);
 }
 
-TT_EXPORT_PASS(int8_norm_forward, forward, norm, trimtab_int8_norm_forward_args)
+enum { BLOCKED = TT_REQUIRED | TT_ANY_DTYPE };
 
-static trimtab_status convert(const trimtab_context *context, const trimtab_quantize_args *args,
-                              bool quantizes) {
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  TT_TRY(check_scale("scale", args->scale));
-  const tt_argument arguments[] = {
-      {"values", args->values, TT_REQUIRED | (quantizes ? 0 : TT_WRITTEN)},
-      {"blocked", args->blocked, TT_REQUIRED | TT_ANY_DTYPE | (quantizes ? TT_WRITTEN : 0)}};
+#define ARGS trimtab_int8_norm_forward_args
+static const tt_row FORWARD[] = {TT_ROW(x, BLOCKED | TT_IN_PLACE),
+                                 TT_ROW(y, BLOCKED | TT_IN_PLACE | TT_WRITTEN, TT_LIKE(x)),
+                                 TT_ROW(weight, 0), TT_ROW(bias, 0)};
+TT_DEFINE_PASS(int8_norm_forward, norm, FORWARD, .plan = forward,
+               .scalars = {TT_SCALAR(channels), TT_SCALAR(input_scale), TT_SCALAR(output_scale)})
+#undef ARGS
+
+static trimtab_status convert(tt_request *request) {
+  const tt_options *options = &request->options;
+  const tt_argument *arguments = request->arguments;
+  const bool quantizes = arguments[1].use & TT_WRITTEN;
+  TT_TRY(check_scale("scale", options->scale));
   tt_call call;
-  TT_TRY(tt_call_open(&call, context, NULL));
+  TT_TRY(tt_call_open(&call, request));
   TT_TRY(tt_check_arguments(&call, arguments, 2));
-  trimtab_tensor values = *args->values;
+  trimtab_tensor values = *arguments[0].tensor;
   if (values.rank < 2 || values.rank == TRIMTAB_MAX_RANK) {
     return TT_INVALID("values: rank %d is outside 2 to %d", values.rank, TRIMTAB_MAX_RANK - 1);
   }
@@ -149,20 +151,28 @@ static trimtab_status convert(const trimtab_context *context, const trimtab_quan
   for (int i = 0; i < 2; i++) {
     const trimtab_tensor wide = slice_of(values, slices[i][0], slices[i][1], 0, slices[i][2]);
     const trimtab_tensor narrow =
-        slice_of(*args->blocked, slices[i][0], slices[i][1], 0, slices[i][2]);
-    tt_call_copy(&call, quantizes ? &narrow : &wide, quantizes ? &wide : &narrow, args->scale);
+        slice_of(*arguments[1].tensor, slices[i][0], slices[i][1], 0, slices[i][2]);
+    tt_call_copy(&call, quantizes ? &narrow : &wide, quantizes ? &wide : &narrow, options->scale);
   }
   if (quantizes) {
-    clear_padding(&call, args->blocked, channels);
+    clear_padding(&call, arguments[1].tensor, channels);
   }
   return tt_call_finish(&call);
 }
 
-trimtab_status trimtab_quantize(const trimtab_context *context, const trimtab_quantize_args *args) {
-  return convert(context, args, true);
-}
+#define ARGS trimtab_quantize_args
+#define DEFINE_CONVERSION(NAME, values_use, blocked_use)                                           \
+  static const tt_row NAME##_rows[] = {TT_ROW(values, TT_REQUIRED | (values_use)),                 \
+                                       TT_ROW(blocked, BLOCKED | (blocked_use))};                  \
+  const tt_pass tt_##NAME##_pass = {#NAME,                                                         \
+                                    NULL,                                                          \
+                                    sizeof(ARGS),                                                  \
+                                    convert,                                                       \
+                                    TT_TABLE_OF(NAME##_rows),                                      \
+                                    .scalars = {TT_SCALAR(scale)}};                                \
+  trimtab_status trimtab_##NAME(const trimtab_context *context, const ARGS *args) {                \
+    return tt_call_pass(&tt_##NAME##_pass, context, NULL, args, NULL);                             \
+  }
 
-trimtab_status trimtab_dequantize(const trimtab_context *context,
-                                  const trimtab_quantize_args *args) {
-  return convert(context, args, false);
-}
+DEFINE_CONVERSION(quantize, 0, TT_WRITTEN)
+DEFINE_CONVERSION(dequantize, TT_WRITTEN, 0)

@@ -1,7 +1,6 @@
 #include "ops/norm/sums.h"
 
 #include "ops/norm/norm.h"
-#include "ops/passes.h"
 
 /* [channels, width], or if it `may_have_parts` also [parts, channels, width]. */
 static trimtab_status view_sums(const tt_argument *argument, tt_form form, int64_t channels,
@@ -57,7 +56,9 @@ static trimtab_status find_form(const trimtab_norm *norm, trimtab_pass pass, tt_
 trimtab_status trimtab_norm_sums_width(const trimtab_norm *norm, trimtab_pass pass,
                                        int64_t *width) {
   tt_form form = {0};
-  TT_TRY(find_form(norm, pass, &form));
+  trimtab_norm own = TRIMTAB_NORM_INIT;
+  TT_TRY(tt_read_struct("norm", norm, &own));
+  TT_TRY(find_form(&own, pass, &form));
   if (!width) {
     return TT_INVALID("width: is NULL");
   }
@@ -65,25 +66,26 @@ trimtab_status trimtab_norm_sums_width(const trimtab_norm *norm, trimtab_pass pa
   return TRIMTAB_OK;
 }
 
-static trimtab_status merge(const trimtab_context *context, const trimtab_norm *norm,
-                            const trimtab_norm_merge_args *args, size_t *measure) {
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
+static trimtab_status merge(tt_request *request) {
+  const tt_argument *arguments = request->arguments;
+  const trimtab_tensor *parts = arguments[0].tensor;
   tt_merge plan = {0};
-  TT_TRY(find_form(norm, args->pass, &plan.form));
-  const tt_argument arguments[] = {{"parts", args->parts, TT_REQUIRED},
-                                   {"merged", args->merged, TT_REQUIRED | TT_WRITTEN}};
+  TT_TRY(find_form(&request->options.norm, request->options.pass, &plan.form));
   tt_call call;
-  TT_TRY(tt_call_open(&call, context, measure));
+  TT_TRY(tt_call_open(&call, request));
   TT_TRY(tt_check_arguments(&call, arguments, 2));
-  if (args->parts->rank != 3) {
-    return TT_INVALID("parts: has rank %d, and must have 3", args->parts->rank);
+  if (parts->rank != 3) {
+    return TT_INVALID("parts: has rank %d, and must have 3", parts->rank);
   }
-  plan.form.dtype = args->parts->dtype;
-  plan.groups = args->parts->shape[1];
+  plan.form.dtype = parts->dtype;
+  plan.groups = parts->shape[1];
   TT_TRY(view_sums(&arguments[0], plan.form, plan.groups, true, &plan.from));
   TT_TRY(view_sums(&arguments[1], plan.form, plan.groups, false, &plan.to));
   TT_TRY(tt_call_demand(&call, 0));
-  return measure || plan.groups == 0 ? TRIMTAB_OK : call.backend->merge(call.context, &plan);
+  return call.measure || plan.groups == 0 ? TRIMTAB_OK : call.backend->merge(call.context, &plan);
 }
 
-TT_EXPORT_PASS(norm_merge, merge, norm, trimtab_norm_merge_args)
+#define ARGS trimtab_norm_merge_args
+static const tt_row MERGE[] = {TT_ROW(parts, TT_REQUIRED),
+                               TT_ROW(merged, TT_REQUIRED | TT_WRITTEN)};
+TT_DEFINE_PASS(norm_merge, norm, MERGE, .plan = merge, .scalars = {TT_SCALAR(pass)})

@@ -1,5 +1,4 @@
 /* The passes of broadcast arithmetic, and their checks. */
-#include "ops/passes.h"
 #include "ops/pointwise/broadcast.h"
 #include "ops/pointwise/steps.h"
 
@@ -102,21 +101,13 @@ static trimtab_status find_views(binary_call *c) {
   return TRIMTAB_OK;
 }
 
-/* Whether the gradient of one operand depends on the value of another, or of itself. */
-static bool depends(trimtab_binary_kind kind, int gradient, int value) {
-  if (kind == TRIMTAB_MUL || kind == TRIMTAB_DIV) {
-    return gradient != value || (kind == TRIMTAB_DIV && gradient == Y);
-  }
-  return kind != TRIMTAB_ADD && kind != TRIMTAB_SUB && tt_has_gradient(kind);
-}
-
 /* Demands the operands that the gradients at `first` depend on, and forgets the others. */
 static trimtab_status keep_needed_values(binary_call *c, int first) {
   for (int value = X; value < OPERANDS; value++) {
     bool is_needed = false;
     for (int gradient = X; gradient < OPERANDS; gradient++) {
       const tt_argument *reason = &c->arguments[first + gradient];
-      if (reason->tensor && depends(c->binary->kind, gradient, value)) {
+      if (reason->tensor && tt_gradient_depends(c->binary->kind, gradient, value)) {
         is_needed = true;
         if (!c->view[value].data) {
           return TT_INVALID("%s: is required for %s", c->arguments[value].name, reason->name);
@@ -128,9 +119,12 @@ static trimtab_status keep_needed_values(binary_call *c, int first) {
   return TRIMTAB_OK;
 }
 
-static trimtab_status open_binary(binary_call *c, const trimtab_context *context, size_t *measure) {
+static trimtab_status open_binary(binary_call *c, tt_request *request, tt_formula formula) {
+  c->binary = &request->options.binary, c->arguments = request->arguments;
+  c->form = (tt_form){.formula = formula, .rule = c->binary->kind};
   c->full = &c->arguments[c->arguments[UPSTREAM].name ? UPSTREAM : RESULT];
-  TT_TRY(tt_call_open(&c->call, context, measure));
+  TT_TRY(tt_check_binary(c->binary));
+  TT_TRY(tt_call_open(&c->call, request));
   TT_TRY(find_dtype_and_number(c));
   for (tt_argument *argument = c->arguments; argument < c->arguments + COUNT; argument++) {
     const bool is_full =
@@ -142,34 +136,40 @@ static trimtab_status open_binary(binary_call *c, const trimtab_context *context
   return find_views(c);
 }
 
-static trimtab_status forward(const trimtab_context *context, const trimtab_binary *binary,
-                              const trimtab_binary_forward_args *args, size_t *measure) {
-  TT_TRY(tt_check_binary(binary));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  tt_argument arguments[COUNT] = {{"x", args->x, TT_REQUIRED},
-                                  {"y", args->y, TT_REQUIRED},
-                                  [RESULT] = {"z", args->z, TT_REQUIRED | TT_WRITTEN}};
+static trimtab_status forward(tt_request *request) {
+  const bool compares = tt_is_comparison(request->options.binary.kind);
   binary_call c;
-  c.binary = binary, c.arguments = arguments;
-  c.form =
-      (tt_form){.formula = tt_is_comparison(binary->kind) ? TT_BINARY_COMPARE : TT_BINARY_FORWARD,
-                .rule = binary->kind};
-  TT_TRY(open_binary(&c, context, measure));
-  if (tt_count(args->z) > 0) {
+  TT_TRY(open_binary(&c, request, compares ? TT_BINARY_COMPARE : TT_BINARY_FORWARD));
+  if (tt_count(c.full->tensor) > 0) {
     tt_add_binary_steps(&c);
   }
   return tt_call_finish(&c.call);
 }
 
-static trimtab_status plan_gradients(const trimtab_context *context, const trimtab_binary *binary,
-                                     tt_formula formula, tt_argument *arguments, size_t *measure) {
+/* z takes after x, unless that is a number beside a tensor. */
+static trimtab_status describe_z(const tt_request *request, int row, trimtab_tensor *z) {
+  const tt_argument *arguments = request->arguments;
+  const trimtab_tensor *operands[] = {arguments[X].tensor, arguments[Y].tensor};
+  (void)row;
+  *z = *operands[could_be_number(operands[X]) && !(request->options.numbers >> Y & 1)];
+  z->data = NULL;
+  z->dtype = tt_is_comparison(request->options.binary.kind) ? TRIMTAB_BOOL : z->dtype;
+  TT_TRY(tt_broadcast(&request->options.binary, &arguments[X], &arguments[Y], z));
+  tt_set_strides(z, operands, OPERANDS);
+  return TRIMTAB_OK;
+}
+
+static trimtab_status gradients(tt_request *request) {
+  const trimtab_binary *binary = &request->options.binary;
+  const tt_argument *arguments = request->arguments;
+  const tt_formula formula =
+      arguments[RESULT].name ? TT_BINARY_DOUBLE_BACKWARD : TT_BINARY_BACKWARD;
+  TT_TRY(tt_check_binary(binary));
   if (tt_is_comparison(binary->kind)) {
     return TT_INVALID("kind: a comparison has no gradient");
   }
   binary_call c;
-  c.binary = binary, c.arguments = arguments;
-  c.form = (tt_form){.formula = formula, .rule = binary->kind};
-  TT_TRY(open_binary(&c, context, measure));
+  TT_TRY(open_binary(&c, request, formula));
   TT_TRY(keep_needed_values(&c, formula == TT_BINARY_BACKWARD ? GRADIENT : MOVE));
   if (tt_count(c.full->tensor) == 0 || !tt_has_gradient(binary->kind)) {
     tt_call_fill(&c.call, arguments[GRADIENT + X].tensor, 0);
@@ -181,32 +181,22 @@ static trimtab_status plan_gradients(const trimtab_context *context, const trimt
   return tt_call_finish(&c.call);
 }
 
-static trimtab_status backward(const trimtab_context *context, const trimtab_binary *binary,
-                               const trimtab_binary_backward_args *args, size_t *measure) {
-  TT_TRY(tt_check_binary(binary));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  tt_argument arguments[COUNT] = {{"x", args->x, 0},
-                                  {"y", args->y, 0},
-                                  [GRADIENT] = {"dx", args->dx, TT_WRITTEN},
-                                  {"dy", args->dy, TT_WRITTEN},
-                                  {"dz", args->dz, TT_REQUIRED}};
-  return plan_gradients(context, binary, TT_BINARY_BACKWARD, arguments, measure);
-}
+#define ARGS trimtab_binary_forward_args
+static const tt_row FORWARD[COUNT] = {
+    TT_ROW(x, TT_REQUIRED), TT_ROW(y, TT_REQUIRED), [RESULT] = TT_ROW(z, TT_REQUIRED | TT_WRITTEN)};
+TT_DEFINE_PASS(binary_forward, binary, FORWARD, .plan = forward, .describe = describe_z)
+#undef ARGS
 
-static trimtab_status double_backward(const trimtab_context *context, const trimtab_binary *binary,
-                                      const trimtab_binary_double_backward_args *args,
-                                      size_t *measure) {
-  TT_TRY(tt_check_binary(binary));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  tt_argument arguments[COUNT] = {{"x", args->x, 0},
-                                  {"y", args->y, 0},
-                                  {"ddx", args->ddx, 0},
-                                  {"ddy", args->ddy, 0},
-                                  {"dx", args->dx, TT_WRITTEN},
-                                  {"dy", args->dy, TT_WRITTEN},
-                                  {"dz", args->dz, TT_REQUIRED},
-                                  {"ddz", args->ddz, TT_WRITTEN}};
-  return plan_gradients(context, binary, TT_BINARY_DOUBLE_BACKWARD, arguments, measure);
-}
+#define GRADIENT_ROWS                                                                              \
+  TT_ROW(x, 0), TT_ROW(y, 0), [GRADIENT] = TT_ROW(dx, TT_WRITTEN), TT_ROW(dy, TT_WRITTEN),         \
+                              TT_ROW(dz, TT_REQUIRED)
 
-TT_EXPORT_PASSES(binary)
+#define ARGS trimtab_binary_backward_args
+static const tt_row BACKWARD[COUNT] = {GRADIENT_ROWS};
+TT_DEFINE_PASS(binary_backward, binary, BACKWARD, .plan = gradients)
+#undef ARGS
+
+#define ARGS trimtab_binary_double_backward_args
+static const tt_row DOUBLE_BACKWARD[COUNT] = {
+    GRADIENT_ROWS, TT_ROW(ddz, TT_WRITTEN), [MOVE] = TT_ROW(ddx, 0), TT_ROW(ddy, 0)};
+TT_DEFINE_PASS(binary_double_backward, binary, DOUBLE_BACKWARD, .plan = gradients)

@@ -5,7 +5,6 @@
 #include <string.h>
 
 trimtab_status tt_check_binary(const trimtab_binary *binary) {
-  TT_TRY(tt_check_struct("binary", binary, sizeof *binary));
   if ((unsigned)binary->kind >= TT_BINARY_KINDS) {
     return TT_INVALID("kind: %d is not a binary operator", (int)binary->kind);
   }
@@ -111,9 +110,11 @@ trimtab_status tt_broadcast(const trimtab_binary *binary, const tt_argument *x,
 trimtab_status trimtab_binary_shape(const trimtab_binary *binary, const trimtab_tensor *x,
                                     const trimtab_tensor *y, trimtab_tensor *z) {
   const tt_argument operands[] = {{"x", x, 0}, {"y", y, 0}};
-  TT_TRY(tt_check_binary(binary));
+  trimtab_binary own = TRIMTAB_BINARY_INIT;
+  TT_TRY(tt_read_struct("binary", binary, &own));
+  TT_TRY(tt_check_binary(&own));
   TT_TRY(tt_check_geometry("x", x));
   TT_TRY(tt_check_geometry("y", y));
-  TT_TRY(tt_check_struct("z", z, sizeof *z));
-  return tt_broadcast(binary, &operands[0], &operands[1], z);
+  TT_TRY(tt_check_size("z", z, sizeof *z, sizeof *z));
+  return tt_broadcast(&own, &operands[0], &operands[1], z);
 }

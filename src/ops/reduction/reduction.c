@@ -2,7 +2,6 @@
 #include "ops/reduction/reduction.h"
 
 #include "ops/arguments.h"
-#include "ops/passes.h"
 
 #include <math.h>
 
@@ -26,6 +25,8 @@ static const struct {
              [TRIMTAB_MIN_ABS] = {"min of sizes", TT_EXTREME_FORWARD, TT_EXTREME_GRADIENT},
              [TRIMTAB_MAX_ABS] = {"max of sizes", TT_EXTREME_FORWARD, TT_EXTREME_GRADIENT}};
 
+enum { MOST_ROWS = 7 };
+
 static const tt_view ABSENT = {0};
 
 typedef struct reduction_call {
@@ -34,11 +35,14 @@ typedef struct reduction_call {
   const trimtab_tensor *full; /* the first tensor that has x's shape */
   unsigned reduced;
   tt_frame frame;
-  tt_view view[TT_MAX_ARGUMENTS];
+  tt_view view[MOST_ROWS];
 } reduction_call;
 
+static bool is_linear(const trimtab_reduction *reduction) {
+  return KINDS[reduction->kind].gradient == TT_SUM_BACKWARD;
+}
+
 static trimtab_status check_description(const trimtab_reduction *reduction) {
-  TT_TRY(tt_check_struct("reduction", reduction, sizeof *reduction));
   if ((unsigned)reduction->kind > TRIMTAB_MAX_ABS) {
     return TT_INVALID("kind: %d is not a kind of reduction", (int)reduction->kind);
   }
@@ -55,24 +59,40 @@ static trimtab_status check_description(const trimtab_reduction *reduction) {
   return TRIMTAB_OK;
 }
 
-static trimtab_status find_axes(reduction_call *c) {
-  const trimtab_reduction *reduction = c->reduction;
-  const int rank = c->full->rank, count = reduction->axis_count;
+static trimtab_status find_axes(const trimtab_reduction *reduction, const trimtab_tensor *full,
+                                unsigned *reduced) {
+  const int rank = full->rank, count = reduction->axis_count;
   int64_t axes[TRIMTAB_MAX_RANK];
   for (int i = 0; i < count; i++) {
     axes[i] = reduction->axes[i];
   }
-  c->reduced = count == TRIMTAB_ALL_AXES ? tt_axes_below(rank) : 0;
+  *reduced = count == TRIMTAB_ALL_AXES ? tt_axes_below(rank) : 0;
   for (int i = 0; i < count; i++) {
     const int64_t axis = axes[i] < 0 ? axes[i] + rank : axes[i];
     const bool is_outside = axis < 0 || axis >= rank;
-    if (is_outside || tt_has_axis(c->reduced, (int)axis)) {
+    if (is_outside || tt_has_axis(*reduced, (int)axis)) {
       return TT_INVALID("axes: in %s, %lld is %s for shape %s", tt_show_shape(count, axes).text,
                         (long long)axes[i], is_outside ? "out of range" : "repeated",
-                        tt_show_shape(rank, c->full->shape).text);
+                        tt_show_shape(rank, full->shape).text);
     }
-    c->reduced |= 1U << axis;
+    *reduced |= 1U << axis;
   }
+  return TRIMTAB_OK;
+}
+
+static trimtab_status describe_result(const tt_request *request, int row, trimtab_tensor *y) {
+  const trimtab_tensor *x = request->arguments[0].tensor;
+  unsigned reduced = 0;
+  (void)row;
+  TT_TRY(check_description(&request->options.reduction));
+  TT_TRY(find_axes(&request->options.reduction, x, &reduced));
+  *y = (trimtab_tensor){.size = sizeof *y, .device = x->device, .dtype = request->options.dtype};
+  for (int axis = 0; axis < x->rank; axis++) {
+    if (!tt_has_axis(reduced, axis) || request->options.keeps_axes) {
+      y->shape[y->rank++] = tt_has_axis(reduced, axis) ? 1 : x->shape[axis];
+    }
+  }
+  tt_set_strides(y, NULL, 0);
   return TRIMTAB_OK;
 }
 
@@ -119,18 +139,21 @@ static trimtab_status find_reduced_view(const reduction_call *c, const tt_argume
 
 /* Checks everything, and fills c->view in the order of `arguments`. Those of x's shape are first.
  */
-static trimtab_status open_reduction(reduction_call *c, const trimtab_context *context,
-                                     const trimtab_reduction *reduction,
-                                     const tt_argument *arguments, int count, size_t *measure) {
-  TT_TRY(tt_call_open(&c->call, context, measure));
+static trimtab_status open_reduction(reduction_call *c, tt_request *request) {
+  const trimtab_reduction *reduction = &request->options.reduction;
+  tt_argument *arguments = request->arguments;
+  const int count = request->pass->count;
+  TT_TRY(check_description(reduction));
+  arguments[0].use |= is_linear(reduction) ? 0 : TT_REQUIRED;
+  TT_TRY(tt_call_open(&c->call, request));
   TT_TRY(tt_check_arguments(&c->call, arguments, count));
   const tt_argument *first = arguments[0].tensor ? &arguments[0] : &arguments[1];
   const trimtab_tensor *full = first->tensor;
   c->reduction = reduction;
   c->full = full;
-  TT_TRY(find_axes(c));
+  TT_TRY(find_axes(reduction, full, &c->reduced));
   TT_TRY(check_dtype(c, first->name));
-  tt_view shaping[TT_MAX_ARGUMENTS] = {tt_view_of(full, full->rank)};
+  tt_view shaping[MOST_ROWS] = {tt_view_of(full, full->rank)};
   int shaping_count = 1;
   for (int i = 0; i < count; i++) {
     if (arguments[i].tensor && (arguments[i].use & REDUCED)) {
@@ -224,21 +247,17 @@ static uint64_t empty_result(const reduction_call *c, trimtab_dtype dtype) {
   return alpha == 0 ? UINT64_MAX : INFINITE[dtype] | is_negative << (8 * tt_dtype_bytes(dtype) - 1);
 }
 
-static trimtab_status forward(const trimtab_context *context, const trimtab_reduction *reduction,
-                              const trimtab_reduction_forward_args *args, size_t *measure) {
-  TT_TRY(check_description(reduction));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
+static trimtab_status forward(tt_request *request) {
   enum { X, Y, COUNT = Y + 2 };
-  const tt_argument arguments[COUNT] = {{"x", args->x, ELEMENTS | TT_REQUIRED | TT_ANY_DTYPE},
-                                        {"y", args->y, REDUCED | TT_WRITTEN | TT_ANY_DTYPE},
-                                        {"variance", args->variance, VARIANCE | TT_WRITTEN}};
+  const trimtab_tensor *y = request->arguments[Y].tensor,
+                       *variance = request->arguments[Y + 1].tensor;
   reduction_call c;
-  TT_TRY(open_reduction(&c, context, reduction, arguments, COUNT, measure));
+  TT_TRY(open_reduction(&c, request));
   if (tt_count(c.full) == 0) {
-    tt_call_fill(&c.call, args->y, args->y ? empty_result(&c, args->y->dtype) : 0);
-    tt_call_fill(&c.call, args->variance, UINT64_MAX);
-  } else if (args->y || args->variance) {
-    tt_step *step = add_step(&c, KINDS[reduction->kind].forward, &c.view[X], &ABSENT, NULL);
+    tt_call_fill(&c.call, y, y ? empty_result(&c, y->dtype) : 0);
+    tt_call_fill(&c.call, variance, UINT64_MAX);
+  } else if (y || variance) {
+    tt_step *step = add_step(&c, KINDS[c.reduction->kind].forward, &c.view[X], &ABSENT, NULL);
     for (int i = 0; Y + i < COUNT; i++) {
       step->job.result[i] = tt_step_write(step, &c.view[Y + i]);
     }
@@ -246,13 +265,12 @@ static trimtab_status forward(const trimtab_context *context, const trimtab_redu
   return tt_call_finish(&c.call);
 }
 
-static bool is_linear(const trimtab_reduction *reduction) {
-  return KINDS[reduction->kind].gradient == TT_SUM_BACKWARD;
-}
-
-static unsigned use_of_x(const trimtab_reduction *reduction) {
-  return is_linear(reduction) ? ELEMENTS : ELEMENTS | TT_REQUIRED;
-}
+#define ARGS trimtab_reduction_forward_args
+static const tt_row FORWARD[] = {TT_ROW(x, ELEMENTS | TT_REQUIRED | TT_ANY_DTYPE),
+                                 TT_ROW(y, REDUCED | TT_WRITTEN | TT_ANY_DTYPE),
+                                 TT_ROW(variance, VARIANCE | TT_WRITTEN)};
+TT_DEFINE_PASS(reduction_forward, reduction, FORWARD, .plan = forward, .describe = describe_result)
+#undef ARGS
 
 /* A step that applies dy and dvariance, and so writes dx. An absent gradient takes x out of the
  * formula with it, since 0 times the slope at a NaN would be NaN. */
@@ -269,24 +287,24 @@ static tt_step *add_dx_step(reduction_call *c, const tt_view *x, const tt_view *
   return step;
 }
 
-static trimtab_status backward(const trimtab_context *context, const trimtab_reduction *reduction,
-                               const trimtab_reduction_backward_args *args, size_t *measure) {
-  TT_TRY(check_description(reduction));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  enum { X, DX, DY, DVARIANCE, COUNT };
-  const tt_argument arguments[COUNT] = {{"x", args->x, use_of_x(reduction)},
-                                        {"dx", args->dx, ELEMENTS | TT_REQUIRED | TT_WRITTEN},
-                                        {"dy", args->dy, REDUCED},
-                                        {"dvariance", args->dvariance, VARIANCE}};
+static trimtab_status backward(tt_request *request) {
+  enum { X, DX, DY, DVARIANCE };
   reduction_call c;
-  TT_TRY(open_reduction(&c, context, reduction, arguments, COUNT, measure));
+  TT_TRY(open_reduction(&c, request));
   if (tt_count(c.full) > 0) {
     add_dx_step(&c, &c.view[X], &ABSENT, &c.view[DY], &c.view[DVARIANCE], &c.view[DX]);
   }
   return tt_call_finish(&c.call);
 }
 
-enum { X, DDX, DX, DY, DVARIANCE, DDY, DDVARIANCE, SECOND_COUNT };
+#define ARGS trimtab_reduction_backward_args
+static const tt_row BACKWARD[] = {TT_ROW(x, ELEMENTS),
+                                  TT_ROW(dx, ELEMENTS | TT_REQUIRED | TT_WRITTEN, TT_LIKE(x)),
+                                  TT_ROW(dy, REDUCED), TT_ROW(dvariance, VARIANCE)};
+TT_DEFINE_PASS(reduction_backward, reduction, BACKWARD, .plan = backward)
+#undef ARGS
+
+enum { X, DDX, DX, DY, DVARIANCE, DDY, DDVARIANCE };
 
 /* dx comes last, since it may be an input's memory. */
 static void add_second_order_steps(reduction_call *c) {
@@ -317,29 +335,26 @@ static void add_second_order_steps(reduction_call *c) {
   }
 }
 
-static trimtab_status double_backward(const trimtab_context *context,
-                                      const trimtab_reduction *reduction,
-                                      const trimtab_reduction_double_backward_args *args,
-                                      size_t *measure) {
-  TT_TRY(check_description(reduction));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  const tt_argument arguments[SECOND_COUNT] = {
-      {"x", args->x, use_of_x(reduction)},
-      {"ddx", args->ddx, ELEMENTS | TT_REQUIRED},
-      {"dx", args->dx, ELEMENTS | TT_WRITTEN},
-      {"dy", args->dy, REDUCED},
-      {"dvariance", args->dvariance, VARIANCE},
-      {"ddy", args->ddy, REDUCED | TT_WRITTEN},
-      {"ddvariance", args->ddvariance, VARIANCE | TT_WRITTEN}};
+static trimtab_status double_backward(tt_request *request) {
   reduction_call c;
-  TT_TRY(open_reduction(&c, context, reduction, arguments, SECOND_COUNT, measure));
+  TT_TRY(open_reduction(&c, request));
   if (tt_count(c.full) == 0) {
-    tt_call_fill(&c.call, args->ddy, 0);
-    tt_call_fill(&c.call, args->ddvariance, 0);
+    tt_call_fill(&c.call, request->arguments[DDY].tensor, 0);
+    tt_call_fill(&c.call, request->arguments[DDVARIANCE].tensor, 0);
   } else {
     add_second_order_steps(&c);
   }
   return tt_call_finish(&c.call);
 }
 
-TT_EXPORT_PASSES(reduction)
+#define ARGS trimtab_reduction_double_backward_args
+static const tt_row DOUBLE_BACKWARD[MOST_ROWS] = {
+    TT_ROW(x, ELEMENTS),
+    TT_ROW(ddx, ELEMENTS | TT_REQUIRED),
+    TT_ROW(dx, ELEMENTS | TT_WRITTEN, TT_LIKE(x)),
+    TT_ROW(dy, REDUCED),
+    TT_ROW(dvariance, VARIANCE),
+    TT_ROW(ddy, REDUCED | TT_WRITTEN, TT_LIKE(dy)),
+    TT_ROW(ddvariance, VARIANCE | TT_WRITTEN, TT_LIKE(dvariance)),
+};
+TT_DEFINE_PASS(reduction_double_backward, reduction, DOUBLE_BACKWARD, .plan = double_backward)

@@ -1,9 +1,8 @@
 /* The GRU's backward pass: one scan, and then products and sums over all rows. */
-#include "ops/passes.h"
 #include "ops/rnn/gradients.h"
 
 static void plan_backward(tt_gru_call *c, const void *given) {
-  const trimtab_gru_backward_args *args = given;
+  const tt_gru_tensors *args = given;
   const tt_gru_history history = tt_gru_read_history(c, args->h0, args->y, args->gates);
   tt_rows previous;
   const tt_gru_gradients gradients = tt_gru_open_gradients(c, args->dx, &previous);
@@ -31,27 +30,30 @@ static void plan_backward(tt_gru_call *c, const void *given) {
   tt_gru_layer_gradients(c, &dx, args->x, NULL, args->dx);
 }
 
-static trimtab_status backward(const trimtab_context *context, const trimtab_gru *gru,
-                               const trimtab_gru_backward_args *args, size_t *measure) {
+static trimtab_status backward(tt_request *request) {
   tt_gru_call c;
-  TT_TRY(tt_gru_open(&c, context, gru, measure));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  const tt_argument tensors[] = {{"y", args->y, TT_LIKE_Y | TT_REQUIRED},
-                                 {"gates", args->gates, TT_LIKE_GATES | TT_REQUIRED},
-                                 {"x", args->x, TT_LIKE_X},
-                                 {"h0", args->h0, TT_LIKE_H},
-                                 {"dy", args->dy, TT_LIKE_Y},
-                                 {"dh_final", args->dh_final, TT_LIKE_H},
-                                 {"dx", args->dx, TT_LIKE_X | TT_WRITTEN},
-                                 {"dh0", args->dh0, TT_LIKE_H | TT_WRITTEN}};
-  const tt_gru_request request = {tensors, sizeof tensors / sizeof *tensors, args->sequences,
-                                  .weights = args->weights, .dweights = args->dweights};
-  TT_TRY(tt_gru_check_request(&c, &request));
-  if (!args->x && tt_gru_has(&c.dweights.input)) {
+  tt_gru_tensors args;
+  TT_TRY(tt_gru_open_pass(&c, request, &args));
+  if (!args.x && tt_gru_has(&c.dweights.input)) {
     return TT_INVALID("x: is required for dweights.input_weight");
   }
-  return args->dx || args->dh0 || tt_gru_wants_dweights(&c) ? tt_gru_finish(&c, plan_backward, args)
-                                                            : tt_call_demand(&c.call, 0);
+  return args.dx || args.dh0 || tt_gru_wants_dweights(&c) ? tt_gru_finish(&c, plan_backward, &args)
+                                                          : tt_call_demand(&c.call, 0);
 }
 
-TT_EXPORT_PASS(gru_backward, backward, gru, trimtab_gru_backward_args)
+#define ARGS trimtab_gru_backward_args
+static const tt_row ROWS[] = {
+    TT_GRU_ROW(y, TT_LIKE_Y | TT_REQUIRED),
+    TT_GRU_ROW(gates, TT_LIKE_GATES | TT_REQUIRED),
+    TT_GRU_ROW(x, TT_LIKE_X),
+    TT_GRU_ROW(h0, TT_LIKE_H),
+    TT_GRU_ROW(dy, TT_LIKE_Y),
+    TT_GRU_ROW(dh_final, TT_LIKE_H),
+    TT_GRU_ROW(dx, TT_LIKE_X | TT_WRITTEN),
+    TT_GRU_ROW(dh0, TT_LIKE_H | TT_WRITTEN),
+    TT_SEQUENCE_ROWS,
+    TT_WEIGHT_ROWS,
+    TT_NO_WEIGHT_ROWS,
+    TT_DWEIGHT_ROWS,
+};
+TT_DEFINE_PASS(gru_backward, gru, ROWS, .plan = backward, .scalars = {TT_LONGEST})

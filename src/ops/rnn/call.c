@@ -3,7 +3,6 @@
 #include "core/error.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static trimtab_status check_activation(const char *name, trimtab_activation activation) {
   if (activation != TRIMTAB_SIGMOID && activation != TRIMTAB_TANH && activation != TRIMTAB_RELU &&
@@ -14,9 +13,11 @@ static trimtab_status check_activation(const char *name, trimtab_activation acti
   return TRIMTAB_OK;
 }
 
-trimtab_status tt_gru_open(tt_gru_call *c, const trimtab_context *context, const trimtab_gru *gru,
-                           size_t *measure) {
-  TT_TRY(tt_check_struct("gru", gru, sizeof *gru));
+static const trimtab_gru_sequences INITIAL_SEQUENCES = TRIMTAB_GRU_SEQUENCES_INIT;
+const tt_struct tt_sequences_struct = {"sequences", &INITIAL_SEQUENCES};
+
+trimtab_status tt_gru_open(tt_gru_call *c, const tt_request *request) {
+  const trimtab_gru *gru = &request->options.gru;
   if ((unsigned)gru->layout > TRIMTAB_GRU_PADDLE) {
     return TT_INVALID("layout: %d is not a layout", (int)gru->layout);
   }
@@ -25,7 +26,7 @@ trimtab_status tt_gru_open(tt_gru_call *c, const trimtab_context *context, const
   if (!(gru->clip >= 0)) {
     return TT_INVALID("clip: is %g, and must be 0 or more; INFINITY clips nothing", gru->clip);
   }
-  TT_TRY(tt_call_open(&c->call, context, measure));
+  TT_TRY(tt_call_open(&c->call, request));
   const bool is_cuda = c->call.context->device.type == TRIMTAB_CUDA;
   c->backend = is_cuda ? &tt_cuda_gru_backend : &tt_cpu_gru_backend;
   c->gru = gru;
@@ -157,22 +158,22 @@ static trimtab_status check_indices(const tt_sequences *sequences) {
   return TRIMTAB_OK;
 }
 
-trimtab_status tt_gru_check_request(tt_gru_call *c, const tt_gru_request *request) {
-  static const trimtab_gru_sequences whole = TRIMTAB_GRU_SEQUENCES_INIT;
-  const trimtab_gru_sequences *given = request->sequences ? request->sequences : &whole;
-  TT_TRY(tt_check_struct("sequences", given, sizeof *given));
-  tt_argument arguments[TT_MAX_GRU_ARGUMENTS];
-  tt_argument *sequences = arguments + request->count, *weights = sequences + SEQUENCE_ARGUMENTS;
-  tt_argument *ddweights = weights + TT_WEIGHT_ARGUMENTS;
-  tt_argument *dweights = ddweights + TT_WEIGHT_ARGUMENTS;
-  memcpy(arguments, request->tensors, (size_t)request->count * sizeof *arguments);
-  sequences[LENGTHS] = (tt_argument){"lengths", given->lengths, TT_ANY_DTYPE};
-  sequences[OFFSETS] = (tt_argument){"offsets", given->offsets, TT_ANY_DTYPE};
-  sequences[RESETS] = (tt_argument){"resets", given->resets, TT_ANY_DTYPE};
-  TT_TRY(tt_gru_list_weights(TT_WEIGHTS, request->weights, weights));
-  TT_TRY(tt_gru_list_weights(TT_DDWEIGHTS, request->ddweights, ddweights));
-  TT_TRY(tt_gru_list_weights(TT_DWEIGHTS, request->dweights, dweights));
-  const int count = (int)(dweights + TT_WEIGHT_ARGUMENTS - arguments);
+trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request,
+                                tt_gru_tensors *tensors) {
+  const int count = request->pass->count;
+  const tt_argument *arguments = request->arguments,
+                    *dweights = arguments + count - TT_WEIGHT_ARGUMENTS;
+  const tt_argument *ddweights = dweights - TT_WEIGHT_ARGUMENTS,
+                    *weights = ddweights - TT_WEIGHT_ARGUMENTS;
+  const tt_argument *sequences = weights - SEQUENCE_ARGUMENTS;
+  const trimtab_gru_sequences given = {sizeof given, sequences[LENGTHS].tensor,
+                                       sequences[OFFSETS].tensor, sequences[RESETS].tensor,
+                                       request->options.longest};
+  *tensors = (tt_gru_tensors){0};
+  for (int i = 0; arguments + i < sequences; i++) {
+    *(const trimtab_tensor **)((char *)tensors + request->pass->rows[i].slot) = arguments[i].tensor;
+  }
+  TT_TRY(tt_gru_open(c, request));
   TT_TRY(tt_check_arguments(&c->call, arguments, count));
 
   TT_TRY(tt_gru_find_sizes(c->gru, weights, &c->sizes));
@@ -181,21 +182,27 @@ trimtab_status tt_gru_check_request(tt_gru_call *c, const tt_gru_request *reques
   TT_TRY(tt_gru_view_weights(c->gru, c->sizes, dweights, &c->dweights));
   const trimtab_tensor *lead = arguments[0].tensor;
   c->dtype = lead->dtype;
-  TT_TRY(find_sequences(c, &arguments[0], given, sequences));
-  TT_TRY(tt_gru_check_shapes(c, arguments, request->count, lead->rank - 1, lead->shape));
+  TT_TRY(find_sequences(c, &arguments[0], &given, sequences));
+  TT_TRY(tt_gru_check_shapes(c, arguments, count, lead->rank - 1, lead->shape));
   const bool can_read = c->call.context->device.type == TRIMTAB_CPU && !c->call.measure;
   return can_read ? check_indices(&c->sequences) : TRIMTAB_OK;
 }
 
 trimtab_status tt_gru_finish(tt_gru_call *c, tt_gru_plan *plan, const void *args) {
+  tt_arena *arena = &c->call.arena;
+  tt_allocator *allocator = arena->allocator;
+  arena->allocator = NULL; /* the stack must be in one piece */
   c->is_dry = true;
   c->most_used = 0;
   c->status = TRIMTAB_OK;
   plan(c, args);
-  TT_TRY(tt_call_demand(&c->call, c->most_used));
+  arena->allocator = allocator;
+  arena->used = 0;
+  void *stack = tt_arena_take(arena, c->most_used);
+  TT_TRY(tt_call_demand(&c->call, arena->used));
   if (!c->call.measure) {
     c->is_dry = false;
-    c->call.arena.used = 0;
+    *arena = (tt_arena){.base = (uintptr_t)stack};
     plan(c, args);
   }
   return c->status;

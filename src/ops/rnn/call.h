@@ -33,20 +33,35 @@ typedef struct tt_gru_call {
   trimtab_status status; /* after a failure, operations do nothing */
 } tt_gru_call;
 
-/* The arguments of a pass. The first tensor is required, and sets the dtype and the rows. */
-typedef struct tt_gru_request {
-  const tt_argument *tensors;
-  int count;
-  const trimtab_gru_sequences *sequences;
-  const trimtab_gru_weights *weights, *dweights, *ddweights;
-} tt_gru_request;
+/* The tensors of any pass, beside its weights and sequences. A row's slot is its place here. */
+typedef struct tt_gru_tensors {
+  const trimtab_tensor *x, *h0, *y, *h_final, *gates, *dy, *dh_final, *ddx, *ddh0, *dx, *dh0, *ddy,
+      *ddh_final;
+} tt_gru_tensors;
+
+/* A pass's table starts with its required tensor that sets the dtype and the rows. It ends with
+ * these, and then the weights, ddweights and dweights, or gaps in their place. */
+#define TT_GRU_ROW(field, use) TT_ROW(field, use, .slot = offsetof(tt_gru_tensors, field))
+#define TT_SEQUENCE_ROW(field)                                                                     \
+  {                                                                                                \
+#field, offsetof(trimtab_gru_sequences, field), TT_ANY_DTYPE,                                  \
+        .within = &tt_sequences_struct, .holder = offsetof(ARGS, sequences)                        \
+  }
+#define TT_SEQUENCE_ROWS TT_SEQUENCE_ROW(lengths), TT_SEQUENCE_ROW(offsets), TT_SEQUENCE_ROW(resets)
+#define TT_LONGEST                                                                                 \
+  {                                                                                                \
+    offsetof(trimtab_gru_sequences, longest), offsetof(tt_options, longest), sizeof(int64_t),      \
+        &tt_sequences_struct, offsetof(ARGS, sequences)                                            \
+  }
+
+extern const tt_struct tt_sequences_struct;
 
 /* Checks the context and the description, which is all that packing and stepping share with a pass.
  */
-trimtab_status tt_gru_open(tt_gru_call *c, const trimtab_context *context, const trimtab_gru *gru,
-                           size_t *measure);
+trimtab_status tt_gru_open(tt_gru_call *c, const tt_request *request);
 
-trimtab_status tt_gru_check_request(tt_gru_call *c, const tt_gru_request *request);
+/* That, and all the rest. */
+trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request, tt_gru_tensors *tensors);
 
 /* Checks the dtypes and shapes of those that are like x, y, the gates or h. All but the last start
  * with the `rank` axes of `rows`. */

@@ -1,23 +1,22 @@
 /* The GRU's double backward pass. (ddx, ddh0, ddweights) is a direction. The forward pass's
  * derivative along it gives ddy and ddh_final, and the backward pass's gives the other outputs. */
-#include "ops/passes.h"
 #include "ops/rnn/gradients.h"
 
 /* What one scan leaves for a later one, or for the products at the end. */
 typedef struct relay {
-  const trimtab_gru_double_backward_args *args;
+  const tt_gru_tensors *args;
   tt_gru_history history;
   tt_gru_gradients first;
   tt_rows previous, tangent_of_previous, tangent_of_aux;
   tt_blocks sources;
 } relay;
 
-static bool wants_gradients(const tt_gru_call *c, const trimtab_gru_double_backward_args *args) {
+static bool wants_gradients(const tt_gru_call *c, const tt_gru_tensors *args) {
   return args->dx || args->dh0 || tt_gru_wants_dweights(c);
 }
 
 static void take_operands(tt_gru_call *c, relay *r) {
-  const trimtab_gru_double_backward_args *args = r->args;
+  const tt_gru_tensors *args = r->args;
   const bool goes_on = wants_gradients(c, args), reset_after = c->gru->reset_after;
   const bool wants_recurrent = tt_gru_has(&c->dweights.recurrent);
   const bool for_recurrent = wants_recurrent || (goes_on && tt_gru_has(&c->ddweights.recurrent));
@@ -50,7 +49,7 @@ static void scan_first(tt_gru_call *c, const relay *r, tt_rows dh) {
   tt_gru_release(c, mark);
 }
 
-static tt_blocks tangent_of_x(tt_gru_call *c, const trimtab_gru_double_backward_args *args) {
+static tt_blocks tangent_of_x(tt_gru_call *c, const tt_gru_tensors *args) {
   if (!tt_gru_is_layer(c)) {
     return tt_gru_read(c, args->ddx, TT_GATES);
   }
@@ -140,7 +139,7 @@ static void multiply_out(tt_gru_call *c, const relay *r, const tt_gru_gradients 
 }
 
 static void plan_double_backward(tt_gru_call *c, const void *given) {
-  const trimtab_gru_double_backward_args *args = given;
+  const tt_gru_tensors *args = given;
   relay r = {.args = args, .history = tt_gru_read_history(c, args->h0, args->y, args->gates)};
   take_operands(c, &r);
   const size_t mark = tt_gru_mark(c);
@@ -157,34 +156,35 @@ static void plan_double_backward(tt_gru_call *c, const void *given) {
   }
 }
 
-static trimtab_status double_backward(const trimtab_context *context, const trimtab_gru *gru,
-                                      const trimtab_gru_double_backward_args *args,
-                                      size_t *measure) {
+static trimtab_status double_backward(tt_request *request) {
   tt_gru_call c;
-  TT_TRY(tt_gru_open(&c, context, gru, measure));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  const tt_argument tensors[] = {{"y", args->y, TT_LIKE_Y | TT_REQUIRED},
-                                 {"gates", args->gates, TT_LIKE_GATES | TT_REQUIRED},
-                                 {"x", args->x, TT_LIKE_X},
-                                 {"h0", args->h0, TT_LIKE_H},
-                                 {"dy", args->dy, TT_LIKE_Y},
-                                 {"dh_final", args->dh_final, TT_LIKE_H},
-                                 {"ddx", args->ddx, TT_LIKE_X},
-                                 {"ddh0", args->ddh0, TT_LIKE_H},
-                                 {"dx", args->dx, TT_LIKE_X | TT_WRITTEN},
-                                 {"dh0", args->dh0, TT_LIKE_H | TT_WRITTEN},
-                                 {"ddy", args->ddy, TT_LIKE_Y | TT_WRITTEN},
-                                 {"ddh_final", args->ddh_final, TT_LIKE_H | TT_WRITTEN}};
-  const tt_gru_request request = {tensors,         sizeof tensors / sizeof *tensors,
-                                  args->sequences, args->weights,
-                                  args->dweights,  args->ddweights};
-  TT_TRY(tt_gru_check_request(&c, &request));
-  if (!args->x && tt_gru_is_layer(&c)) {
+  tt_gru_tensors args;
+  TT_TRY(tt_gru_open_pass(&c, request, &args));
+  if (!args.x && tt_gru_is_layer(&c)) {
     return TT_INVALID("x: is required with an input_weight");
   }
-  return args->ddy || args->ddh_final || wants_gradients(&c, args)
-             ? tt_gru_finish(&c, plan_double_backward, args)
+  return args.ddy || args.ddh_final || wants_gradients(&c, &args)
+             ? tt_gru_finish(&c, plan_double_backward, &args)
              : tt_call_demand(&c.call, 0);
 }
 
-TT_EXPORT_PASS(gru_double_backward, double_backward, gru, trimtab_gru_double_backward_args)
+#define ARGS trimtab_gru_double_backward_args
+static const tt_row ROWS[] = {
+    TT_GRU_ROW(y, TT_LIKE_Y | TT_REQUIRED),
+    TT_GRU_ROW(gates, TT_LIKE_GATES | TT_REQUIRED),
+    TT_GRU_ROW(x, TT_LIKE_X),
+    TT_GRU_ROW(h0, TT_LIKE_H),
+    TT_GRU_ROW(dy, TT_LIKE_Y),
+    TT_GRU_ROW(dh_final, TT_LIKE_H),
+    TT_GRU_ROW(ddx, TT_LIKE_X),
+    TT_GRU_ROW(ddh0, TT_LIKE_H),
+    TT_GRU_ROW(dx, TT_LIKE_X | TT_WRITTEN),
+    TT_GRU_ROW(dh0, TT_LIKE_H | TT_WRITTEN),
+    TT_GRU_ROW(ddy, TT_LIKE_Y | TT_WRITTEN),
+    TT_GRU_ROW(ddh_final, TT_LIKE_H | TT_WRITTEN),
+    TT_SEQUENCE_ROWS,
+    TT_WEIGHT_ROWS,
+    TT_DDWEIGHT_ROWS,
+    TT_DWEIGHT_ROWS,
+};
+TT_DEFINE_PASS(gru_double_backward, gru, ROWS, .plan = double_backward, .scalars = {TT_LONGEST})

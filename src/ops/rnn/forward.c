@@ -1,5 +1,4 @@
 /* The GRU's forward pass: a layer's projection, and one scan. */
-#include "ops/passes.h"
 #include "ops/rnn/operations.h"
 
 static tt_blocks projected_x(tt_gru_call *c, const trimtab_tensor *x) {
@@ -12,7 +11,7 @@ static tt_blocks projected_x(tt_gru_call *c, const trimtab_tensor *x) {
 }
 
 static void plan_forward(tt_gru_call *c, const void *given) {
-  const trimtab_gru_forward_args *args = given;
+  const tt_gru_tensors *args = given;
   tt_gru_read_resets(c);
   const tt_blocks x = projected_x(c, args->x);
   const tt_gru_output y = tt_gru_open_scanned(c, args->y, 1);
@@ -31,21 +30,24 @@ static void plan_forward(tt_gru_call *c, const void *given) {
   tt_gru_close_output(c, &h_final);
 }
 
-static trimtab_status forward(const trimtab_context *context, const trimtab_gru *gru,
-                              const trimtab_gru_forward_args *args, size_t *measure) {
+static trimtab_status forward(tt_request *request) {
   tt_gru_call c;
-  TT_TRY(tt_gru_open(&c, context, gru, measure));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  const tt_argument tensors[] = {{"x", args->x, TT_LIKE_X | TT_REQUIRED},
-                                 {"h0", args->h0, TT_LIKE_H | TT_IN_PLACE},
-                                 {"y", args->y, TT_LIKE_Y | TT_WRITTEN},
-                                 {"h_final", args->h_final, TT_LIKE_H | TT_WRITTEN | TT_IN_PLACE},
-                                 {"gates", args->gates, TT_LIKE_GATES | TT_WRITTEN}};
-  const tt_gru_request request = {tensors, sizeof tensors / sizeof *tensors, args->sequences,
-                                  .weights = args->weights};
-  TT_TRY(tt_gru_check_request(&c, &request));
-  return args->y || args->h_final || args->gates ? tt_gru_finish(&c, plan_forward, args)
-                                                 : tt_call_demand(&c.call, 0);
+  tt_gru_tensors args;
+  TT_TRY(tt_gru_open_pass(&c, request, &args));
+  return args.y || args.h_final || args.gates ? tt_gru_finish(&c, plan_forward, &args)
+                                              : tt_call_demand(&c.call, 0);
 }
 
-TT_EXPORT_PASS(gru_forward, forward, gru, trimtab_gru_forward_args)
+#define ARGS trimtab_gru_forward_args
+static const tt_row ROWS[] = {
+    TT_GRU_ROW(x, TT_LIKE_X | TT_REQUIRED),
+    TT_GRU_ROW(h0, TT_LIKE_H | TT_IN_PLACE),
+    TT_GRU_ROW(y, TT_LIKE_Y | TT_WRITTEN),
+    TT_GRU_ROW(h_final, TT_LIKE_H | TT_WRITTEN | TT_IN_PLACE),
+    TT_GRU_ROW(gates, TT_LIKE_GATES | TT_WRITTEN),
+    TT_SEQUENCE_ROWS,
+    TT_WEIGHT_ROWS,
+    TT_NO_WEIGHT_ROWS,
+    TT_NO_WEIGHT_ROWS,
+};
+TT_DEFINE_PASS(gru_forward, gru, ROWS, .plan = forward, .scalars = {TT_LONGEST})

@@ -1,5 +1,4 @@
 /* Weights packed once, and single steps on them. */
-#include "ops/passes.h"
 #include "ops/rnn/operations.h"
 
 #include <string.h>
@@ -48,12 +47,26 @@ static trimtab_status view_memory(const tt_gru_call *c, const trimtab_gru_packed
 
 static bool is_on_cpu(const tt_gru_call *c) { return c->call.context->device.type == TRIMTAB_CPU; }
 
+/* Packing has no args of its own in the header. */
+typedef struct pack_args {
+  size_t size;
+  const trimtab_gru_weights *weights;
+} pack_args;
+
+#define ARGS pack_args
+static const tt_row PACK_ROWS[] = {TT_WEIGHT_ROWS};
+static const tt_pass PACK = {"gru_pack", &tt_gru_struct, sizeof(pack_args), TT_TABLE_OF(PACK_ROWS)};
+#undef ARGS
+
 /* Checks all but where the weights are, as a workspace query does. */
-static trimtab_status measure_weights(tt_gru_call *c, const trimtab_context *context,
-                                      const trimtab_gru *gru, const trimtab_gru_weights *weights,
-                                      tt_argument *arguments, size_t *bytes) {
-  TT_TRY(tt_gru_open(c, context, gru, bytes));
-  TT_TRY(tt_gru_list_weights(TT_WEIGHTS, weights, arguments));
+static trimtab_status measure_weights(tt_gru_call *c, tt_request *request,
+                                      const trimtab_context *context, const trimtab_gru *given,
+                                      const trimtab_gru_weights *weights, size_t *bytes) {
+  const trimtab_gru *gru = &request->options.gru;
+  const tt_argument *arguments = request->arguments;
+  TT_TRY(tt_read_request(request, &PACK, context, given, &(pack_args){sizeof(pack_args), weights}));
+  request->measure = bytes;
+  TT_TRY(tt_gru_open(c, request));
   TT_TRY(tt_check_arguments(&c->call, arguments, TT_WEIGHT_ARGUMENTS));
   TT_TRY(tt_gru_find_sizes(gru, arguments, &c->sizes));
   TT_TRY(tt_gru_view_weights(gru, c->sizes, arguments, &c->weights));
@@ -65,8 +78,8 @@ static trimtab_status measure_weights(tt_gru_call *c, const trimtab_context *con
 trimtab_status trimtab_gru_packed_bytes(const trimtab_context *context, const trimtab_gru *gru,
                                         const trimtab_gru_weights *weights, size_t *bytes) {
   tt_gru_call c;
-  tt_argument arguments[TT_WEIGHT_ARGUMENTS];
-  return bytes ? measure_weights(&c, context, gru, weights, arguments, bytes)
+  tt_request request;
+  return bytes ? measure_weights(&c, &request, context, gru, weights, bytes)
                : TT_INVALID("bytes: is NULL");
 }
 
@@ -82,10 +95,11 @@ static void plan_pack(tt_gru_call *c, const void *given) {
 trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gru *gru,
                                 const trimtab_gru_weights *weights, trimtab_gru_packed *packed) {
   tt_gru_call c;
-  tt_argument arguments[TT_WEIGHT_ARGUMENTS + 1];
+  tt_request request;
+  tt_argument *arguments = request.arguments;
   size_t needed = 0;
-  TT_TRY(measure_weights(&c, context, gru, weights, arguments, &needed));
-  TT_TRY(tt_check_struct("packed", packed, sizeof *packed));
+  TT_TRY(measure_weights(&c, &request, context, gru, weights, &needed));
+  TT_TRY(tt_check_size("packed", packed, sizeof *packed, sizeof *packed));
   trimtab_tensor memory;
   TT_TRY(view_memory(&c, packed, needed, &memory));
   arguments[TT_WEIGHT_ARGUMENTS] = (tt_argument){"packed", &memory, TT_WRITTEN | TT_ANY_DTYPE};
@@ -95,7 +109,7 @@ trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gr
   TT_TRY(tt_gru_finish(&c, plan_pack, &parts));
   packed->device = c.call.context->device;
   packed->dtype = c.dtype;
-  packed->layout = gru->layout;
+  packed->layout = c.gru->layout;
   packed->input_size = c.sizes.inputs;
   packed->hidden_size = c.sizes.hidden;
   if (is_on_cpu(&c)) {
@@ -104,8 +118,10 @@ trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gr
   return TRIMTAB_OK;
 }
 
+enum { X, H, RESETS, H_NEXT, PACKED, COUNT };
+
 typedef struct step_request {
-  const trimtab_gru_step_args *args;
+  const tt_argument *arguments;
   contents parts;
 } step_request;
 
@@ -133,13 +149,13 @@ static tt_blocks projected_x(tt_gru_call *c, const trimtab_tensor *x, const void
 
 static void plan_step(tt_gru_call *c, const void *given) {
   const step_request *request = given;
-  const trimtab_gru_step_args *args = request->args;
+  const tt_argument *arguments = request->arguments;
   tt_gru_read_resets(c);
-  const tt_blocks x = projected_x(c, args->x, request->parts.input);
-  const tt_gru_output h_next = tt_gru_open_output(c, args->h_next, 1);
+  const tt_blocks x = projected_x(c, arguments[X].tensor, request->parts.input);
+  const tt_gru_output h_next = tt_gru_open_output(c, arguments[H_NEXT].tensor, 1);
   tt_scan scan;
   tt_gru_begin_scan(c, &scan, TT_SCAN_FORWARD, request->parts.recurrent, &c->weights);
-  scan.initial = tt_gru_read_rows(c, args->h);
+  scan.initial = tt_gru_read_rows(c, arguments[H].tensor);
   scan.final = tt_gru_block(c, h_next.blocks, 0);
   tt_gru_set_gates(c, scan.input + TT_FORWARD_X, x);
   tt_gru_scan(c, &scan);
@@ -149,7 +165,7 @@ static void plan_step(tt_gru_call *c, const void *given) {
 static trimtab_status open_packed(tt_gru_call *c, const trimtab_gru_packed *packed, contents *parts,
                                   trimtab_tensor *memory) {
   static const char *const STALE = "packed: is not as trimtab_gru_pack left it";
-  TT_TRY(tt_check_struct("packed", packed, sizeof *packed));
+  TT_TRY(tt_check_size("packed", packed, sizeof *packed, sizeof *packed));
   c->dtype = packed->dtype;
   c->sizes = (tt_gru_sizes){packed->hidden_size, packed->input_size};
   if (!tt_is_float(c->dtype) || !tt_gru_sizes_fit(c->sizes)) {
@@ -173,23 +189,16 @@ static trimtab_status open_packed(tt_gru_call *c, const trimtab_gru_packed *pack
   return TRIMTAB_OK;
 }
 
-static trimtab_status step(const trimtab_context *context, const trimtab_gru *gru,
-                           const trimtab_gru_step_args *args, size_t *measure) {
+static trimtab_status step(tt_request *given) {
+  tt_argument *arguments = given->arguments;
   tt_gru_call c;
-  TT_TRY(tt_gru_open(&c, context, gru, measure));
-  TT_TRY(tt_check_struct("args", args, sizeof *args));
-  step_request request = {.args = args};
+  TT_TRY(tt_gru_open(&c, given));
+  step_request request = {.arguments = arguments};
   trimtab_tensor memory;
-  TT_TRY(open_packed(&c, args->packed, &request.parts, &memory));
-  enum { PACKED, X, H, RESETS, H_NEXT, COUNT };
-  const tt_argument arguments[COUNT] = {
-      {"packed", &memory, TT_ANY_DTYPE},
-      {"x", args->x, TT_LIKE_X | TT_REQUIRED},
-      {"h", args->h, TT_LIKE_H | TT_IN_PLACE},
-      {"resets", args->resets, TT_ANY_DTYPE},
-      {"h_next", args->h_next, TT_LIKE_H | TT_REQUIRED | TT_WRITTEN | TT_IN_PLACE}};
+  TT_TRY(open_packed(&c, given->options.packed, &request.parts, &memory));
+  arguments[PACKED] = (tt_argument){"packed", &memory, TT_ANY_DTYPE};
   TT_TRY(tt_check_arguments(&c.call, arguments, COUNT));
-  const trimtab_tensor *x = args->x;
+  const trimtab_tensor *x = arguments[X].tensor;
   if (x->rank != 2 || x->shape[0] > INT32_MAX) {
     return TT_INVALID("x: has shape %s, and must have (B, n), with B below 2^31",
                       tt_show_shape(x->rank, x->shape).text);
@@ -197,7 +206,7 @@ static trimtab_status step(const trimtab_context *context, const trimtab_gru *gr
   const int64_t batch = x->shape[0];
   c.sequences = (tt_sequences){
       .rows = batch, .batch = batch, .steps = 1, .time_stride = batch, .batch_stride = 1};
-  c.resets = args->resets;
+  c.resets = arguments[RESETS].tensor;
   TT_TRY(tt_gru_check_shapes(&c, arguments, COUNT, 1, &batch));
   TT_TRY(tt_check_dtype(&arguments[RESETS], TRIMTAB_BOOL));
   TT_TRY(tt_check_shape(&arguments[RESETS], 1, &batch));
@@ -205,4 +214,8 @@ static trimtab_status step(const trimtab_context *context, const trimtab_gru *gr
                                          : tt_call_demand(&c.call, 0);
 }
 
-TT_EXPORT_PASS(gru_step, step, gru, trimtab_gru_step_args)
+#define ARGS trimtab_gru_step_args
+static const tt_row ROWS[] = {TT_ROW(x, TT_LIKE_X | TT_REQUIRED),
+                              TT_ROW(h, TT_LIKE_H | TT_IN_PLACE), TT_ROW(resets, TT_ANY_DTYPE),
+                              TT_ROW(h_next, TT_LIKE_H | TT_REQUIRED | TT_WRITTEN | TT_IN_PLACE)};
+TT_DEFINE_PASS(gru_step, gru, ROWS, .plan = step, .scalars = {TT_SCALAR(packed)})

@@ -6,37 +6,10 @@
 
 enum { INPUT_WEIGHT, RECURRENT_WEIGHT, INPUT_BIAS, RECURRENT_BIAS, BIASES };
 
-#define NAMES(prefix)                                                                              \
-  {                                                                                                \
-    prefix "input_weight", prefix "recurrent_weight", prefix "input_bias",                         \
-        prefix "recurrent_bias", prefix "biases"                                                   \
-  }
-
-trimtab_status tt_gru_list_weights(tt_weights_role role, const trimtab_gru_weights *weights,
-                                   tt_argument *arguments) {
-  static const char *const structs[] = {"weights", "dweights", "ddweights"};
-  static const char *const names[][TT_WEIGHT_ARGUMENTS] = {NAMES(""), NAMES("dweights."),
-                                                           NAMES("ddweights.")};
-  static const trimtab_gru_weights none = TRIMTAB_GRU_WEIGHTS_INIT;
-  if (!weights && role == TT_WEIGHTS) {
-    return TT_INVALID("weights: is required");
-  }
-  weights = weights ? weights : &none;
-  TT_TRY(tt_check_struct(structs[role], weights, sizeof *weights));
-  const trimtab_tensor *const tensors[] = {weights->input_weight, weights->recurrent_weight,
-                                           weights->input_bias, weights->recurrent_bias,
-                                           weights->biases};
-  for (int i = 0; i < TT_WEIGHT_ARGUMENTS; i++) {
-    arguments[i] = (tt_argument){names[role][i], tensors[i], role == TT_DWEIGHTS ? TT_WRITTEN : 0};
-  }
-  arguments[RECURRENT_WEIGHT].use |= role == TT_WEIGHTS ? TT_REQUIRED : 0;
-  if (weights->biases && (weights->input_bias || weights->recurrent_bias)) {
-    return TT_INVALID("%s: holds both biases, and cannot be given together with %s",
-                      names[role][BIASES],
-                      names[role][weights->input_bias ? INPUT_BIAS : RECURRENT_BIAS]);
-  }
-  return TRIMTAB_OK;
-}
+static const trimtab_gru_weights INITIAL = TRIMTAB_GRU_WEIGHTS_INIT;
+const tt_struct tt_weights_struct = {"weights", &INITIAL},
+                tt_dweights_struct = {"dweights", &INITIAL},
+                tt_ddweights_struct = {"ddweights", &INITIAL};
 
 static bool has_gates_last(const trimtab_gru *gru) {
   return gru->layout == TRIMTAB_GRU_KERAS || gru->layout == TRIMTAB_GRU_PADDLE;
@@ -166,6 +139,11 @@ static trimtab_status view_both_biases(const trimtab_gru *gru, const tt_argument
 
 trimtab_status tt_gru_view_weights(const trimtab_gru *gru, tt_gru_sizes sizes,
                                    const tt_argument *arguments, tt_gru_parameters *parameters) {
+  const tt_argument *alone = &arguments[arguments[INPUT_BIAS].tensor ? INPUT_BIAS : RECURRENT_BIAS];
+  if (arguments[BIASES].tensor && alone->tensor) {
+    return TT_INVALID("%s: holds both biases, and cannot be given together with %s",
+                      arguments[BIASES].name, alone->name);
+  }
   const tt_argument *input = &arguments[INPUT_WEIGHT], *recurrent = &arguments[RECURRENT_WEIGHT];
   const int64_t hidden = sizes.hidden;
   if (input->tensor && sizes.inputs < 0) {

@@ -27,13 +27,26 @@ typedef struct tt_gru_parameters {
   tt_array input_bias, recurrent_bias;
 } tt_gru_parameters;
 
-typedef enum tt_weights_role { TT_WEIGHTS, TT_DWEIGHTS, TT_DDWEIGHTS } tt_weights_role;
-
 enum { TT_WEIGHT_ARGUMENTS = 5 };
 
-/* Checks the struct, and gives the arguments that the next two take once they are checked. */
-trimtab_status tt_gru_list_weights(tt_weights_role role, const trimtab_gru_weights *weights,
-                                   tt_argument *arguments);
+extern const tt_struct tt_weights_struct, tt_dweights_struct, tt_ddweights_struct;
+
+/* The rows of `which` weights, in the order that the next two functions take. */
+#define TT_WEIGHT_ROW(which, prefix, field, use)                                                   \
+  {                                                                                                \
+    prefix #field, offsetof(trimtab_gru_weights, field), use, .within = &tt_##which##_struct,      \
+                                                              .holder = offsetof(ARGS, which)      \
+  }
+#define TT_ROWS_OF(which, prefix, use, of_recurrent)                                               \
+  TT_WEIGHT_ROW(which, prefix, input_weight, use),                                                 \
+      TT_WEIGHT_ROW(which, prefix, recurrent_weight, (use) | (of_recurrent)),                      \
+      TT_WEIGHT_ROW(which, prefix, input_bias, use),                                               \
+      TT_WEIGHT_ROW(which, prefix, recurrent_bias, use), TT_WEIGHT_ROW(which, prefix, biases, use)
+#define TT_WEIGHT_ROWS TT_ROWS_OF(weights, "", 0, TT_REQUIRED)
+#define TT_DWEIGHT_ROWS TT_ROWS_OF(dweights, "dweights.", TT_WRITTEN, 0)
+#define TT_DDWEIGHT_ROWS TT_ROWS_OF(ddweights, "ddweights.", 0, 0)
+#define TT_NO_WEIGHT_ROWS                                                                          \
+  {0}, {0}, {0}, {0}, { 0 }
 
 trimtab_status tt_gru_find_sizes(const trimtab_gru *gru, const tt_argument *arguments,
                                  tt_gru_sizes *sizes);

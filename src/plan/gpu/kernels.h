@@ -94,7 +94,7 @@ TT_CONSTEXPR int tt_gpu_resident_threads(tt_form form, tt_traversal traversal) {
     return 2 * TT_TILE_THREADS;
   }
   const int64_t held = signature.parameters + tt_max(signature.saved + signature.sums,
-                                                      signature.coefficients + signature.dparams);
+                                                     signature.coefficients + signature.dparams);
   const int words_wide = tt_dtype_bytes(tt_compute_dtype(form.dtype)) / 4;
   const int channels = traversal == TT_OUTER_REDUCTION ? tt_vector_elements(form.dtype) : 1;
   const int64_t registers = (held * channels + 36 + (int64_t)8 * signature.inputs) * words_wide;
@@ -118,10 +118,29 @@ TT_CONSTEXPR tt_traversal tt_gpu_compiled_traversal(tt_gpu_method method, tt_tra
   return is_shared ? TT_INNER_REDUCTION : traversal;
 }
 
+/* Whether the kernel of the wider class, or of the variant before, is as good as this one. */
+TT_CONSTEXPR bool tt_gpu_is_needless(tt_form form, tt_gpu_kernel kernel) {
+  const bool is_row_norm = kernel.traversal == TT_ROW_NORM;
+  const bool is_pipelined = kernel.method == TT_PIPELINED, is_fast = kernel.variant == TT_FAST;
+  if (form.dtype == TRIMTAB_FLOAT64) {
+    return tt_wider_class(form.rule) != form.rule;
+  }
+  if (form.rule == TT_SILU) {
+    return is_row_norm && !is_fast && (is_pipelined || kernel.variant == TT_ALIGNED);
+  }
+  if (form.formula == TT_NORM_BACKWARD) {
+    return is_pipelined ? is_fast : form.rule == TT_IDENTITY && kernel.variant == TT_GENERAL;
+  }
+  const bool is_outer = kernel.traversal == TT_OUTER_REDUCTION;
+  return form.rule == TT_IDENTITY &&
+         (form.formula == TT_NORM_DOUBLE_BACKWARD ? is_outer || !(is_row_norm || is_fast)
+                                                  : is_outer || !(is_pipelined && is_fast));
+}
+
 TT_CONSTEXPR bool tt_gpu_has_norm_kernel(tt_form form, tt_gpu_kernel kernel) {
   const bool is_common = form.dtype != TRIMTAB_FLOAT64 && form.rule != TT_SMOOTH;
   const bool has_rare = tt_fast_operands(form) != tt_operands_of(form);
-  if (kernel.variant == TT_ALIGNED && !has_rare) {
+  if ((kernel.variant == TT_ALIGNED && !has_rare) || tt_gpu_is_needless(form, kernel)) {
     return false;
   }
   if (kernel.method == TT_REGISTER) {
@@ -133,7 +152,7 @@ TT_CONSTEXPR bool tt_gpu_has_norm_kernel(tt_form form, tt_gpu_kernel kernel) {
          (form.dtype != TRIMTAB_INT8 || kernel.traversal == TT_OUTER_REDUCTION);
 }
 
-/* docs/performance.md says what each is worth. */
+/* docs/tuning.md says what each is worth. */
 TT_CONSTEXPR bool tt_gpu_has_kernel(tt_formula formula, trimtab_dtype dtype, tt_gpu_kernel kernel) {
   const tt_form form = {formula, kernel.rule, dtype};
   const tt_signature signature = tt_signature_of(form);

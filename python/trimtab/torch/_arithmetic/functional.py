@@ -3,13 +3,13 @@
 from typing import Literal
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from trimtab import _native
 from trimtab.torch._arithmetic.composed import operate_as_stock
 from trimtab.torch._arithmetic.operands import Operand, lined_up, prepare
 from trimtab.torch._arithmetic.passes import Binary
-from trimtab.torch._arithmetic.plain import plain_binary
-from trimtab.torch._modes import is_traced
+from trimtab.torch._kernel import bind
 from trimtab.torch._stock import kernels_take
 
 RoundingMode = Literal["trunc", "floor"] | None
@@ -19,6 +19,7 @@ _DIVISIONS: dict[RoundingMode, int] = {
     "trunc": _native.DIV_TRUNCATE,
     "floor": _native.DIV_FLOOR,
 }
+_offer = bind("binary_forward", "binary.kind operand:x operand:y", "z").offer
 
 
 def add(x: Operand, y: Operand, *, alpha: float = 1, axis: int | None = None) -> Tensor:
@@ -77,9 +78,12 @@ def equal(x: Operand, y: Operand, *, axis: int | None = None) -> Tensor:
 
 
 def _operate(kind: int, x: Operand, y: Operand, axis: int | None, alpha: float = 1) -> Tensor:
-    if not (kernels_take(x, y) and type(alpha) is int and alpha == 1):
+    is_unscaled = type(alpha) is int and alpha == 1
+    if is_unscaled and axis is None and not is_dynamo_compiling():
+        z: Tensor | None = _offer(kind, x, y)
+        if z is not None:
+            return z
+    if not (is_unscaled and kernels_take(x, y)):
         return operate_as_stock(kind, *lined_up(x, y, axis), alpha)
-    if axis is None and not is_traced() and (plain := plain_binary(kind, x, y)) is not None:
-        return plain
-    z: Tensor = Binary.call(*prepare(kind, x, y, axis), kind)[0]
-    return z
+    outputs: tuple[Tensor] = Binary.call(*prepare(kind, x, y, axis), kind)
+    return outputs[0]

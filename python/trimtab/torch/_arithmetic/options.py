@@ -15,7 +15,7 @@ Layout = tuple[Sizes, Sizes]  # a shape and its strides
 
 
 class Options(NamedTuple):
-    """The extension reads the fields by position. The layouts are dense: those to allocate."""
+    """The layouts are dense: those to allocate."""
 
     kind: int
     x: Layout
@@ -26,13 +26,13 @@ class Options(NamedTuple):
 
 def describe(kind: int, x: Layout, y: Layout) -> Options:
     try:
-        return describe_concrete(kind, x, y)
+        return _describe_concrete(kind, x, y)
     except TypeError:  # a symbolic size has no hash
         return _describe(kind, x, y, tuple(torch.broadcast_shapes(x[0], y[0])))
 
 
 @lru_cache(4096)
-def describe_concrete(kind: int, x: Layout, y: Layout) -> Options:
+def _describe_concrete(kind: int, x: Layout, y: Layout) -> Options:
     return _describe(kind, x, y, _native.binary_shape(x[0], y[0], None))
 
 

@@ -7,20 +7,25 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor
 
 from trimtab import _native
-from trimtab._native import DIV, MAXIMUM, MINIMUM, MUL, plain_binary_backward
+from trimtab._native import DIV, MAXIMUM, MINIMUM, MUL
 from trimtab.torch._arithmetic.composed import compose
 from trimtab.torch._arithmetic.operands import COMPARISONS, Operand, is_host_scalar, layout_of
 from trimtab.torch._arithmetic.options import Layout, Options, describe, row_major
 from trimtab.torch._batch import Batch, with_rank
-from trimtab.torch._modes import is_forward_mode, is_traced
+from trimtab.torch._kernel import bind
+from trimtab.torch._modes import is_forward_mode
 from trimtab.torch._pass import Pass, Tensors, are_present, plus
 from trimtab.torch._register import register
 
 _NUMBERS_AND_KIND = "Scalar? x_number, Scalar? y_number, int kind"
+_OPERANDS = "operand:x operand:y"  # of which a schema has the tensors, and later the numbers
 _LAYOUTS = "SymInt[] x_shape, SymInt[] x_strides, SymInt[] y_shape, SymInt[] y_strides"
+_double_backward = bind(
+    "binary_double_backward", f"binary.kind {_OPERANDS} dz ddx ddy dx dy ddz"
+).run
 
 
 def _apart(values: Sequence[Any]) -> tuple[list[Tensor | None], list[float | None]]:
@@ -55,6 +60,9 @@ def _allocate_if(is_wanted: bool, beside: Tensor, layout: Layout) -> Tensor | No
 class Binary(Pass):
     """Gives z. Its only option is the kind."""
 
+    kernel = bind("binary_forward", f"{_OPERANDS} {_OPERANDS} binary.kind", "z")
+    taped_inputs = 2
+
     @classmethod
     def flatten(cls, *arguments: Any) -> tuple[Any, ...]:
         tensors, numbers = _apart(arguments[:2])
@@ -74,10 +82,9 @@ class Binary(Pass):
         return (like.new_empty_strided(*layout),)
 
     @staticmethod
-    def run(x: Operand, y: Operand, kind: int) -> tuple[Tensor]:
-        outputs = Binary.allocate(x, y, kind)
-        _native.binary_forward((kind,), x, y, outputs[0])
-        return outputs
+    def recall(options: Sequence[Any], _: object, inputs: Sequence[Any]) -> dict[str, Any]:
+        layouts, numbers = zip(*inputs, strict=True)
+        return {"options": describe(options[0], *layouts), "numbers": numbers}
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
@@ -101,14 +108,7 @@ class Binary(Pass):
         dx_is_dz, dy_is_dz = ctx.options.passes_on
         if (dx_is_dz or not wants_x) and (dy_is_dz or not wants_y):
             return dz if wants_x else None, dz if wants_y else None, None
-        # A loop, as in `_saved`, takes as long as a small kernel.
-        (x, y), (x_number, y_number) = ctx.saved_tensors, ctx.numbers
-        x, y = x_number if x is None else x, y_number if y is None else y
-        options, wanted = ctx.options, (wants_x, wants_y)
-        gradients = None
-        if not (is_grad_enabled() or is_traced()):
-            gradients = plain_binary_backward(options, wanted, x, y, dz)
-        return gradients or (*BinaryBackward.call(x, y, dz, options, wanted), None)
+        return *BinaryBackward.call(*_saved(ctx), dz, ctx.options, (wants_x, wants_y)), None
 
     @staticmethod
     def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Tensors) -> Any:
@@ -175,15 +175,20 @@ class _GradientPass(Pass):
 class BinaryBackward(_GradientPass):
     """Gives dx and dy, each summed to its operand's shape."""
 
+    kernel = bind(
+        "binary_backward",
+        f"{_OPERANDS} dz {_OPERANDS} binary.kind "
+        "shape:dx strides:dx shape:dy strides:dy asks:dx,dy",
+        "dx dy",
+    )
+
     @staticmethod
     def allocate(x: object, y: object, dz: Tensor, options: Options, wanted: Any) -> Tensors:
         return _allocate_if(wanted[0], dz, options.x), _allocate_if(wanted[1], dz, options.y)
 
     @classmethod
-    def run_as_operator(cls, *arguments: Any) -> Tensors:
-        outputs = BinaryBackward.allocate(*arguments)
-        _native.binary_backward(arguments[3], *arguments[:3], *outputs)
-        return outputs
+    def run_as_operator(cls, *arguments: Any) -> Any:
+        return super().run(*arguments)
 
     @staticmethod
     def run(*arguments: Any) -> Tensors:
@@ -265,7 +270,7 @@ class BinaryDoubleBackward(_GradientPass):
         # The library requires dz, but for ddz alone only its shape matters.
         dz = ddz if dz is None else dz
         assert dz is not None
-        _native.binary_double_backward(options, x, y, dz, ddx, ddy, dx, dy, ddz)
+        _double_backward(options.kind, x, y, dz, ddx, ddy, dx, dy, ddz)
         return dx, dy, ddz
 
     @staticmethod

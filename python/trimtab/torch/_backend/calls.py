@@ -12,10 +12,9 @@ from trimtab.torch import _habits as habits
 from trimtab.torch._function import BareFunction
 from trimtab.torch._layouts import Strides, fresh_copy, is_channels_last, strides_of, unviewed
 from trimtab.torch._modes import is_traced
-from trimtab.torch._norm.functional import normalise, short_route
+from trimtab.torch._norm.functional import normalise, offer
 from trimtab.torch._norm.options import KIND_CODES, Options
 from trimtab.torch._norm.passes import Norm
-from trimtab.torch._norm.plain import PlainNorm
 from trimtab.torch._pass import Tensors
 
 
@@ -82,17 +81,15 @@ class FusedNorm:
             momentum,
             self.is_over_rows and layout != "kept",
         )
-        operands, total = (weight, bias, running_mean, running_var), input
+        operands = weight, bias, running_mean, running_var
         if residual is None:
             x = x.clone() if must_copy and x is given else x
-            plain = short_route(options, x.shape[self.axis :], x, *operands)
-            y = normalise(options, x, None, *operands) if plain is None else plain
-        elif not self.returns_sum:
-            y = normalise(options, x, residual, *operands)
-        elif self.is_sum_public and is_grad_enabled():
-            y, total = _recorded_apart(options, x, residual, operands, must_copy)
-        else:
-            y, total = normalise(options, x, residual, *operands, True)
+        gives_sum = residual is not None and self.returns_sum
+        if residual is not None and gives_sum and self.is_sum_public and is_grad_enabled():
+            made: Any = _recorded_apart(options, x, residual, operands, must_copy)
+        elif (made := offer(options, x, residual, operands, gives_sum)) is None:
+            made = normalise(options, x, residual, *operands, gives_sum)
+        y, total = made if gives_sum else (made, input)
         if y.dtype is not self.dtype:
             y = y.to(self.dtype)
         if self.moved_axis is not None:
@@ -136,7 +133,22 @@ def _recorded_apart(
     y, total, statistics, _ = made
     total = _Sum.apply(x, residual, (total,))
     saved = total.clone() if must_copy else total
-    return PlainNorm.apply(saved, *operands[:2], (y, statistics, options)), total
+    return _Normalised.apply(saved, None, *operands[:2], (y, statistics, options)), total
+
+
+class _Normalised(BareFunction):
+    apply: ClassVar[Callable[..., Tensor]]
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        x, _, weight, bias, (y, statistics, ctx.options) = arguments
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(x, weight, bias, statistics)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None) -> Tensors:
+        return Norm.backward(ctx, dy)[:5]
 
 
 class _Sum(BareFunction):

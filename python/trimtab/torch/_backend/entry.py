@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch.fx import GraphModule
 
 from trimtab.torch._backend.flow import Flow
 from trimtab.torch._backend.patterns import rewrite
 from trimtab.torch._backend.subgraphs import bodies_of, run_regions_eagerly
+from trimtab.torch._private import Inductor
 from trimtab.torch._report import Decision, Reporter, check_reporter
 
 
@@ -44,7 +44,7 @@ def trimtab_inductor(
     others = dict(options or {})
     report = check_reporter(others.pop("report", None))
     decisions = _rewrite(module, is_before_inductor=True)
-    compiled = torch._TorchCompileInductorWrapper(mode, others, None)(module, inputs)
+    compiled = Inductor(mode, others, None)(module, inputs)
     _tell(report, decisions)  # only now, since Inductor may have Dynamo trace the graph again
     return compiled
 

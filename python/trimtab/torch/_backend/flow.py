@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
-from torch.utils._pytree import tree_leaves
+from torch.fx.node import map_aggregate
 
 from trimtab.torch._backend.operators import (
     QUERIES,
@@ -20,11 +19,12 @@ from trimtab.torch._backend.operators import (
     name_of,
     operator_of,
 )
+from trimtab.torch._private import functorch, grad_under_transform, has_storage
 from trimtab.torch._stock import PLAIN_TYPES
 
 _CHANGE_THEIR_STATE = re.compile(r"(batch|instance)_norm|embedding|rrelu|fake_quant")
 _CHANGE_THE_SHAPE = re.compile(r"t|transpose|swap.*|(un)?squeeze|resize.*|as_strided|set")
-_TAKE_GRADIENTS = (torch.autograd.grad, torch._functorch.eager_transforms._autograd_grad)
+_TAKE_GRADIENTS = (torch.autograd.grad, grad_under_transform)
 _MAY_BE_VIEWS = RESHAPES | {"view_as", "reshape_as", "ravel", "rearrange", "to"}
 
 
@@ -119,9 +119,9 @@ class Flow:
         value = node.meta.get("example_value") if isinstance(node, Node) else None
         if not isinstance(value, Tensor) or self.storage(node).is_reshaped:
             return None
-        while _functorch.is_gradtrackingtensor(value):
-            value = _functorch.get_unwrapped(value)
-        is_plain = type(value) in PLAIN_TYPES and not _functorch.is_functorch_wrapped_tensor(value)
+        while functorch.is_gradtrackingtensor(value):
+            value = functorch.get_unwrapped(value)
+        is_plain = type(value) in PLAIN_TYPES and not functorch.is_functorch_wrapped_tensor(value)
         is_strided = value.layout is torch.strided and not value.is_nested
         return node.meta["example_value"] if is_plain and is_strided else None
 
@@ -207,13 +207,15 @@ def _is_unknown(node: Node) -> bool:
 
 def _tensors(node: Any) -> list[Tensor]:
     value = node.meta.get("example_value") if isinstance(node, Node) else None
-    return [each for each in tree_leaves(value) if isinstance(each, Tensor)]
+    leaves: list[Any] = []
+    map_aggregate(value, leaves.append)
+    return [each for each in leaves if isinstance(each, Tensor)]
 
 
 def _address(tensor: Tensor) -> int:
-    while _functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = _functorch.get_unwrapped(tensor)
-    return tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else id(tensor)
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()._cdata if has_storage(tensor) else id(tensor)
 
 
 def _keeps_dtype(node: Node) -> bool:

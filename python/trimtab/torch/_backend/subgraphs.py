@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import checkpoint
@@ -11,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from trimtab.torch._backend.flow import Flow
 from trimtab.torch._function import BareFunction
 from trimtab.torch._modes import is_transformed
+from trimtab.torch._private import set_grad_enabled
 
 
 def bodies_of(module: GraphModule) -> list[GraphModule]:
@@ -79,7 +79,7 @@ def _checkpoint(body: GraphModule, states: tuple[int, ...], *args: Any, **kwargs
 
 def _leave_gradient_mode_alone(body: GraphModule) -> None:
     """Dynamo turns it off around a backward method, which silently loses the second derivative."""
-    switches = body.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+    switches = body.graph.find_nodes(op="call_function", target=set_grad_enabled)
     if len(switches) > 1 and switches[0].args == (False,):
         body.graph.erase_node(switches[0])
         body.graph.erase_node(switches[-1])

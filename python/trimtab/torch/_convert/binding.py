@@ -7,8 +7,8 @@ from types import MethodType
 from typing import Any, ClassVar
 
 from torch import nn
-from torch._C import _is_tracing
 from torch.compiler import is_dynamo_compiling
+from torch.jit import is_tracing
 
 from trimtab.torch._convert.bound import RUNNER, Bound, rebound
 from trimtab.torch._function import starts_no_graph
@@ -40,7 +40,7 @@ def runner_of(module: Any) -> Any:
 
 def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
     """A wrapper may hold on to this past `revert`. TorchScript is for runtimes without Python."""
-    runner = None if not is_dynamo_compiling() and _is_tracing() else runner_of(self)
+    runner = None if not is_dynamo_compiling() and is_tracing() else runner_of(self)
     return (type(self).forward if runner is None else runner.run)(self, *args, **kwargs)
 
 

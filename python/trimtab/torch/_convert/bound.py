@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 
+from trimtab.torch._private import dynamo_output
 from trimtab.torch._stock import constant_when_compiled
 
 RUNNER = "_trimtab"  # the attribute by which a copy of a converted module is known
@@ -78,9 +79,8 @@ def _trace_the_called_module() -> bool:
 
     The graph is then right for whichever module it is called on, a copy or not.
     """
-    from torch._dynamo.symbolic_convert import InstructionTranslator
 
-    frame: Any = InstructionTranslator.current_tx().output.current_tx
+    frame: Any = dynamo_output().current_tx
     with suppress(AttributeError, KeyError):  # called from elsewhere, or by a Dynamo that differs
         if frame.parent.f_globals is _MODULE_GLOBALS:
             called = frame.parent.symbolic_locals["self"]

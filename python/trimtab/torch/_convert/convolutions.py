@@ -3,12 +3,12 @@
 from typing import Any
 
 from torch import Tensor, nn
-from torch._C._autograd import _get_sequence_nr
 from torch.compiler import is_compiling
 
 from trimtab.torch._convert.binding import Runner
 from trimtab.torch._convert.originals import FORWARDS
 from trimtab.torch._convolution import route_convolution, route_convolutions_since
+from trimtab.torch._private import next_sequence_number
 
 CONVOLUTIONS = (
     *(nn.Conv1d, nn.Conv2d, nn.Conv3d),
@@ -24,7 +24,7 @@ class RoutedConvolution(Runner):
     def run(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return self.replaces(module, *args, **kwargs)
-        first = _get_sequence_nr()
+        first = next_sequence_number()
         y = self.replaces(module, *args, **kwargs)
         if type(y) is Tensor and y.requires_grad:
             if self.ends_in_convolution:

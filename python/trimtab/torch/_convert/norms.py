@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C import _are_functorch_transforms_active
 from torch.compiler import is_dynamo_compiling
 
 from trimtab._activations import Activation, activation_code
@@ -23,6 +22,7 @@ from trimtab.torch._norm import state
 from trimtab.torch._norm.functional import normalise_rows
 from trimtab.torch._norm.options import KIND_CODES, Options
 from trimtab.torch._norm.sharded import has_local_rows
+from trimtab.torch._private import are_transforms_active
 from trimtab.torch._stock import kernels_take
 
 KINDS: dict[type[nn.Module], str] = {
@@ -131,7 +131,7 @@ class NormRunner(Runner):
             y = state.run_group_norm(module, x, None, activation, slope)
         else:
             y = state.run_instance_norm(module, x, None, activation, slope)
-        if _are_functorch_transforms_active() and y.stride() != x.stride():
+        if are_transforms_active() and y.stride() != x.stride():
             return fresh_copy(y, strides_of(x).suggests_last)  # vmap interleaved its samples
         return y
 

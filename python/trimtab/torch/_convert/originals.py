@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import nn
 from torch.nn import functional
-from torch.nn.modules.module import _has_any_global_hook
 
 from trimtab.torch._convert.binding import is_wrapped
+from trimtab.torch._private import has_global_hooks
 
 # With the function of torch.nn.functional that each comes down to.
 _FUNCTION_NAMES: dict[Any, str] = {
@@ -54,7 +54,7 @@ def can_skip(module: Any) -> bool:
         or module._backward_pre_hooks
         or module._backward_hooks
         or is_wrapped(module)
-        or _has_any_global_hook()
+        or has_global_hooks()
     )
 
 

@@ -16,13 +16,13 @@ from typing import Any, get_args
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.fx.node import map_aggregate
 
 from trimtab.torch._convert.adapted import AdaptedNorm, Case, Findings, row_shape
 from trimtab.torch._convert.classes import class_of
 from trimtab.torch._convert.rules import NormRule
-from trimtab.torch._habits import is_cast_by_cuda_autocast
+from trimtab.torch._habits import SHORT_FLOATS, is_cast_by_cuda_autocast
+from trimtab.torch._private import TorchDispatchMode
 from trimtab.torch._report import Unfit
 
 Shape = tuple[int, ...]
@@ -211,15 +211,15 @@ class _LikeCudaAutocast(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.namespace != "aten":
             return func(*args, **(kwargs or {}))
-        if is_cast_by_cuda_autocast(func.name()):
-            args, kwargs = tree_map_only(Tensor, _at_least_float32, (args, kwargs))
+        if is_cast_by_cuda_autocast(func):
+            args, kwargs = map_aggregate((args, kwargs), _at_least_float32)
         with self:
             result = func.decompose(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {})) if result is NotImplemented else result
 
 
-def _at_least_float32(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+def _at_least_float32(each: Any) -> Any:
+    return each.float() if isinstance(each, Tensor) and each.dtype in SHORT_FLOATS else each
 
 
 def _check_form(module: nn.Module, rule: NormRule) -> None:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
@@ -20,6 +19,7 @@ from trimtab.torch._gru.sequences import (
     packed_resets,
 )
 from trimtab.torch._gru.stack import run_stack
+from trimtab.torch._private import disable_dynamo
 
 
 class Call(NamedTuple):
@@ -125,6 +125,6 @@ def _with_axis(tensor: Tensor | None, axis: int) -> Tensor | None:
     return None if tensor is None else tensor.unsqueeze(axis)
 
 
-@_disable_dynamo
+@disable_dynamo
 def _between_graphs(function: Any, *arguments: Any) -> Any:
     return function(*arguments)

@@ -27,11 +27,13 @@ SCHEMA = (
     "int gate_activation, int candidate_activation, bool reset_after, "
     "bool update_selects_candidate, float clip, bool batch_first, bool allow_tf32, int longest"
 )
+OPTIONS = (
+    "gru.gate_activation gru.candidate_activation gru.reset_after gru.update_selects_candidate "
+    "gru.clip batch_first=gru.batch_major gru.allow_tf32 .longest"
+)
 
 
 class Options(NamedTuple):
-    """The extension reads these fields by position."""
-
     gate_activation: int
     candidate_activation: int
     reset_after: bool

@@ -16,13 +16,20 @@ from typing import Any
 
 from torch import Tensor
 
-from trimtab import _native
 from trimtab.torch._batch import Batch
 from trimtab.torch._gru import flops
 from trimtab.torch._gru.batching import GATES, INPUTS, SEQUENCES, STATE, STEPS, fold_layer
 from trimtab.torch._gru.composed import compose, layer_as_stock
-from trimtab.torch._gru.options import SCHEMA, WEIGHTS_EACH_WAY, Options, count_ways, weights_of
+from trimtab.torch._gru.options import (
+    OPTIONS,
+    SCHEMA,
+    WEIGHTS_EACH_WAY,
+    Options,
+    count_ways,
+    weights_of,
+)
 from trimtab.torch._gru.projection import is_in_library, project, project_back, projected_direction
+from trimtab.torch._kernel import bind
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
 from trimtab.torch._register import register
 
@@ -36,6 +43,27 @@ _INPUTS = ", ".join(["Tensor input", *(f"Tensor? {name}" for name in ("hx", *_WE
 _DIRECTIONS = ", ".join(f"Tensor? dd{name}" for name in ("x", "hx", *_WEIGHTS))
 _UPSTREAM = "Tensor? dy, Tensor? dh_final"
 _SEQUENCES = "Tensor? lengths, Tensor? offsets, Tensor? resets"
+
+
+def _weight_rows(prefix: str) -> str:
+    rows = "input_weight", "recurrent_weight", "input_bias", "recurrent_bias"
+    return " ".join(
+        f"{prefix}{own}={prefix}{row}" for own, row in zip(_WEIGHTS, rows, strict=False)
+    )
+
+
+def _bind(order: str, first: str, others: str) -> Any:
+    """For one direction. Without weight_ih, x is projected already."""
+    shared = f"hx=h0 {_weight_rows('')} lengths offsets resets"
+    return bind(f"gru_{order}", f"{OPTIONS} gru.reverse {first} {shared} {others}").run
+
+
+_SAVED, _GRADIENTS = "gates dy dh_final input=x", f"dx dh0 {_weight_rows('d')}"
+_forward = _bind("forward", "input=x", "y h_final gates")
+_backward = _bind("backward", "y", f"{_SAVED} {_GRADIENTS}")
+_double_backward = _bind(
+    "double_backward", "y", f"{_SAVED} ddx ddh0 {_weight_rows('dd')} {_GRADIENTS} ddy ddh_final"
+)
 
 
 def _returns(count: int) -> str:
@@ -83,8 +111,9 @@ class Layer(_LayerPass):
         ways, is_whole = count_ways(weights), is_in_library(x)
         for way in range(ways):
             weight_ih, *others = weights_of(weights, way)
-            _native.gru_forward(
-                (*options, way),
+            _forward(
+                *options,
+                way,
                 x if is_whole else project(options, x, weight_ih),
                 _pick(h0, way),
                 weight_ih if is_whole else None,
@@ -164,8 +193,9 @@ class LayerBackward(_LayerPass):
             weight_ih, *others = weights_of(weights, way)
             dweight_ih, *dothers = weights_of(dweights, way)
             own = _share_of(dx, way) if is_whole else _pick(dprojected, way)
-            _native.gru_backward(
-                (*options, way),
+            _backward(
+                *options,
+                way,
                 _side(y, way, ways),
                 _pick(h0, way),
                 weight_ih if is_whole else None,
@@ -250,8 +280,9 @@ class LayerDoubleBackward(_LayerPass):
             ddweight_ih, *ddothers = weights_of(ddweights, way)
             dweight_ih, *dothers = weights_of(dweights, way)
             second = _share_of(dx, way) if is_whole else projected
-            _native.gru_double_backward(
-                (*options, way),
+            _double_backward(
+                *options,
+                way,
                 _side(y, way, ways),
                 _pick(h0, way),
                 weight_ih if is_whole else None,

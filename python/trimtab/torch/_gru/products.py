@@ -13,15 +13,14 @@ from trimtab import _native
 from trimtab.torch._host import address_of
 from trimtab.torch._stock import constant_when_compiled
 
-# Unlike `allow_tf32`, this works whichever of PyTorch's two APIs has set the precision.
-_get_precision: Any = torch._C._get_fp32_precision_getter
-
 
 @constant_when_compiled
 def allows_tf32(is_cell: bool) -> bool:
     """As for torch.nn's modules, of which only the layer uses cuDNN."""
-    uses_cudnn = not is_cell and torch.backends.cudnn.enabled
-    return bool(_get_precision("cuda", "rnn" if uses_cudnn else "matmul") == "tf32")
+    backends: Any = torch.backends
+    owner = backends.cudnn.rnn if not is_cell and backends.cudnn.enabled else backends.cuda.matmul
+    # Unlike `allow_tf32`, this works whichever of PyTorch's two APIs has set the precision.
+    return bool(owner.fp32_precision == "tf32")
 
 
 def multiply(a: Tensor, b: Tensor, out: Tensor, allow_tf32: bool, adds: bool = False) -> None:

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
 
 from trimtab.torch._gru.options import Options
 from trimtab.torch._gru.products import multiply
 from trimtab.torch._host import OpaqueTensorError
+from trimtab.torch._private import functorch
 
 _LIBRARY_DTYPES = (torch.float32, torch.float64)
 
@@ -27,7 +27,9 @@ def projected_direction(
     options: Options, x: Tensor, weight: Tensor, ddx: Tensor | None, ddweight: Tensor | None
 ) -> Tensor | None:
     """The derivative of the projected input along (ddx, ddweight)."""
-    if any(each is not None and is_legacy_batchedtensor(each) for each in (ddx, ddweight)):
+    if any(
+        each is not None and functorch.is_legacy_batchedtensor(each) for each in (ddx, ddweight)
+    ):
         raise OpaqueTensorError  # as the scan would, but the product comes first
     if ddx is None:
         return None if ddweight is None else project(options, x, ddweight)

@@ -1,18 +1,24 @@
 """The three kernels. None has a gradient."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from trimtab import _native
+from trimtab._native import GROUP_NORM
 from trimtab.torch._batch import Batch
+from trimtab.torch._kernel import bind
 from trimtab.torch._modes import is_traced
 from trimtab.torch._pass import Pass
 from trimtab.torch._register import register
 from trimtab.torch._stock import kernels_take
 
 BLOCK = 32
+_NORM_OPTIONS = (
+    "num_groups=norm.groups norm.activation norm.negative_slope eps=norm.epsilon .channels "
+    ".input_scale .output_scale"
+)
 
 
 def count_blocks(channels: int) -> int:
@@ -24,8 +30,6 @@ class Scale(NamedTuple):
 
 
 class NormOptions(NamedTuple):
-    """The extension reads these fields by position."""
-
     num_groups: int
     activation: int
     negative_slope: float
@@ -37,7 +41,7 @@ class NormOptions(NamedTuple):
 
 class _Int8Pass(Pass):
     is_differentiable = False
-    kernel: Any
+    fill: Any  # (*options, *tensors, output)
 
     @classmethod
     def call(cls, *arguments: Any) -> Any:
@@ -52,7 +56,9 @@ class _Int8Pass(Pass):
     @classmethod
     def run(cls, *arguments: Any) -> Any:
         outputs = cls.allocate(*arguments)
-        cls.kernel(arguments[cls.tensor_count], *arguments[: cls.tensor_count], *outputs)
+        first, *others = arguments[: cls.tensor_count]
+        first = first.contiguous() if first.dtype is torch.int8 else first
+        cls.fill(*arguments[cls.tensor_count], first, *others, *outputs)
         return outputs
 
     @classmethod
@@ -67,7 +73,7 @@ class _Int8Pass(Pass):
 @register("quantize_blocked(Tensor x, float scale) -> Tensor")
 class Quantize(_Int8Pass):
     options_type = Scale
-    kernel = _native.quantize
+    fill = bind("quantize", ".scale x=values q=blocked").run
 
     @staticmethod
     def allocate(x: Tensor, _: Scale) -> tuple[Tensor]:
@@ -78,10 +84,7 @@ class Quantize(_Int8Pass):
 @register("dequantize_blocked(Tensor q, float scale, SymInt channels, ScalarType dtype) -> Tensor")
 class Dequantize(_Int8Pass):
     options_type = Scale
-
-    @staticmethod
-    def kernel(scale: Scale, q: Tensor, x: Tensor) -> None:
-        _native.dequantize(scale, q.contiguous(), x)
+    fill = bind("dequantize", ".scale q=blocked x=values").run
 
     @staticmethod
     def allocate(q: Tensor, _: Scale, channels: int, dtype: torch.dtype) -> tuple[Tensor]:
@@ -95,10 +98,9 @@ class Dequantize(_Int8Pass):
 )
 class GroupNormInt8(_Int8Pass):
     options_type = NormOptions
-
-    @staticmethod
-    def kernel(options: NormOptions, q: Tensor, weight: Any, bias: Any, y: Tensor) -> None:
-        _native.int8_norm_forward(options, q.contiguous(), weight, bias, y)
+    fill = partial(
+        bind("int8_norm_forward", f"norm.kind {_NORM_OPTIONS} q=x weight bias y").run, GROUP_NORM
+    )
 
     @staticmethod
     def allocate(q: Tensor, *_: Any) -> tuple[Tensor]:

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import functional as F
 
 from trimtab._activations import Activation, activation_code
 from trimtab._native import BATCH_NORM, GROUP_NORM, IDENTITY, INSTANCE_NORM, LAYER_NORM, RMS_NORM
 from trimtab.torch._checkpoint import is_recomputing
 from trimtab.torch._host import not_a_tensor, result_type
-from trimtab.torch._modes import is_traced
+from trimtab.torch._kernel import bind
 from trimtab.torch._norm.checks import (
     check_batch_eps,
     check_groups,
@@ -24,9 +26,8 @@ from trimtab.torch._norm.checks import (
     row_shape,
     shape_with_channels,
 )
-from trimtab.torch._norm.options import Options, compute_dtype
-from trimtab.torch._norm.passes import Norm
-from trimtab.torch._norm.plain import plain_norm
+from trimtab.torch._norm.options import OPTIONS, Options, compute_dtype
+from trimtab.torch._norm.passes import OPERANDS, Norm
 from trimtab.torch._norm.processes import name_of
 from trimtab.torch._norm.running import moves, stacked, store
 from trimtab.torch._norm.sharded import are_replicated_beside, has_local_rows, on_local_rows
@@ -38,6 +39,9 @@ if TYPE_CHECKING:  # some builds of PyTorch have no torch.distributed
 
 # y, or a tuple with return_sum or return_stats. Any spares typed callers a cast in either case.
 Result = Tensor | Any
+
+_EPS = {dtype: torch.finfo(dtype).eps for dtype in (torch.float32, torch.float64)}
+_offer = bind("norm_forward", f"{OPERANDS} {OPTIONS} asks:sum rows: counter:", "y sum").offer
 
 
 def layer_norm(
@@ -105,12 +109,12 @@ def group_norm(
 ) -> Result:
     """`torch.nn.functional.group_norm`, with the keywords of `layer_norm`."""
     options = Options(GROUP_NORM, activation_code(activation), negative_slope, eps, -1, num_groups)
+    operands = weight, bias, None, None
+    if (y := offer(options, input, residual, operands, return_sum, return_stats)) is not None:
+        return y
     if not kernels_take(input, residual, weight, bias) or _has_empty_samples(input):
         stock = partial(F.group_norm, num_groups=num_groups, weight=weight, bias=bias, eps=eps)
         return compose_around(stock, options, input, residual, return_sum, return_stats)
-    is_y_alone = residual is None and not (return_sum or return_stats)
-    if is_y_alone and (y := short_route(options, (), input, weight, bias)) is not None:
-        return y
     shape = shape_with_channels(input)
     check_groups(num_groups, shape[1])
     check_parameters((shape[1],), weight, bias)
@@ -141,14 +145,13 @@ def instance_norm(
         INSTANCE_NORM, code, negative_slope, eps, -1, 1, not use_input_stats, momentum
     )
     running, wanted = (running_mean, running_var), (return_sum, return_stats)
+    if (y := offer(options, input, residual, (weight, bias, *running), *wanted)) is not None:
+        return y
     if not kernels_take(input, residual, weight, bias, *running):
         others = *running, weight, bias, use_input_stats, momentum, eps
         return compose_around(
             lambda x: F.instance_norm(x, *others), options, input, residual, *wanted, *running
         )
-    is_y_alone = residual is None and not (return_sum or return_stats)
-    if is_y_alone and (y := short_route(options, (), input, weight, bias, *running)) is not None:
-        return y
     shape = shape_with_channels(input)
     if use_input_stats and math.prod(shape[2:]) == 1:
         raise one_value_error("spatial element", shape)
@@ -184,14 +187,13 @@ def batch_norm(
         BATCH_NORM, code, negative_slope, eps, -1, 1, not training, momentum, False, group
     )
     running, wanted = (running_mean, running_var), (return_sum, return_stats)
+    if (y := offer(options, input, residual, (weight, bias, *running), *wanted)) is not None:
+        return y
     if not kernels_take(input, residual, weight, bias, *running) or _is_empty_vector(input):
         others = *running, weight, bias, training, momentum, eps
         across = partial(batch_norm_across_processes, options, weight, bias, *running)
         stock = across if group else lambda x: F.batch_norm(x, *others)
         return compose_around(stock, options, input, residual, *wanted, *running)
-    is_y_alone = residual is None and not (return_sum or return_stats)
-    if is_y_alone and (y := short_route(options, (), input, weight, bias, *running)) is not None:
-        return y
     shape = shape_with_channels(input)
     if training and not group and input.numel() == shape[1] != 0:
         raise one_value_error("value per channel", shape)
@@ -200,21 +202,23 @@ def batch_norm(
     return normalise(options, input, residual, weight, bias, *running, *wanted)
 
 
-def short_route(
+def offer(
     options: Options,
-    row: Sequence[int],
     x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running_mean: Tensor | None = None,
-    running_var: Tensor | None = None,
-) -> Tensor | None:
-    """For y alone. It needs none of the checks here, since the extension declines unusual calls."""
-    if options.process_group or options.contiguous_output or is_traced():
+    residual: Tensor | None,
+    operands: Sequence[Tensor | None],
+    return_sum: bool = False,
+    return_stats: bool = False,
+    rows: Sequence[int] | bool = False,
+    counter: Tensor | None = None,
+) -> Any:
+    """Gives the result of a usual eager call, which needs none of the checks here, or None.
+
+    The operands are the weight, the bias and the running statistics.
+    """
+    if return_stats or (return_sum and residual is None) or is_dynamo_compiling():
         return None
-    if options.kind == INSTANCE_NORM and _stores_last(options, running_mean):
-        return None
-    return plain_norm(options, row, x, weight, bias, running_mean, running_var)
+    return _offer(x, residual, *operands, *options, return_sum, rows, counter)
 
 
 def _stores_last(options: Options, running_mean: Tensor | None) -> bool:
@@ -243,8 +247,13 @@ def normalise_rows(
     return_stats: bool = False,
 ) -> Result:
     """A layer or RMS norm. The options have no axis yet, and an RMS norm's may have no eps."""
-    is_y_alone = residual is None and not (return_sum or return_stats)
+    if options.eps is None and type(x) is Tensor and type(residual) in (Tensor, NoneType):
+        options = _with_eps(options, x, residual)
+    operands = weight, bias, None, None
+    if (y := offer(options, x, residual, operands, return_sum, return_stats, shape)) is not None:
+        return y
     if not kernels_take(x, residual, weight, bias):
+        is_y_alone = residual is None and not (return_sum or return_stats)
         rank = len(row_shape(shape))
         if is_y_alone and has_local_rows(x, rank) and are_replicated_beside(x, weight, bias):
             return on_local_rows(
@@ -259,8 +268,6 @@ def normalise_rows(
             options = _with_eps(options, x, residual)._replace(axis=-rank)
         return compose_around(stock, options, x, residual, return_sum, return_stats)
     options = _with_eps(options, x, residual)
-    if is_y_alone and (y := short_route(options, shape, x, weight, bias)) is not None:
-        return y
     options = options._replace(axis=first_axis(x, shape, weight, bias))
     return normalise(options, x, residual, weight, bias, None, None, return_sum, return_stats)
 
@@ -301,7 +308,7 @@ def _with_eps(options: Options, input: Tensor, residual: Tensor | None) -> Optio
     if not isinstance(input, Tensor):
         raise not_a_tensor("input", input)
     dtype = input.dtype if residual is None else _sum_dtype(input, residual)
-    return options._replace(eps=torch.finfo(compute_dtype(dtype)).eps)
+    return Options(*options[:3], _EPS[compute_dtype(dtype)], *options[4:])
 
 
 def _sum_dtype(x: Tensor, residual: Tensor) -> torch.dtype:

@@ -17,11 +17,13 @@ SCHEMA = (
     "int kind, int activation, float negative_slope, float eps, int axis, int num_groups, "
     "bool use_running_statistics, float momentum, bool contiguous_output, str process_group"
 )
+OPTIONS = (
+    "norm.kind norm.activation norm.negative_slope eps=norm.epsilon norm.axis "
+    "num_groups=norm.groups norm.use_running_statistics norm.momentum .is_row_major unset:"
+)
 
 
 class Options(NamedTuple):
-    """The extension reads these fields by position, except the last two."""
-
     kind: int
     activation: int
     negative_slope: float

@@ -7,23 +7,27 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from torch import Tensor, empty_like, is_grad_enabled
+from torch import Tensor, empty_like
 
 from trimtab import _native
 from trimtab.torch._batch import Batch, with_rank
 from trimtab.torch._checkpoint import is_recomputing, stopping_late
-from trimtab.torch._function import wanted_gradients
-from trimtab.torch._modes import is_forward_mode, is_traced
+from trimtab.torch._kernel import bind
+from trimtab.torch._modes import is_forward_mode
 from trimtab.torch._norm import running
 from trimtab.torch._norm.batching import Role, fold_norm
 from trimtab.torch._norm.composed import compose
-from trimtab.torch._norm.options import SCHEMA, Options, compute_dtype
-from trimtab.torch._norm.processes import run_in_halves
+from trimtab.torch._norm.options import OPTIONS, SCHEMA, Options, compute_dtype
+from trimtab.torch._norm.processes import Halves
 from trimtab.torch._norm.stock import norm_operator
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
 from trimtab.torch._register import register
+from trimtab.torch._tape import wanted_by
 
 _SAVED = "Tensor input, Tensor? weight, Tensor? bias, Tensor statistics, Tensor dy"
+OPERANDS = "input=x residual weight bias updated:running_mean updated:running_var=running_variance"
+_FIRST = "input=x weight bias statistics=mean dy dsum"
+_SECOND = "input=x weight bias statistics=mean dy ddx ddweight ddbias"
 _FULL, _PARAMETER, _STATISTICS = Role.FULL, Role.PARAMETER, Role.STATISTICS
 _OPERAND_ROLES = (_FULL, _PARAMETER, _PARAMETER)
 _SAVED_ROLES = (*_OPERAND_ROLES, _STATISTICS, _FULL)
@@ -43,6 +47,9 @@ class Norm(Pass):
 
     options_type = Options
     optional_outputs = 2
+    taped_inputs = 4
+    kernel = bind("norm_forward", f"{OPERANDS} {OPTIONS} asks:sum asks:mean", "y sum mean _")
+    halves = Halves("norm_forward", _native.FORWARD, f"{OPERANDS} y sum statistics=mean")
     as_stock = staticmethod(norm_operator)
 
     @staticmethod
@@ -51,16 +58,14 @@ class Norm(Pass):
         outputs = _allocate_forward(x, residual, options, wanted)
         return *outputs, running.stacked(mean, var) if running.moves(mean, options) else None
 
-    @staticmethod
-    def run(*arguments: Any) -> Tensors:
-        x, residual, weight, bias, mean, var, options, *wanted = arguments
-        y, total, statistics = _allocate_forward(x, residual, options, wanted)
-        tensors = x, residual, weight, bias, mean, var, y, total, statistics
-        if options.process_group:
-            run_in_halves(_native.norm_forward, _native.FORWARD, options, *tensors)
-        else:
-            _native.norm_forward(options, *tensors)
-        return y, total, statistics, None
+    @classmethod
+    def run(cls, *arguments: Any) -> Any:
+        options = arguments[6]
+        if not options.process_group:
+            return super().run(*arguments)
+        outputs = _allocate_forward(arguments[0], arguments[1], options, arguments[7:])
+        cls.halves.run(options, *arguments[:6], *outputs)
+        return *outputs, None
 
     @classmethod
     def run_as_operator(cls, *arguments: Any) -> Tensors:
@@ -94,7 +99,13 @@ class Norm(Pass):
         return statistics, updated, None if sum_varies else total
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor | None, dsum: Tensor | None, *_: None) -> Tensors:
+    def recall(options: Sequence[Any], _: object, inputs: Sequence[Any]) -> dict[str, Any]:
+        shape, residual_shape = (each and each[0][0] for each in inputs)
+        broadcast_shape = None if residual_shape == shape else residual_shape
+        return {"options": Options(*options), "broadcast_shape": broadcast_shape}
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None, dsum: Tensor | None = None, *_: None) -> Tensors:
         wants_x, wants_residual, wants_weight, wants_bias = wanted_by(ctx)[:4]
         broadcast_shape = ctx.broadcast_shape if wants_residual else None
         shares_dx = wants_residual and broadcast_shape is None
@@ -137,11 +148,6 @@ class Norm(Pass):
         )
 
 
-def wanted_by(ctx: Any) -> tuple[bool, ...]:
-    """A penalty's first pass wants only dx. Other passes are spared the time that asking takes."""
-    return wanted_gradients(ctx) if is_grad_enabled() and not is_traced() else ctx.needs_input_grad
-
-
 def _allocate_forward(
     x: Tensor, residual: Tensor | None, options: Options, wanted: Sequence[bool]
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
@@ -149,9 +155,8 @@ def _allocate_forward(
     total = empty_like(x) if wanted[0] and residual is not None else None
     if not wanted[1]:
         return y, total, None
-    # Sizes that are passed one by one parse a microsecond faster than a tuple.
     shape = options.statistics_shape(x.shape)
-    return y, total, x.new_empty(2, *shape, dtype=compute_dtype(x.dtype))
+    return y, total, x.new_empty((2, *shape), dtype=compute_dtype(x.dtype))
 
 
 @register(
@@ -163,6 +168,12 @@ class NormBackward(Pass):
     """Gives dx, dweight, dbias and, for a broadcast residual, dresidual."""
 
     options_type = Options
+    kernel = bind(
+        "norm_backward",
+        f"{_FIRST} {OPTIONS} asks:dx,dweight,dbias shape:dresidual",
+        "dx dweight dbias dresidual",
+    )
+    halves = Halves("norm_backward", _native.BACKWARD, f"{_FIRST} dx dweight dbias dresidual")
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
@@ -174,16 +185,14 @@ class NormBackward(Pass):
             None if broadcast_shape is None else x.new_empty(broadcast_shape),
         )
 
-    @staticmethod
-    def run(*arguments: Any) -> Tensors:
-        outputs = NormBackward.allocate(*arguments)
-        options = arguments[6]
-        tensors: Any = *arguments[:6], *outputs
+    @classmethod
+    def run(cls, *arguments: Any) -> Any:
+        options, wanted, broadcast_shape = arguments[6:]
         # The parameters' gradients need no other process's sums.
-        if options.process_group and not (outputs[0] is None and outputs[3] is None):
-            run_in_halves(_native.norm_backward, _native.BACKWARD, options, *tensors)
-        else:
-            _native.norm_backward(options, *tensors)
+        if not (options.process_group and (wanted[0] or broadcast_shape is not None)):
+            return super().run(*arguments)
+        outputs = cls.allocate(*arguments)
+        cls.halves.run(options, *arguments[:6], *outputs)
         return outputs
 
     @staticmethod
@@ -253,20 +262,25 @@ class NormDoubleBackward(Pass):
     """Gives the gradients for x, weight, bias and dy. Its own derivative is composed, not fused."""
 
     options_type = Options
+    kernel = bind(
+        "norm_double_backward",
+        f"{_SECOND} {OPTIONS} asks:dx,dweight,dbias,ddy",
+        "dx dweight dbias ddy",
+    )
+    halves = Halves(
+        "norm_double_backward", _native.DOUBLE_BACKWARD, f"{_SECOND} dx dweight dbias ddy"
+    )
 
     @staticmethod
     def allocate(x: Tensor, weight: Tensor | None, bias: Tensor | None, *others: Any) -> Tensors:
         return tuple(map(empty_if, others[-1], (x, weight, bias, x)))
 
-    @staticmethod
-    def run(*arguments: Any) -> Tensors:
-        outputs = NormDoubleBackward.allocate(*arguments)
-        options = arguments[8]
-        tensors: Any = *arguments[:8], *outputs
-        if options.process_group:
-            run_in_halves(_native.norm_double_backward, _native.DOUBLE_BACKWARD, options, *tensors)
-        else:
-            _native.norm_double_backward(options, *tensors)
+    @classmethod
+    def run(cls, *arguments: Any) -> Any:
+        if not arguments[8].process_group:
+            return super().run(*arguments)
+        outputs = cls.allocate(*arguments)
+        cls.halves.run(arguments[8], *arguments[:8], *outputs)
         return outputs
 
     @staticmethod

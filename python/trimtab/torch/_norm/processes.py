@@ -1,14 +1,16 @@
 """A batch norm whose batch lies in several processes. Each pass gathers their sums once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, distributed
 
 from trimtab import _native
 from trimtab.torch._batch import Batch
-from trimtab.torch._norm.options import Options, compute_dtype
+from trimtab.torch._kernel import bind
+from trimtab.torch._norm.options import OPTIONS, Options, compute_dtype
 from trimtab.torch._pass import Pass, Tensors
+from trimtab.torch._private import process_group_named
 from trimtab.torch._register import register
 
 
@@ -19,18 +21,25 @@ def name_of(group: object) -> str:
     return group.group_name
 
 
-def run_in_halves(kernel: Callable[..., None], which: int, options: Options, *tensors: Any) -> None:
-    x = tensors[0]
-    width = _native.norm_sums_width(options, which)
-    local = x.new_empty(x.shape[1], width, dtype=compute_dtype(x.dtype))
-    kernel(options, *tensors, local, None)
-    kernel(options, *tensors, None, _gathered(local, options.process_group))
+class Halves:
+    """A pass that stops for the other processes' sums. It takes its outputs among its tensors."""
+
+    def __init__(self, name: str, which: int, tensors: str) -> None:
+        self._run, self._which = (
+            bind(name, f"{OPTIONS} {tensors} local_sums global_sums").run,
+            which,
+        )
+
+    def run(self, options: Options, x: Tensor, *others: Any) -> None:
+        width = _native.norm_sums_width(options.activation, self._which)
+        local = x.new_empty(x.shape[1], width, dtype=compute_dtype(x.dtype))
+        self._run(*options, x, *others, local, None)
+        self._run(*options, x, *others, None, _gathered(local, options.process_group))
 
 
 def _gathered(own: Tensor, name: str) -> Tensor:
     """Unlike a reduction, this lets us fix the order of the sum, so all ranks get the same bits."""
-    c10d: Any = distributed.distributed_c10d
-    group = c10d._resolve_process_group(name)
+    group = process_group_named(name)
     stacked = own.new_empty((group.size(), *own.shape))
     distributed.all_gather_into_tensor(stacked.view(-1), own.flatten().contiguous(), group)
     return stacked

@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch, _is_tracing
 from torch.compiler import is_compiling
+from torch.jit import is_tracing
 
 from trimtab.torch._norm.options import Options
+from trimtab.torch._private import functorch, without_transforms
 
 
 def moves(running_mean: Tensor | None, options: Options) -> bool:
@@ -25,16 +26,16 @@ def store(mean: Any, var: Any, updated: Tensor) -> None:
 
 def overwrite(target: Tensor, values: Tensor) -> None:
     values = values.view_as(target)
-    if is_compiling() or _functorch.is_functorch_wrapped_tensor(target):
+    if is_compiling() or functorch.is_functorch_wrapped_tensor(target):
         target.copy_(values)
         return
     # torch.func lets PyTorch's batch norm change a tensor from outside a transform, but not copy_.
-    while _functorch.is_gradtrackingtensor(values):
-        values = _functorch.get_unwrapped(values)
-    if _functorch.is_batchedtensor(values):
+    while functorch.is_gradtrackingtensor(values):
+        values = functorch.get_unwrapped(values)
+    if functorch.is_batchedtensor(values):
         raise RuntimeError(
             "running_mean and running_var: vmap can update them only if it maps over them too"
         )
-    with torch._C._DisableFuncTorch():
+    with without_transforms():
         # Nor does it bump the version, so a loss may hold on to them. A trace would miss `data`.
-        (target if _is_tracing() else target.data).copy_(values)
+        (target if is_tracing() else target.data).copy_(values)

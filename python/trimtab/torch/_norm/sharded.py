@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from trimtab.torch._private import is_result_of_collective
+
 
 def has_local_rows(x: Any, row_rank: int) -> bool:
     return _is_dtensor(x) and all(
@@ -45,6 +47,4 @@ def _is_dtensor(x: object) -> bool:
 
 def _arrived(shard: Any) -> Any:
     """The result of a collective is a wrapper, which any operator but a view waits for."""
-    from torch.distributed._functional_collectives import AsyncCollectiveTensor
-
-    return shard.clone() if isinstance(shard, AsyncCollectiveTensor) else shard
+    return shard.clone() if is_result_of_collective(shard) else shard

@@ -6,10 +6,11 @@ from typing import Any
 from torch import Tensor, distributed
 from torch.compiler import is_compiling
 
-from trimtab._activations import Activation
+from trimtab._activations import Activation, activation_code
+from trimtab._native import BATCH_NORM
 from trimtab.torch._norm import functional
 from trimtab.torch._norm.checks import REFUSALS
-from trimtab.torch._norm.options import compute_dtype
+from trimtab.torch._norm.options import Options, compute_dtype
 
 
 def run_group_norm(
@@ -63,7 +64,16 @@ def run_batch_norm(
     uses_running = is_tracking or not module.training
     mean, var = (module.running_mean, module.running_var) if uses_running else (None, None)
     batches = module.num_batches_tracked if is_tracking else None
-    momentum = module.momentum
+    weight, bias, eps, momentum = module.weight, module.bias, module.eps, module.momentum
+    is_training = module.training or (mean is None and var is None)
+    if batches is not None and momentum is not None and process_group is None:
+        options = Options(
+            BATCH_NORM, activation_code(activation), slope, eps, -1, 1, False, momentum
+        )
+        operands = weight, bias, mean, var
+        y: Tensor = functional.offer(options, x, residual, operands, False, False, False, batches)
+        if y is not None:
+            return y
     averages: Any = None
     if batches is not None:
         batches.add_(1)  # first, since a checkpoint's recomputation may stop inside the norm
@@ -74,15 +84,15 @@ def run_batch_norm(
         elif momentum is None:
             momentum = 1 / float(batches)
     try:
-        y: Tensor = functional.batch_norm(
+        y = functional.batch_norm(
             x,
             mean,
             var,
-            module.weight,
-            module.bias,
-            module.training or (mean is None and var is None),
+            weight,
+            bias,
+            is_training,
             0.0 if momentum is None else momentum,
-            module.eps,
+            eps,
             residual=residual,
             activation=activation,
             negative_slope=slope,

@@ -7,18 +7,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from trimtab import _native
 from trimtab.torch._host import FLOATS, FLOATS_AND_INTEGERS, check_dtype, check_strided
+from trimtab.torch._kernel import bind
 from trimtab.torch._modes import is_traced
-from trimtab.torch._reduction.options import Dim, Options, Sizes, as_tuple, checked_axes
+from trimtab.torch._reduction.options import OPTIONS, Dim, Options, Sizes, as_tuple, checked_axes
 from trimtab.torch._reduction.passes import Reduction
-from trimtab.torch._reduction.plain import plain_reduction
 from trimtab.torch._stock import kernels_take
 
 _NORMS = {2: _native.L2, 1: _native.L1, math.inf: _native.MAX_ABS, -math.inf: _native.MIN_ABS}
 _NUMBERS = (int, float, Real)
 _EXTREMES = (_native.MIN, _native.MAX, _native.MIN_ABS, _native.MAX_ABS)
+_KERNEL = bind("reduction_forward", f"x {OPTIONS}", "y variance")
 
 # The kernels compute in these wider types anyway, so such a result needs no cast of the input.
 _COMPUTED_IN = {
@@ -32,12 +34,10 @@ def sum(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """`torch.sum`. A `dim` that is None or empty stands for all axes. Integers give int64."""
+    if dtype is None and (y := _offer(_native.SUM, input, dim, keepdim)) is not None:
+        return y
     if not kernels_take(input):
         return torch.sum(input, as_tuple(dim) or None, keepdim, dtype=dtype)
-    if dtype is None and not is_traced():
-        y = plain_reduction(_native.SUM, input, dim, keepdim, 1)
-        if y is not None:
-            return y
     check_strided("input", input)
     if dtype is None and not (input.is_floating_point() or input.is_complex()):
         dtype = torch.int64
@@ -49,36 +49,30 @@ def mean(
     input: Tensor, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Tensor:
     """`torch.mean`."""
+    if dtype is None and (y := _offer(_native.MEAN, input, dim, keepdim)) is not None:
+        return y
     if not kernels_take(input):
         return torch.mean(input, as_tuple(dim) or None, keepdim, dtype=dtype)
-    if dtype is None and not is_traced():
-        y = plain_reduction(_native.MEAN, input, dim, keepdim, 1)
-        if y is not None:
-            return y
     dtype = _result_dtype("input", input, dtype, FLOATS)
     return _reduce(_native.MEAN, input, dim, keepdim, dtype)[0]
 
 
 def amin(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
     """`torch.amin`. NaN wins, and ties share the gradient evenly."""
+    if (y := _offer(_native.MIN, input, dim, keepdim)) is not None:
+        return y
     if not kernels_take(input):
         return torch.amin(input, as_tuple(dim), keepdim)
-    if not is_traced():
-        y = plain_reduction(_native.MIN, input, dim, keepdim, 1)
-        if y is not None:
-            return y
     dtype = _result_dtype("input", input, None, FLOATS_AND_INTEGERS)
     return _reduce(_native.MIN, input, dim, keepdim, dtype)[0]
 
 
 def amax(input: Tensor, dim: Dim = (), keepdim: bool = False) -> Tensor:
     """`torch.amax`. NaN wins, and ties share the gradient evenly."""
+    if (y := _offer(_native.MAX, input, dim, keepdim)) is not None:
+        return y
     if not kernels_take(input):
         return torch.amax(input, as_tuple(dim), keepdim)
-    if not is_traced():
-        y = plain_reduction(_native.MAX, input, dim, keepdim, 1)
-        if y is not None:
-            return y
     dtype = _result_dtype("input", input, None, FLOATS_AND_INTEGERS)
     return _reduce(_native.MAX, input, dim, keepdim, dtype)[0]
 
@@ -103,12 +97,11 @@ def var_mean(
         _check_flag("unbiased", unbiased)
         correction = int(unbiased)
     correction = 1 if correction is None else correction
+    moments: Any = _offer(_native.MOMENTS, input, dim, keepdim, correction)
+    if moments is not None:
+        return moments[1], moments[0]
     if not kernels_take(input):
         return torch.var_mean(input, as_tuple(dim) or None, correction=correction, keepdim=keepdim)
-    if not is_traced():
-        moments = plain_reduction(_native.MOMENTS, input, dim, keepdim, correction)
-        if moments is not None:
-            return moments[1], moments[0]
     dtype = _result_dtype("input", input, None, FLOATS)
     if not isinstance(correction, _NUMBERS):
         raise TypeError(f"correction: expected a number, got {correction!r}")
@@ -130,18 +123,20 @@ def vector_norm(
     """
     if not isinstance(ord, _NUMBERS):
         raise TypeError(f"ord: expected a number, got {ord!r}")
+    if dtype is None and ord in _NORMS and (y := _offer(_NORMS[ord], x, dim, keepdim)) is not None:
+        return y
     if not (kernels_take(x) and ord in _NORMS):
         norm: Tensor = torch.linalg.vector_norm(x, ord, dim, keepdim, dtype=dtype)
         return norm
-    if dtype is None and not is_traced():
-        y = plain_reduction(_NORMS[ord], x, dim, keepdim, 1)
-        if y is not None:
-            return y
     own = _result_dtype("x", x, None, FLOATS)
     dtype = own if dtype is None else _result_dtype("x", x, dtype, FLOATS)
     if dtype is not own and dtype.itemsize <= own.itemsize:
         raise RuntimeError(f"dtype: {dtype} cannot hold every value of x, which is {x.dtype}")
     return _reduce(_NORMS[ord], x, dim, keepdim, dtype, name="x")[0]
+
+
+def _offer(kind: int, x: Tensor, dim: Dim, keepdim: bool, correction: float = 1) -> Tensor | None:
+    return None if is_dynamo_compiling() else _KERNEL.offer(x, kind, dim, correction, keepdim)
 
 
 def _result_dtype(

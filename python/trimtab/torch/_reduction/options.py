@@ -13,11 +13,10 @@ Sizes = tuple[int, ...]
 
 
 SCHEMA = "int kind, int[] axes, float correction, bool keepdim, ScalarType dtype"
+OPTIONS = "reduction.kind dim:dim=reduction.axes reduction.correction keepdim=.keeps_axes dtype:"
 
 
 class Options(NamedTuple):
-    """The extension reads the first three fields by position."""
-
     kind: int
     axes: Sizes  # sorted, and counted from 0
     correction: float

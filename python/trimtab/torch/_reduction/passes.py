@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, empty_like, is_grad_enabled
 
 from trimtab import _native
-from trimtab._native import plain_reduction_backward
 from trimtab.torch._batch import Batch
+from trimtab.torch._kernel import bind
 from trimtab.torch._modes import is_traced
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
 from trimtab.torch._reduction.composed import compose
-from trimtab.torch._reduction.options import SCHEMA, Options, reduced_shape
+from trimtab.torch._reduction.options import OPTIONS, SCHEMA, Options, checked_axes, reduced_shape
 from trimtab.torch._register import register
 
 _LINEAR = (_native.SUM, _native.MEAN)
@@ -40,18 +40,20 @@ class _ReductionPass(Pass):
 class Reduction(_ReductionPass):
     """Gives y and the variance."""
 
+    kernel = bind("reduction_forward", f"input=x {OPTIONS} dtype:", "y variance")
+    taped_inputs = 1
+
     @staticmethod
     def allocate(x: Tensor, options: Options) -> tuple[Tensor, Tensor | None]:
-        # Sizes that are passed one by one parse faster than a tuple, which only a scalar needs.
         shape = reduced_shape(x.shape, options.axes, options.keepdim)
-        y = x.new_empty(*shape or ((),), dtype=options.dtype)
+        y = x.new_empty(shape, dtype=options.dtype)
         return y, empty_like(y) if options.kind == _native.MOMENTS else None
 
     @staticmethod
-    def run(x: Tensor, options: Options) -> Tensors:
-        y, variance = Reduction.allocate(x, options)
-        _native.reduction_forward(options, x, y, variance)
-        return y, variance
+    def recall(options: Sequence[Any], dtype: torch.dtype, inputs: Any) -> dict[str, Any]:
+        (kind, dim, correction, keepdim), shape = options, inputs[0][0][0]
+        own = Options(kind, checked_axes("input", shape, dim), correction, keepdim, dtype)
+        return {"options": own, "shape_and_dtype": (shape, dtype)}
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
@@ -70,11 +72,7 @@ class Reduction(_ReductionPass):
         if options.kind in _LINEAR:
             spread: Any = _Spread.apply if is_grad_enabled() and not is_traced() else _spread
             return spread(dy, options, *ctx.shape_and_dtype), None
-        (x,) = ctx.saved_tensors
-        gradients = None
-        if not (is_grad_enabled() or is_traced()):
-            gradients = plain_reduction_backward(options, x, dy, dvariance)
-        return gradients or (*ReductionBackward.call(x, dy, dvariance, options), None)
+        return *ReductionBackward.call(*ctx.saved_tensors, dy, dvariance, options), None
 
     @staticmethod
     def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Any) -> Any:
@@ -112,15 +110,11 @@ class _Spread(torch.autograd.Function):
 class ReductionBackward(_ReductionPass):
     """Gives dx."""
 
+    kernel = bind("reduction_backward", f"input=x dy dvariance {OPTIONS} dtype:", "dx")
+
     @staticmethod
     def allocate(x: Tensor, *_: Any) -> tuple[Tensor]:
         return (empty_like(x),)
-
-    @staticmethod
-    def run(x: Tensor, dy: Tensor | None, dvariance: Tensor | None, options: Options) -> Tensors:
-        outputs = ReductionBackward.allocate(x)
-        _native.reduction_backward(options, x, dy, dvariance, *outputs)
-        return outputs
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
@@ -161,15 +155,15 @@ def _is_curved(options: Options, dvariance: Tensor | None) -> bool:
 class ReductionDoubleBackward(_ReductionPass):
     """Gives the gradients for x, dy and dvariance. Its own derivative is composed, not fused."""
 
+    kernel = bind(
+        "reduction_double_backward",
+        f"input=x dy dvariance ddx {OPTIONS} asks:dx,ddy,ddvariance dtype:",
+        "dx ddy ddvariance",
+    )
+
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
         return tuple(map(empty_if, arguments[5], arguments[:3]))
-
-    @staticmethod
-    def run(*arguments: Any) -> Tensors:
-        outputs = ReductionDoubleBackward.allocate(*arguments)
-        _native.reduction_double_backward(arguments[4], *arguments[:4], *outputs)
-        return outputs
 
     @staticmethod
     def composed(*arguments: Any) -> Tensors:
