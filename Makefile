@@ -11,6 +11,11 @@
 # Each sets up what it needs, in .venv and build/. With PYTHON=/path/to/python it fetches nothing,
 # and installs only trimtab, into that environment. CMAKE_ARGS reaches every CMake build.
 
+# With no GPU, the demo has no use for CUDA kernels.
+ifeq ($(MAKECMDGOALS)$(shell nvidia-smi -L 2>/dev/null | grep -m1 ^GPU),demo)
+  BUILD ?= build/demo
+  override CMAKE_ARGS := -DTRIMTAB_WITH_CUDA=OFF $(CMAKE_ARGS)
+endif
 BUILD ?= build
 CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 export CMAKE_ARGS CMAKE_BUILD_PARALLEL_LEVEL
@@ -33,8 +38,8 @@ MAKEFLAGS += --no-print-directory
 pip = SKBUILD_BUILD_DIR=$(BUILD)/python CMAKE_ARGS="-DTRIMTAB_TESTS=ON $(CMAKE_ARGS)" $(python) -m pip
 pip_install = $(pip) install --no-build-isolation
 ctest = ctest --output-on-failure --test-dir
-c_files = $(shell find include src python tests examples bench \
-  -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+c_files = $(shell find include src python tests examples bench ! -path '*/released/*' \
+  \( -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' \))
 
 .NOTPARALLEL:
 .PHONY: library package wheel demo bench tune test test-c test-gpu test-python test-install cmocka \
@@ -121,14 +126,20 @@ sanitize-gpu: $(call environment,test) cmocka package
 	    || exit; \
 	done; done
 
+# The CPU's code is the same for every instruction set but for one header, which two files cover.
+cpu_paths = $(if $(filter x86_64,$(shell uname -m)),avx2 avx512,neon) portable
+tidy = cmake -S . -B $(BUILD)/$(1) -DTRIMTAB_TESTS=ON -DTRIMTAB_PYTHON=ON -DCMAKE_C_COMPILER=clang \
+  -DPython_EXECUTABLE=$(python) $(CMAKE_ARGS) '-DTRIMTAB_CPU_PATHS=$(2)' && \
+  run-clang-tidy -quiet -j $(CMAKE_BUILD_PARALLEL_LEVEL) -p $(BUILD)/$(1) $(3)
+
 lint: $(call environment,lint)
 	@clang-format --dry-run -Werror $(c_files)
 	$(python) -m ruff check
 	$(python) -m ruff format --check
 	$(python) -m mypy
-	cmake -S . -B $(BUILD)/lint -DTRIMTAB_TESTS=ON -DTRIMTAB_PYTHON=ON -DCMAKE_C_COMPILER=clang \
-	  -DPython_EXECUTABLE=$(python) $(CMAKE_ARGS)
-	run-clang-tidy -quiet -j $(CMAKE_BUILD_PARALLEL_LEVEL) -p $(BUILD)/lint '\.c$$'
+	$(call tidy,lint,$(firstword $(cpu_paths)),'\.c$$')
+	$(call tidy,lint-paths,$(subst $() ,;,$(wordlist 2,9,$(cpu_paths))),'norm_forward\.c$$|multiply\.c$$')
+	$(python) python/compile_node.py --tidy
 
 clean:
 	rm -rf $(BUILD)

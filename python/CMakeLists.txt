@@ -21,14 +21,13 @@ target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _native DESTINATION trimtab COMPONENT python)
 
 # The fast host, for the PyTorch that this Python has. Whatever goes wrong, the build goes on.
-# -E sees past pip's build isolation.
 option(TRIMTAB_NODE "Compile an autograd node for the PyTorch that is installed" ON)
 if(TRIMTAB_NODE)
+  set(compile ${CMAKE_CURRENT_SOURCE_DIR}/compile_node.py ${CMAKE_CURRENT_BINARY_DIR}/nodes)
   add_custom_target(node
-    COMMAND ${Python_EXECUTABLE} -E ${CMAKE_CURRENT_SOURCE_DIR}/compile_node.py
-      ${CMAKE_CURRENT_BINARY_DIR}/nodes
+    COMMAND ${Python_EXECUTABLE} ${compile}
+      || ${Python_EXECUTABLE} -E ${compile} # which sees past pip's build isolation
       || ${CMAKE_COMMAND} -E echo "trimtab: no autograd node, so calls take the stable host")
   add_dependencies(_native node)
-  install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nodes DESTINATION trimtab COMPONENT python
-    OPTIONAL FILES_MATCHING PATTERN "*.so")
+  install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nodes DESTINATION trimtab COMPONENT python OPTIONAL)
 endif()

@@ -1,4 +1,7 @@
-"""Compiles extension/torch/node.cpp for this Python's PyTorch, into the folder that is given."""
+"""compile_node.py FOLDER: compiles extension/torch/node.cpp for this Python's PyTorch.
+
+With --tidy in place of the folder, it runs clang-tidy on that file.
+"""
 
 import os
 import shlex
@@ -9,41 +12,34 @@ from pathlib import Path
 
 import torch
 
-HERE = Path(__file__).parent
-SOURCE = HERE / "extension/torch/node.cpp"
+EXTENSION, TORCH = Path(__file__).parent / "extension", Path(torch.__file__).parent
+INCLUDE = EXTENSION.parents[1] / "include"
+SOURCE = EXTENSION / "torch/node.cpp"
+HEADERS = EXTENSION / "torch/host.h", EXTENSION / "common/value.h", INCLUDE / "trimtab.h"
+FLAGS = (
+    *("-std=c++20", "-O3", "-DNDEBUG", "-DPY_SSIZE_T_CLEAN", "-Wall", "-fvisibility=hidden"),
+    *(f"-I{EXTENSION}", f"-I{INCLUDE}", f"-isystem{sysconfig.get_path('include')}"),
+    *(f"-isystem{TORCH}/include{folder}" for folder in ("", "/torch/csrc/api/include")),
+)
 
 
-def main() -> None:
+def compile_into(folder: Path) -> None:
     # trimtab/torch/_host.py looks for this name.
     name = f"{torch.__version__}-{torch.version.git_version[:12]}"
-    target = Path(sys.argv[1], name + sysconfig.get_config_var("EXT_SUFFIX"))
-    headers = HERE / "extension", HERE.parent / "include"
-    sources = (
-        SOURCE,
-        SOURCE.with_name("host.h"),
-        headers[0] / "common/value.h",
-        *headers[1].iterdir(),
-    )
-    if target.exists() and all(each.stat().st_mtime < target.stat().st_mtime for each in sources):
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)
-    root = Path(torch.__file__).parent
-    system = (
-        root / "include",
-        root / "include/torch/csrc/api/include",
-        sysconfig.get_path("include"),
-    )
-    command = [
-        *shlex.split(os.environ.get("CXX", "c++")),
-        *("-std=c++20", "-O3", "-DNDEBUG", "-DPY_SSIZE_T_CLEAN", "-Wall", "-fvisibility=hidden"),
-        *(f"-I{each}" for each in headers),
-        *(f"-isystem{each}" for each in system),
-        *("-shared", "-fPIC", "-s", SOURCE, "-o", target, f"-L{root / 'lib'}"),
-        *("-ltorch_python", "-ltorch_cpu", "-lc10"),
-    ]
-    subprocess.run(command, check=True)
+    target = folder / (name + sysconfig.get_config_var("EXT_SUFFIX"))
+    changed = max(each.stat().st_mtime for each in (SOURCE, *HEADERS))
+    for each in folder.glob("*.so"):
+        if each.stat().st_mtime <= changed:
+            each.unlink()
+    if not target.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        compiler = shlex.split(os.environ.get("CXX", "c++"))
+        libraries = f"-L{TORCH}/lib", "-ltorch_python", "-ltorch_cpu", "-lc10"
+        output = "-shared", "-fPIC", "-s", f"-o{target}"
+        subprocess.run([*compiler, *FLAGS, SOURCE, *output, *libraries], check=True)
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1] == "--tidy":
+        sys.exit(subprocess.call(["clang-tidy", "--quiet", SOURCE, "--", *FLAGS]))
+    compile_into(Path(sys.argv[1]))

@@ -33,7 +33,7 @@ def backward(
 ) -> tuple[Tensor | None, ...] | None:
     """Its backward method, or None if that is for Python to run."""
 
-def recall(tape: bytes, /) -> tuple[str, list[Any], Any, tuple[Any, Any]]:
+def recall(tape: bytes, /) -> tuple[str, tuple[Any, ...], str, tuple[Any, Any]]:
     """Gives the pass's name, its options, its dtype and its first two inputs.
 
     An input is None, or its shape and strides, and then its value if it is a number that is needed.

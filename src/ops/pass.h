@@ -113,8 +113,8 @@ int tt_find_row(const tt_pass *pass, const char *name);
 #define TT_EACH_PASS(X)                                                                            \
   TT_ALL_ORDERS(X, norm)                                                                           \
   TT_ALL_ORDERS(X, binary)                                                                         \
-  TT_ALL_ORDERS(X, reduction) TT_ALL_ORDERS(X, gru) X(norm_merge) X(gru_step) X(int8_norm_forward) \
-      X(quantize) X(dequantize)
+  TT_ALL_ORDERS(X, reduction)                                                                      \
+  TT_ALL_ORDERS(X, gru) X(norm_merge) X(gru_step) X(int8_norm_forward) X(quantize) X(dequantize)
 #define TT_DECLARE_PASS(name) extern const tt_pass tt_##name##_pass;
 TT_EACH_PASS(TT_DECLARE_PASS)
 

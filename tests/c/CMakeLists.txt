@@ -26,7 +26,7 @@ function(add_test_on_each_path name variable paths)
   endforeach()
 endfunction()
 
-set(cpu_paths avx512 avx2 neon portable)
+set(cpu_paths ${TRIMTAB_BUILT_PATHS})
 find_library(CMOCKA_LIBRARY cmocka)
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
 if(CMOCKA_LIBRARY AND CMOCKA_INCLUDE_DIR)
@@ -76,13 +76,19 @@ if(TRIMTAB_HAS_CUDA)
   add_dependencies(gpu_tests cuda_contexts)
 endif()
 
-foreach(example norm gru_stream)
-  add_executable(example_${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+# Each is also built against the released header, as a program from that time was.
+foreach(example norm gru_stream released_norm released_gru_stream)
+  string(REPLACE released_ "" source ${example})
+  add_executable(example_${example} ${PROJECT_SOURCE_DIR}/examples/${source}.c)
   target_link_libraries(example_${example} PRIVATE trimtab_internal m)
+  if(NOT source STREQUAL example)
+    target_include_directories(example_${example} BEFORE PRIVATE released)
+  endif()
   add_test(NAME example_${example} COMMAND example_${example})
 endforeach()
 # The expected numbers are PyTorch's, in float64.
-set_tests_properties(example_norm PROPERTIES PASS_REGULAR_EXPRESSION "weight +0.0268 +-0.0690 +0.7750 +-0.4589")
+set_tests_properties(example_norm example_released_norm
+  PROPERTIES PASS_REGULAR_EXPRESSION "weight +0.0268 +-0.0690 +0.7750 +-0.4589")
 
 include(CheckLanguage)
 check_language(CXX)

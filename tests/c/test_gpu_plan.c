@@ -340,9 +340,30 @@ static void a_product_is_covered_and_summed_alike_at_any_alignment(void **state)
   }
 }
 
+static void a_request_forces_a_plan_or_is_refused(void **state) {
+  (void)state;
+  tt_gpu gpu = gpus()[0];
+  uint64_t random = 5;
+  assert_ok(tt_gpu_read_request("variant:general,without:register", &gpu));
+  assert_false(gpu.logs);
+  for (int i = 0; i < JOBS / 10; i++) {
+    tt_job job = random_job(&random);
+    const tt_gpu_kernel kernel = tt_gpu_plan_job(&gpu, &job).kernel;
+    assert_true(kernel.variant == TT_GENERAL && kernel.method != TT_REGISTER);
+  }
+  assert_ok(tt_gpu_read_request("lanes:64,log", &gpu));
+  assert_true(gpu.logs && !gpu.logs_candidates && gpu.forced.lanes == 64 && !gpu.forced.variant);
+  const char *const wrong[] = {"lanes", "lanes:0", "lanes:6x", "kernel:1", "logs", "log,,log"};
+  for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
+    assert_refused(tt_gpu_read_request(wrong[i], &gpu), TRIMTAB_INVALID_ARGUMENT,
+                   "TRIMTAB_GPU_PLAN");
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_plan_fits_its_card_and_covers_its_job),
+      cmocka_unit_test(a_request_forces_a_plan_or_is_refused),
       cmocka_unit_test(a_prefetch_asks_for_whole_vectors_within_the_operands),
       cmocka_unit_test(a_prefetch_leaves_out_an_input_with_gaps),
       cmocka_unit_test(a_norm_is_cut_the_same_at_any_stride_and_alignment),

@@ -1,12 +1,18 @@
-"""Checks the installed package. The argument, cpu or cuda, is what it was built for."""
+"""Checks the installed package. The argument, cpu or cuda, is what it was built for.
+
+A second argument, node, says that the build saw this PyTorch.
+"""
 
 import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
 
+import torch
+
 import trimtab
 from trimtab import _native
+from trimtab.torch import _host
 
 CUDA_DEVICE_TYPE = 1
 
@@ -39,5 +45,10 @@ assert exported == ["PyInit__native"], exported
 system = {"libc", "libdl", "libgcc_s", "libm", "libpthread", "librt", "libstdc++"}
 needed = {line[1].split(".")[0] for line in binutils("objdump", "-p") if line[0] == "NEEDED"}
 assert {name for name in needed if not name.startswith("ld-")} <= system, needed
+
+# The node serves the PyTorch that it was compiled for, and no other.
+nodes = [*package.glob(f"nodes/{torch.__version__}-*")]
+assert (_host.node is not None) == bool(nodes)
+assert nodes or sys.argv[2:] != ["node"]
 
 print(f"trimtab {trimtab.__version__} for {sys.argv[1]}, with torch {metadata.version('torch')}")

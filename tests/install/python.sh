@@ -51,7 +51,7 @@ try() {
   "for_$1" "$python" -m pip install --quiet --no-compile "${@:3}"
   (
     cd "$scratch"
-    without_toolkit "$python" check_package.py "$1"
+    without_toolkit "$python" check_package.py "$1" ${expected:-}
     without_toolkit "$python" demo.py
   )
 }
@@ -82,7 +82,7 @@ for route; do
     ;;
   sdist-cpu | sdist-cuda)
     build_distribution "$backend" sdist
-    try "$backend" "${NEWEST_TORCH:-}" "$(echo "$scratch"/dist/*.tar.gz)[demo]"
+    expected=${NEWEST_TORCH:+node} try "$backend" "${NEWEST_TORCH:-}" "$(echo "$scratch"/dist/*.tar.gz)[demo]"
     ;;
   git-cpu | git-cuda) try "$backend" "${NEWEST_TORCH:-}" "git+file://$root" scikit-learn ;;
   *)

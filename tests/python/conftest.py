@@ -3,6 +3,8 @@ from contextlib import ExitStack
 import pytest
 import torch
 
+from trimtab.torch import _host
+
 pytest.register_assert_rewrite("backend_cases")
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -62,3 +64,9 @@ def record_in_python(monkeypatch):
 def _eager_under_modes(monkeypatch):
     """Lets a dispatch mode watch an eager call, which would otherwise show as one operator."""
     monkeypatch.setattr("trimtab.torch._modes.count_dispatch_modes", lambda: 0)
+    for allocator in "empty_on_cpu", "empty_on_gpu":  # which no mode sees
+        monkeypatch.setattr(_host.Lent, allocator, None)
+    _host.attach()
+    yield
+    monkeypatch.undo()
+    _host.attach()

@@ -2,14 +2,9 @@
 
 import math
 import sys
-from pathlib import Path
 
 import pytest
 import torch
-from torch import bfloat16, float32
-
-sys.path.insert(0, str(Path(__file__).parents[2]))  # the benchmark is not installed
-
 from bench import accuracy, memory, scaling, sweep
 from bench.case import Pass, Row
 from bench.draw import Draw
@@ -26,6 +21,7 @@ from bench.report.speed import SweepReport
 from bench.sweep.names import parse_case
 from bench.sweep.shapes import random_cases
 from bench.targets import Yardsticks, no_target
+from torch import bfloat16, float32
 
 each_machine = pytest.mark.parametrize("device_type", PEERS, ids=["host", "card"])
 

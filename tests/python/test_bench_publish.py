@@ -1,14 +1,9 @@
 """How the benchmark's runs become the docs' tables and charts."""
 
 import re
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-
-sys.path.insert(0, str(Path(__file__).parents[2]))  # the benchmark is not installed
-
 from bench.families import all_rows
 from bench.measure import Result
 from bench.models import WORKLOADS

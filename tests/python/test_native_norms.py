@@ -17,7 +17,7 @@ import trimtab.torch as tt
 def _natively(monkeypatch):
     """Fails a call that reaches Python's checks, or a backward pass that runs in Python."""
     monkeypatch.delattr("trimtab.torch._norm.functional.kernels_take")
-    monkeypatch.delattr("trimtab.torch._tape._recall")
+    monkeypatch.delattr("trimtab.torch._tape._recall_once")
 
 
 def with_two_orders(outputs, inputs):
@@ -91,7 +91,7 @@ def test_it_counts_the_batches(device):
 
 def test_the_dispatcher_runs_a_plain_call_with_no_python_of_ours(device, monkeypatch):
     monkeypatch.delattr("trimtab.torch._register._arguments")
-    monkeypatch.delattr("trimtab.torch._tape._recall")
+    monkeypatch.delattr("trimtab.torch._tape._recall_once")
     x = torch.randn(3, 4, device=device, requires_grad=True)
     options = 0, 0, 0.0, 1e-5, -1, 1, False, 0.0, False, ""
     y = torch.ops.trimtab.norm(x, *[None] * 5, *options, False, False)[0]

@@ -158,7 +158,7 @@ def operands(device):
 @pytest.mark.parametrize("name", USUAL_CALLS)
 def test_a_usual_call_and_its_backward_stay_native(device, name, monkeypatch):
     monkeypatch.delattr(Pass, "call")
-    monkeypatch.delattr("trimtab.torch._tape._recall")
+    monkeypatch.delattr("trimtab.torch._tape._recall_once")
     monkeypatch.delattr("trimtab.torch._reduction.functional._reduce")
     inputs = operands(device)
     with torch.no_grad():

@@ -108,8 +108,10 @@ static PyObject *recall(PyObject *Py_UNUSED(module), PyObject *bytes) {
       Py_DECREF(item);
     }
   }
-  return Py_BuildValue("sNO(NN)", f->forward_pass->name, options,
-                       dtype_in_python(recorded.first[0].layout.dtype), recall_input(&recorded, 0),
+  PyObject *tuple = PyErr_Occurred() ? NULL : PyList_AsTuple(options);
+  Py_DECREF(options);
+  return Py_BuildValue("sNs(NN)", f->forward_pass->name, tuple,
+                       tt_dtype_name(recorded.first[0].layout.dtype), recall_input(&recorded, 0),
                        recall_input(&recorded, 1));
 }
 

@@ -183,12 +183,14 @@ struct Pass : torch::autograd::Function<Pass> {
       const auto *bytes = reinterpret_cast<const uint8_t *>(this);
       std::string text(2 * sizeof *this, '\0');
       std::transform(bytes, bytes + sizeof *this, text.begin(), [](uint8_t b) { return b & 15; });
-      std::transform(bytes, bytes + sizeof *this, text.begin() + sizeof *this, [](uint8_t b) { return b >> 4; });
+      std::transform(bytes, bytes + sizeof *this, text.begin() + sizeof *this,
+                     [](uint8_t b) { return b >> 4; });
       return text;
     }
 
     void read(const char *text) {
-      std::transform(text, text + sizeof *this, text + sizeof *this, reinterpret_cast<uint8_t *>(this),
+      std::transform(text, text + sizeof *this, text + sizeof *this,
+                     reinterpret_cast<uint8_t *>(this),
                      [](char low, char high) { return high << 4 | low; });
     }
   };

@@ -48,6 +48,6 @@ def wanted_gradients(ctx: Any) -> tuple[bool, ...]:
 
 def _is_reached(node: Any) -> bool:
     try:
-        return will_run_node(node)
+        return bool(will_run_node(node))
     except RuntimeError:  # it is a leaf that `autograd.grad` asked for, or there is no engine
         return True

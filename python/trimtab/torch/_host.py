@@ -113,8 +113,8 @@ def _open_range(name: str) -> Any:
 
 
 def address_of(function: str) -> int:
-    """A look-up in torch._C also searches the libraries that it links to."""
-    found = getattr(ctypes.CDLL(torch._C.__file__), function)
+    """A look-up in PyTorch's extension also searches the libraries that it links to."""
+    found = getattr(ctypes.CDLL(_private.EXTENSION_FILE), function)
     return ctypes.cast(found, ctypes.c_void_p).value or 0
 
 
@@ -143,10 +143,14 @@ def _load_node() -> Any:
         return None
 
 
+def attach() -> None:
+    _native.attach(Lent, Tensor.__dlpack_c_exchange_api__, address_of("torch_parallel_for"))
+
+
 def attach_node(backward_in_python: Callable[..., Any]) -> None:
     if node is not None:
         _native.attach_host(node.attach(_native.CALL_PATH, backward_in_python))
 
 
-_native.attach(Lent, Tensor.__dlpack_c_exchange_api__, address_of("torch_parallel_for"))
+attach()
 node = _load_node()

@@ -1,7 +1,7 @@
 """Which of PyTorch's tracers and transforms are watching a call."""
 
+import torch
 from torch.compiler import is_dynamo_compiling
-from torch.jit import is_tracing
 
 from trimtab.torch._private import (
     are_transforms_active,
@@ -12,6 +12,8 @@ from trimtab.torch._private import (
     is_in_dual_level,
     top_saved_tensor_hooks,
 )
+
+is_tracing = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 def is_traced() -> bool:

@@ -6,7 +6,7 @@ thing, and otherwise one that raises when it is used. So it cannot break `import
 
 from contextlib import nullcontext
 from pkgutil import resolve_name
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch.autograd import forward_ad
@@ -25,6 +25,20 @@ def _lost(path: str) -> type:
 
     return type("Lost", (), {"__new__": refuse, "apply": staticmethod(refuse)})
 
+
+# Base classes.
+if TYPE_CHECKING:
+    from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
+    from torch.nn.modules.batchnorm import _BatchNorm as StockBatchNorm
+    from torch.nn.modules.instancenorm import _InstanceNorm as StockInstanceNorm
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    __all__ = ["SingleLevelFunction", "StockBatchNorm", "StockInstanceNorm", "TorchDispatchMode"]
+else:
+    SingleLevelFunction = torch.autograd.Function.__base__
+    StockBatchNorm = torch.nn.BatchNorm1d.__base__
+    StockInstanceNorm = torch.nn.InstanceNorm1d.__base__
+    TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
 
 # Who watches a call. In doubt something does, and the call goes through the dispatcher.
 are_transforms_active = _find("torch._C:_are_functorch_transforms_active", lambda: True)
@@ -48,10 +62,8 @@ has_storage = _find("torch._C:_has_storage")
 FakeTensor = _find("torch._subclasses:FakeTensor")
 FakeTensorMode = _find("torch._subclasses:FakeTensorMode")
 FunctionalTensor = _find("torch._subclasses.functional_tensor:FunctionalTensor")
-TorchDispatchMode = _find("torch.utils._python_dispatch:TorchDispatchMode")
 
 # Autograd.
-SingleLevelFunction = _find("torch.autograd.function:_SingleLevelFunction", torch.autograd.Function)
 single_level = _find("torch._functorch.utils:enable_single_level_autograd_function", nullcontext)
 below_autograd = _find("torch._C:_AutoDispatchBelowAutograd")
 set_forward_grad = _find("torch.autograd.forward_ad:_set_fwd_grad_enabled")
@@ -82,6 +94,8 @@ def is_result_of_collective(tensor: object) -> bool:
         tensor, _find("torch.distributed._functional_collectives:AsyncCollectiveTensor")
     )
 
+
+EXTENSION_FILE = torch._C.__file__
 
 # For the stable host. The allocators are those of Inductor's code, and use the current GPU.
 empty_on_cpu = _find("torch._C._dynamo:guards._empty_strided_cpu", None)

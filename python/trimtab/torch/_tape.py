@@ -5,22 +5,28 @@ The extension runs a usual first-order one itself. Any other is the pass's own `
 
 from collections.abc import Sequence
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import Any
 
 from torch import is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
 from trimtab import _native
 from trimtab.torch._function import BareFunction, starts_no_graph, wanted_gradients
 from trimtab.torch._host import attach_node
 from trimtab.torch._modes import is_traced
 from trimtab.torch._pass import Pass, Tensors
+from trimtab.torch._stock import constant_when_compiled
 
 _PASSES: dict[str, type[Pass]] = {}
 
 
-class Recalled(SimpleNamespace):
+class Recalled:
     """Stands in for the `ctx` that the pass's `save` would have filled."""
+
+    def __init__(self, wanted: Sequence[bool], saved: Tensors, others: dict[str, Any]) -> None:
+        self.needs_input_grad, self.saved_tensors = wanted, saved
+        for name, value in others.items():
+            setattr(self, name, value)
 
 
 def wanted_by(ctx: Any) -> tuple[bool, ...]:
@@ -47,16 +53,23 @@ def _backward(ctx: Any, *gradients: Any) -> Tensors:
 
 @starts_no_graph
 def _in_python(tape: bytes, wanted: Sequence[bool], saved: Tensors, gradients: Tensors) -> Tensors:
-    chosen, attributes = _recall(tape)
+    chosen, attributes = (_recall if is_dynamo_compiling() else _recall_once)(tape)
     count = chosen.taped_inputs
-    ctx = Recalled(needs_input_grad=wanted, saved_tensors=saved[:count], **attributes)
+    ctx = Recalled(wanted, saved[:count], attributes)
     return chosen.backward(ctx, *gradients)[:count]
 
 
-@lru_cache(4096)
+@constant_when_compiled
+def _read(tape: bytes) -> tuple[Any, ...]:
+    return _native.recall(tape)
+
+
 def _recall(tape: bytes) -> tuple[type[Pass], dict[str, Any]]:
-    name, *described = _native.recall(tape)
+    name, *described = _read(tape)
     return _PASSES[name], _PASSES[name].recall(*described)
+
+
+_recall_once = lru_cache(4096)(_recall)
 
 
 attach_node(_in_python)

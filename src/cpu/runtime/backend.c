@@ -12,51 +12,46 @@
 #include "cpu/runtime/variant.h"
 #include "plan/cpu/tiling.h"
 
-static bool always(void) { return true; }
+/* Its PATHS(X) lists the instruction sets that are built, best first. */
+#include "paths.h"
 
-/* PATHS lists X(name, whether this machine can run it), best first, as CMakeLists.txt builds them.
- */
-#if defined(TT_CPU_X86)
+#define has_portable() true
+#define has_neon() true
+
+#ifdef __x86_64__
 #include <cpuid.h>
 
-static bool has_avx2(void) {
+__attribute__((unused)) static bool has_avx2(void) {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   __builtin_cpu_init();
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
          __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
-static bool has_avx512(void) {
+__attribute__((unused)) static bool has_avx512(void) {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
-
-#define PATHS(X) X(avx512, has_avx512) X(avx2, has_avx2) X(portable, always)
-#elif defined(TT_CPU_ARM)
-#define PATHS(X) X(neon, always) X(portable, always)
-#else
-#define PATHS(X) X(portable, always)
 #endif
 
-#define DECLARE_PATH(name, test)                                                                   \
+#define DECLARE_PATH(name)                                                                         \
   extern const tt_engine tt_engine_##name##_float32, tt_engine_##name##_float64,                   \
       tt_engine_##name##_int64;                                                                    \
   extern const tt_gru_engine tt_gru_engine_##name##_float32, tt_gru_engine_##name##_float64;
-#define LIST_PATH(name, test)                                                                      \
+#define LIST_PATH(name)                                                                            \
   {#name,                                                                                          \
-   test,                                                                                           \
    &tt_engine_##name##_float32,                                                                    \
    &tt_engine_##name##_float64,                                                                    \
    &tt_engine_##name##_int64,                                                                      \
    &tt_gru_engine_##name##_float32,                                                                \
    &tt_gru_engine_##name##_float64},
-#define NAME_PATH(name, test) " " #name
+#define TEST_PATH(name) has_##name(),
+#define NAME_PATH(name) " " #name
 
 PATHS(DECLARE_PATH)
 
 static const struct path {
   const char *name;
-  bool (*is_available)(void);
   const tt_engine *float32, *float64, *int64;
   const tt_gru_engine *gru_float32, *gru_float64;
 } paths[] = {PATHS(LIST_PATH)};
@@ -67,17 +62,21 @@ static char refusal[192]; /* why none was chosen */
 static void choose_path(void) {
   const char *forced = getenv("TRIMTAB_CPU_PATH"); /* NOLINT(concurrency-mt-unsafe) */
   const bool is_forced = forced && *forced;
+  const bool is_available[] = {PATHS(TEST_PATH)};
   bool is_built = false;
   for (size_t i = 0; i < sizeof paths / sizeof *paths && !chosen; i++) {
     if (!is_forced || strcmp(forced, paths[i].name) == 0) {
       is_built = true;
-      chosen = paths[i].is_available() ? &paths[i] : NULL;
+      chosen = is_available[i] ? &paths[i] : NULL;
     }
   }
   if (is_forced && !chosen) {
     (void)snprintf(refusal, sizeof refusal, "TRIMTAB_CPU_PATH: \"%.64s\" %s", forced,
                    is_built ? "needs instructions that this CPU lacks"
                             : "is not one of this build's paths:" PATHS(NAME_PATH));
+  } else if (!chosen) {
+    (void)snprintf(refusal, sizeof refusal,
+                   "device: this CPU has none of this build's paths:" PATHS(NAME_PATH));
   }
 }
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple, cast
 
@@ -25,10 +26,10 @@ class Options(NamedTuple):
 
 
 def describe(kind: int, x: Layout, y: Layout) -> Options:
-    try:
-        return _describe_concrete(kind, x, y)
-    except TypeError:  # a symbolic size has no hash
-        return _describe(kind, x, y, tuple(torch.broadcast_shapes(x[0], y[0])))
+    if not torch.compiler.is_dynamo_compiling():
+        with suppress(TypeError):  # a symbolic size has no hash
+            return _describe_concrete(kind, x, y)
+    return _describe(kind, x, y, tuple(torch.broadcast_shapes(x[0], y[0])))
 
 
 @lru_cache(4096)

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from torch import nn
 from torch.compiler import is_dynamo_compiling
-from torch.jit import is_tracing
 
 from trimtab.torch._convert.bound import RUNNER, Bound, rebound
 from trimtab.torch._function import starts_no_graph
+from trimtab.torch._modes import is_tracing
 
 
 class Runner:

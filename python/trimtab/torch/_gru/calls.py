@@ -125,6 +125,6 @@ def _with_axis(tensor: Tensor | None, axis: int) -> Tensor | None:
     return None if tensor is None else tensor.unsqueeze(axis)
 
 
-@disable_dynamo
+@disable_dynamo  # type: ignore[untyped-decorator]
 def _between_graphs(function: Any, *arguments: Any) -> Any:
     return function(*arguments)

@@ -308,7 +308,7 @@ def _with_eps(options: Options, input: Tensor, residual: Tensor | None) -> Optio
     if not isinstance(input, Tensor):
         raise not_a_tensor("input", input)
     dtype = input.dtype if residual is None else _sum_dtype(input, residual)
-    return Options(*options[:3], _EPS[compute_dtype(dtype)], *options[4:])
+    return options._replace(eps=_EPS[compute_dtype(dtype)])
 
 
 def _sum_dtype(x: Tensor, residual: Tensor) -> torch.dtype:

@@ -14,6 +14,7 @@ from trimtab.torch._norm import state
 from trimtab.torch._norm.activated import WithActivation
 from trimtab.torch._norm.functional import normalise_rows
 from trimtab.torch._norm.options import Options
+from trimtab.torch._private import StockBatchNorm, StockInstanceNorm
 
 NO_ACTIVATION = {"activation": None, "negative_slope": 0.01}
 
@@ -107,7 +108,7 @@ class GroupNorm(NormModule, nn.GroupNorm):
         return state.run_group_norm(self, x, residual, activation, slope)
 
 
-class _InstanceNorm(NormModule, nn.modules.instancenorm._InstanceNorm):
+class _InstanceNorm(NormModule, StockInstanceNorm):
     _check_input_dim: Callable[[Tensor], None]
     _get_no_batch_dim: Callable[[], int]
 
@@ -133,7 +134,7 @@ class InstanceNorm3d(_InstanceNorm, nn.InstanceNorm3d):
     """`torch.nn.InstanceNorm3d`, with a fused `activation=` and, on the call, `residual=`."""
 
 
-class _BatchNorm(NormModule, nn.modules.batchnorm._BatchNorm):
+class _BatchNorm(NormModule, StockBatchNorm):
     def _normalise(
         self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
     ) -> Tensor:

@@ -68,7 +68,7 @@ class Norm(Pass):
         return *outputs, None
 
     @classmethod
-    def run_as_operator(cls, *arguments: Any) -> Tensors:
+    def run_as_operator(cls, *arguments: Any) -> Any:
         mean, var, options = arguments[4:7]
         if not running.moves(mean, options):
             return cls.run(*arguments)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
-from torch.jit import is_tracing
 
+from trimtab.torch._modes import is_tracing
 from trimtab.torch._norm.options import Options
 from trimtab.torch._private import functorch, without_transforms
 

@@ -3,7 +3,6 @@
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm as StockBatchNorm
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from trimtab._activations import Activation
@@ -11,6 +10,7 @@ from trimtab.torch._convert import binding
 from trimtab.torch._convert.classes import change_class
 from trimtab.torch._norm import state
 from trimtab.torch._norm.modules import NO_ACTIVATION, NormModule, channels_first_or_last
+from trimtab.torch._private import StockBatchNorm
 
 Model = TypeVar("Model", bound=nn.Module)
 

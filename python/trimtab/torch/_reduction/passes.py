@@ -50,8 +50,9 @@ class Reduction(_ReductionPass):
         return y, empty_like(y) if options.kind == _native.MOMENTS else None
 
     @staticmethod
-    def recall(options: Sequence[Any], dtype: torch.dtype, inputs: Any) -> dict[str, Any]:
+    def recall(options: Sequence[Any], dtype_name: str, inputs: Any) -> dict[str, Any]:
         (kind, dim, correction, keepdim), shape = options, inputs[0][0][0]
+        dtype = getattr(torch, dtype_name)
         own = Options(kind, checked_axes("input", shape, dim), correction, keepdim, dtype)
         return {"options": own, "shape_and_dtype": (shape, dtype)}
 

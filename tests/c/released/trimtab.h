@@ -1,0 +1,844 @@
+/* trimtab: the training kernels between a network's matrix products, to second order.
+ *
+ * What holds for every call:
+ * - It never allocates, prints, aborts or waits for a device, so a CUDA graph can capture it.
+ * - It checks all its arguments first. On a bad one it writes nothing and returns a status, and
+ *   trimtab_last_error() names the argument.
+ * - Its results repeat bit for bit on one code path, for any number of threads.
+ * - A NULL tensor is absent, or not wanted. Outputs are overwritten, never added to.
+ * - Any number of threads may call at once, each with its own workspace.
+ * - Its _workspace function gives the bytes that the same call needs, often 0. Any `data` may be
+ *   NULL there: the answer then holds wherever that tensor is put.
+ *
+ * Each struct starts with its own size, so that a later library can append fields and still serve
+ * this header. Start from the struct's _INIT value, which sets the size and the defaults. */
+#ifndef TRIMTAB_H
+#define TRIMTAB_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TRIMTAB_VERSION "0.1.0"
+#define TRIMTAB_VERSION_NUMBER 100 /* 10000 * major + 100 * minor + patch */
+#define TRIMTAB_MAX_RANK 8
+
+#define TRIMTAB_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+typedef enum trimtab_status {
+  TRIMTAB_OK = 0,
+  TRIMTAB_INVALID_ARGUMENT = 1,    /* the call makes no sense */
+  TRIMTAB_UNSUPPORTED = 2,         /* it makes sense, but not for this build or machine */
+  TRIMTAB_WORKSPACE_TOO_SMALL = 3, /* see trimtab_context.workspace */
+  TRIMTAB_DEVICE_ERROR = 4         /* CUDA failed; outputs may be partly written */
+} trimtab_status;
+
+/* The message of this thread's last failed call, valid until its next one. Never NULL. */
+TRIMTAB_API const char *trimtab_last_error(void);
+
+/* The version of the library that is running, in the form of TRIMTAB_VERSION. */
+TRIMTAB_API const char *trimtab_version(void);
+
+/* ---- Devices ---- */
+
+typedef enum trimtab_device_type { TRIMTAB_CPU = 0, TRIMTAB_CUDA = 1 } trimtab_device_type;
+
+typedef struct trimtab_device {
+  trimtab_device_type type;
+  int32_t index; /* the CUDA device number; ignored for the CPU */
+} trimtab_device;
+
+/* Names the kernels that calls on `device` run, or fails and says why the device cannot be used.
+ * CPU: "avx512", "avx2", "neon" or "portable". CUDA: "hopper" (with clusters) or "ampere".
+ * The environment variables TRIMTAB_CPU_PATH and TRIMTAB_CUDA_PATH, read once, force one. */
+TRIMTAB_API trimtab_status trimtab_code_path(trimtab_device device, const char **name);
+
+/* Does the items from `begin` up to, and not including, `end`. */
+typedef void (*trimtab_task)(int64_t begin, int64_t end, void *task_state);
+
+/* Calls `task` on ranges that cover 0 to `count` once, in any order and on any threads, and
+ * returns when all have finished. */
+typedef void (*trimtab_parallel_for)(void *pool, int64_t count, trimtab_task task,
+                                     void *task_state);
+
+/* Where a call runs. A NULL context stands for TRIMTAB_CONTEXT_INIT. */
+typedef struct trimtab_context {
+  size_t size;
+  trimtab_device device; /* every tensor must be here; it need not be the current CUDA device */
+  void *stream;          /* CUDA: a cudaStream_t */
+  /* Scratch memory on the device, at any alignment, of at least the size that the call's
+   * _workspace function gives. Its contents matter neither before nor after the call. */
+  void *workspace;
+  size_t workspace_bytes;
+  trimtab_parallel_for parallel_for; /* CPU: the caller's threads, or NULL for OpenMP's */
+  void *pool;                        /* passed to parallel_for */
+  int64_t threads;                   /* CPU: the most OpenMP threads to use; 0 is its default */
+} trimtab_context;
+
+#define TRIMTAB_CONTEXT_INIT                                                                       \
+  { sizeof(trimtab_context), {TRIMTAB_CPU, 0}, NULL, NULL, 0, NULL, NULL, 0 }
+
+/* ---- Tensors ---- */
+
+typedef enum trimtab_dtype {
+  TRIMTAB_FLOAT32 = 0,
+  TRIMTAB_FLOAT64 = 1,
+  TRIMTAB_FLOAT16 = 2, /* the two 16-bit types compute in float32 */
+  TRIMTAB_BFLOAT16 = 3,
+  TRIMTAB_INT32 = 4, /* integer arithmetic wraps */
+  TRIMTAB_INT64 = 5,
+  TRIMTAB_BOOL = 6, /* one byte, 0 or 1: what comparisons give */
+  TRIMTAB_INT8 = 7  /* for int8 group norm */
+} trimtab_dtype;
+
+/* A view of the caller's memory, of at most 2^48 elements. Its layout is whatever the strides say.
+ *
+ * An output may not overlap itself or another argument, with one exception: an output of the call's
+ * full shape may be the very same view as an input of that shape. */
+typedef struct trimtab_tensor {
+  size_t size;
+  void *data; /* element (0, 0, ...), aligned to the element's size */
+  trimtab_device device;
+  trimtab_dtype dtype;
+  int32_t rank;
+  int64_t shape[TRIMTAB_MAX_RANK];
+  int64_t strides[TRIMTAB_MAX_RANK]; /* in elements; may be negative, and 0 in an input */
+} trimtab_tensor;
+
+#define TRIMTAB_TENSOR_INIT                                                                        \
+  {                                                                                                \
+    sizeof(trimtab_tensor), NULL, {TRIMTAB_CPU, 0}, TRIMTAB_FLOAT32, 0, {0}, { 0 }                 \
+  }
+
+/* A row-major tensor on the CPU. Set its `device` afterwards for a GPU. */
+static inline trimtab_tensor trimtab_dense(void *data, trimtab_dtype dtype, int32_t rank,
+                                           const int64_t *shape) {
+  trimtab_tensor tensor = TRIMTAB_TENSOR_INIT;
+  uint64_t stride = 1;
+  tensor.data = data;
+  tensor.dtype = dtype;
+  tensor.rank = rank;
+  for (int32_t axis = rank <= TRIMTAB_MAX_RANK ? rank : 0; axis > 0; axis--) {
+    tensor.shape[axis - 1] = shape[axis - 1];
+    tensor.strides[axis - 1] = (int64_t)stride;
+    stride *= (uint64_t)shape[axis - 1];
+  }
+  return tensor;
+}
+
+/* ---- Norms ----
+ *
+ *   sum = x + residual        y = activation(weight * (sum - mean) * rstd + bias)
+ *   rstd = 1 / sqrt(variance + epsilon)
+ *
+ *   kind       x                  statistics         parameters
+ *   layer      rank 1 to 8        shape[:axis]       shape[axis:]
+ *   RMS        rank 1 to 8        shape[:axis]       shape[axis:]    the mean is taken to be 0
+ *   group      [N, C, ...]        [N, groups]        [C]
+ *   instance   [N, C, ...]        [N, C]             [C]
+ *   batch      [N, C, ...]        [C]                [C]
+ *
+ * The channel axis is always axis 1; a channels-last tensor is one whose stride there is 1.
+ * Statistics and parameters may also be flat, or have further axes of size 1. Tensors of x's shape,
+ * the residual and its gradient have x's dtype. `mean` and `rstd` are float32, or float64 when x
+ * is. Every other tensor may have any float type of its own. */
+
+typedef enum trimtab_norm_kind {
+  TRIMTAB_LAYER_NORM = 0,
+  TRIMTAB_RMS_NORM = 1,
+  TRIMTAB_GROUP_NORM = 2,
+  TRIMTAB_INSTANCE_NORM = 3,
+  TRIMTAB_BATCH_NORM = 4
+} trimtab_norm_kind;
+
+typedef enum trimtab_activation {
+  TRIMTAB_IDENTITY = 0,
+  TRIMTAB_RELU = 1,
+  TRIMTAB_LEAKY_RELU = 2,
+  TRIMTAB_SILU = 3,
+  TRIMTAB_SIGMOID = 4, /* these two only in a GRU */
+  TRIMTAB_TANH = 5,
+  TRIMTAB_GELU_TANH = 6,   /* GELU's tanh form */
+  TRIMTAB_ACTIVATION_COUNT /* not an activation; later releases may raise it */
+} trimtab_activation;
+
+/* Give all three passes the same description. */
+typedef struct trimtab_norm {
+  size_t size;
+  trimtab_norm_kind kind;
+  int32_t axis;   /* layer and RMS: the first normalised axis; negative counts from the end */
+  int64_t groups; /* group: must divide C */
+  trimtab_activation activation;
+  /* Batch and instance: normalise by the running statistics, as constants, and leave them as they
+   * are. This is inference mode, and it has gradients of both orders too. */
+  bool use_running_statistics;
+  /* Update running_variance with the biased variance (ONNX, Paddle), not the unbiased (PyTorch). */
+  bool biased_running_variance;
+  double epsilon;
+  double momentum;       /* running = (1 - momentum) * running + momentum * this batch's */
+  double negative_slope; /* leaky ReLU */
+} trimtab_norm;
+
+#define TRIMTAB_NORM_INIT                                                                          \
+  {                                                                                                \
+    sizeof(trimtab_norm), TRIMTAB_LAYER_NORM, -1, 1, TRIMTAB_IDENTITY, false, false, 1e-5, 0.1,    \
+        0.01                                                                                       \
+  }
+
+/* Only x is required. With no elements in x, the statistics are NaN and the running ones stay. */
+typedef struct trimtab_norm_forward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *residual; /* broadcast against x by NumPy's rule */
+  const trimtab_tensor *weight;
+  const trimtab_tensor *bias;
+  /* Batch and instance, [C]: updated in place, or, with use_running_statistics, required and only
+   * read. Instance norm updates them with the average of its samples' statistics. */
+  const trimtab_tensor *running_mean;
+  const trimtab_tensor *running_variance;
+  /* Outputs. The gradient passes need mean and rstd, and sum where there is a residual. */
+  const trimtab_tensor *y;
+  const trimtab_tensor *sum; /* rounded to x's dtype before anything uses it */
+  const trimtab_tensor *mean;
+  const trimtab_tensor *rstd;
+  const trimtab_tensor *variance;  /* biased; for RMS norm, the mean square */
+  const trimtab_tensor *deviation; /* sqrt(variance + epsilon) */
+  /* For a batch that several processes share; see below. */
+  const trimtab_tensor *local_sums, *global_sums;
+} trimtab_norm_forward_args;
+
+#define TRIMTAB_NORM_FORWARD_ARGS_INIT                                                             \
+  {                                                                                                \
+    sizeof(trimtab_norm_forward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
+        NULL, NULL, NULL, NULL                                                                     \
+  }
+
+/* x, dy, rstd and (except for RMS norm) mean are required. */
+typedef struct trimtab_norm_backward_args {
+  size_t size;
+  const trimtab_tensor *x; /* the forward pass's sum, if it had a residual */
+  const trimtab_tensor *weight;
+  const trimtab_tensor *bias; /* matters only with an activation */
+  const trimtab_tensor *mean;
+  const trimtab_tensor *rstd;
+  const trimtab_tensor *dy;
+  const trimtab_tensor *dsum; /* the gradient that arrives for the output `sum`; adds to dx */
+  /* Outputs. */
+  const trimtab_tensor *dx;
+  const trimtab_tensor *dweight;
+  const trimtab_tensor *dbias;
+  /* dx summed to this tensor's shape. For a residual of x's shape, just use dx. */
+  const trimtab_tensor *dresidual;
+  const trimtab_tensor *local_sums, *global_sums;
+} trimtab_norm_backward_args;
+
+#define TRIMTAB_NORM_BACKWARD_ARGS_INIT                                                            \
+  {                                                                                                \
+    sizeof(trimtab_norm_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,      \
+        NULL, NULL, NULL, NULL                                                                     \
+  }
+
+/* The backward pass of the backward pass. It requires what that one does. */
+typedef struct trimtab_norm_double_backward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *weight;
+  const trimtab_tensor *bias;
+  const trimtab_tensor *mean;
+  const trimtab_tensor *rstd;
+  const trimtab_tensor *dy;
+  /* The gradients that arrive for the backward pass's outputs; an absent one is 0. One for
+   * dresidual belongs in ddx, broadcast. The gradient for dsum is ddx itself. */
+  const trimtab_tensor *ddx;
+  const trimtab_tensor *ddweight;
+  const trimtab_tensor *ddbias;
+  /* Outputs: the gradients for x, weight, bias and dy. ddy is also the forward-mode derivative of y
+   * along (ddx, ddweight, ddbias). */
+  const trimtab_tensor *dx;
+  const trimtab_tensor *dweight;
+  const trimtab_tensor *dbias;
+  const trimtab_tensor *ddy;
+  const trimtab_tensor *local_sums, *global_sums;
+} trimtab_norm_double_backward_args;
+
+#define TRIMTAB_NORM_DOUBLE_BACKWARD_ARGS_INIT                                                     \
+  {                                                                                                \
+    sizeof(trimtab_norm_double_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,     \
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL                                                   \
+  }
+
+/* In layer and RMS norm, the bits of a row's y and dx do not depend on the other rows. */
+TRIMTAB_API trimtab_status trimtab_norm_forward(const trimtab_context *context,
+                                                const trimtab_norm *norm,
+                                                const trimtab_norm_forward_args *args);
+TRIMTAB_API trimtab_status trimtab_norm_backward(const trimtab_context *context,
+                                                 const trimtab_norm *norm,
+                                                 const trimtab_norm_backward_args *args);
+TRIMTAB_API trimtab_status
+trimtab_norm_double_backward(const trimtab_context *context, const trimtab_norm *norm,
+                             const trimtab_norm_double_backward_args *args);
+
+TRIMTAB_API trimtab_status trimtab_norm_forward_workspace(const trimtab_context *context,
+                                                          const trimtab_norm *norm,
+                                                          const trimtab_norm_forward_args *args,
+                                                          size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_norm_backward_workspace(const trimtab_context *context,
+                                                           const trimtab_norm *norm,
+                                                           const trimtab_norm_backward_args *args,
+                                                           size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_norm_double_backward_workspace(
+    const trimtab_context *context, const trimtab_norm *norm,
+    const trimtab_norm_double_backward_args *args, size_t *bytes);
+
+/* ---- Batch norm across processes ----
+ *
+ * Each of a batch norm's passes can be made as two calls, with one collective between them:
+ *
+ *   1. Call the pass with `local_sums`, [C, width]. It writes those, and no other output.
+ *   2. Gather every process's sums, in the same order on each, as [processes, C, width].
+ *   3. Call the pass with those as `global_sums`. It merges them, and writes the other outputs.
+ *
+ * `global_sums` may also be [C, width], as trimtab_norm_merge gives them. Sums are float32, or
+ * float64 when x is. They include the count of elements, so a process may hold any share of the
+ * batch, or none. Their contents are the library's own, and may change with its version.
+ *
+ * Statistics are those of the whole batch. dweight, dbias and dresidual are summed over this
+ * process's elements alone. A batch of one value leaves an unbiased running variance as it is. */
+
+typedef enum trimtab_pass {
+  TRIMTAB_FORWARD = 0,
+  TRIMTAB_BACKWARD = 1,
+  TRIMTAB_DOUBLE_BACKWARD = 2
+} trimtab_pass;
+
+TRIMTAB_API trimtab_status trimtab_norm_sums_width(const trimtab_norm *norm, trimtab_pass pass,
+                                                   int64_t *width);
+
+typedef struct trimtab_norm_merge_args {
+  size_t size;
+  trimtab_pass pass;
+  const trimtab_tensor *parts;  /* [count, C, width]: local sums, or merged ones */
+  const trimtab_tensor *merged; /* [C, width] */
+} trimtab_norm_merge_args;
+
+#define TRIMTAB_NORM_MERGE_ARGS_INIT                                                               \
+  { sizeof(trimtab_norm_merge_args), TRIMTAB_FORWARD, NULL, NULL }
+
+/* The merge alone, for a collective that reduces in stages. */
+TRIMTAB_API trimtab_status trimtab_norm_merge(const trimtab_context *context,
+                                              const trimtab_norm *norm,
+                                              const trimtab_norm_merge_args *args);
+TRIMTAB_API trimtab_status trimtab_norm_merge_workspace(const trimtab_context *context,
+                                                        const trimtab_norm *norm,
+                                                        const trimtab_norm_merge_args *args,
+                                                        size_t *bytes);
+
+/* ---- int8 group norm ----
+ *
+ * A blocked tensor holds [N, C, ...] in the layout NCDHW32 (TensorRT's CHW32). It is int8 and
+ * row-major, of shape [N, ceil(C / 32), ..., 32], with channel c at [n, c / 32, ..., c % 32]. Each
+ * q stands for scale * q. Padding channels are never read, and are written as 0. A value is stored
+ * as value / scale, rounded half to even and clamped to -128 to 127; NaN is stored as 0. Scales are
+ * positive and finite. */
+
+typedef struct trimtab_int8_norm_forward_args {
+  size_t size;
+  const trimtab_tensor *x; /* blocked */
+  const trimtab_tensor *weight;
+  const trimtab_tensor *bias; /* both [C], of any float type, and optional */
+  const trimtab_tensor *y;    /* blocked */
+  int64_t channels;
+  double input_scale, output_scale;
+} trimtab_int8_norm_forward_args;
+
+#define TRIMTAB_INT8_NORM_FORWARD_ARGS_INIT                                                        \
+  { sizeof(trimtab_int8_norm_forward_args), NULL, NULL, NULL, NULL, 0, 1, 1 }
+
+/* The forward pass of a `norm` whose kind is group. */
+TRIMTAB_API trimtab_status trimtab_int8_norm_forward(const trimtab_context *context,
+                                                     const trimtab_norm *norm,
+                                                     const trimtab_int8_norm_forward_args *args);
+TRIMTAB_API trimtab_status
+trimtab_int8_norm_forward_workspace(const trimtab_context *context, const trimtab_norm *norm,
+                                    const trimtab_int8_norm_forward_args *args, size_t *bytes);
+
+typedef struct trimtab_quantize_args {
+  size_t size;
+  const trimtab_tensor *values; /* [N, C, ...], of any float type and with any strides */
+  const trimtab_tensor *blocked;
+  double scale;
+} trimtab_quantize_args;
+
+#define TRIMTAB_QUANTIZE_ARGS_INIT                                                                 \
+  { sizeof(trimtab_quantize_args), NULL, NULL, 1 }
+
+/* From `values` to `blocked`, and back. They need no workspace. */
+TRIMTAB_API trimtab_status trimtab_quantize(const trimtab_context *context,
+                                            const trimtab_quantize_args *args);
+TRIMTAB_API trimtab_status trimtab_dequantize(const trimtab_context *context,
+                                              const trimtab_quantize_args *args);
+
+/* ---- Broadcast arithmetic ----
+ *
+ *   z = x (kind) y
+ *
+ * x and y broadcast against each other, and z has the resulting shape. All three have one dtype, a
+ * float type, int32 or int64, except that a comparison's z is bool.
+ *
+ * One operand may instead be a number: a tensor of rank 0 in the CPU's memory, whatever the call's
+ * device. It is read before the call returns, and has no gradient. Beside floats it may have any
+ * float or integer type, and beside integers either integer type. It is rounded to the compute
+ * type, and in maximum, minimum and comparisons to the other operand's. If both could be the
+ * number, it is the one whose dtype z lacks, and in a comparison y.
+ *
+ * If either operand is NaN, maximum and minimum give NaN, and their gradient to both. An integer
+ * divisor of 0 gives 0, and the lowest integer over -1 wraps. */
+
+typedef enum trimtab_binary_kind {
+  TRIMTAB_ADD = 0,
+  TRIMTAB_SUB = 1,
+  TRIMTAB_MUL = 2,
+  TRIMTAB_DIV = 3, /* integers truncate */
+  TRIMTAB_MAXIMUM = 4,
+  TRIMTAB_MINIMUM = 5,
+  TRIMTAB_DIV_TRUNCATE = 6, /* the quotient rounded toward zero; its gradients are 0 */
+  TRIMTAB_DIV_FLOOR = 7,    /* the quotient rounded down; its gradients are 0 */
+  TRIMTAB_LESS = 8,
+  TRIMTAB_EQUAL = 9
+} trimtab_binary_kind;
+
+typedef struct trimtab_binary {
+  size_t size;
+  trimtab_binary_kind kind;
+  /* By NumPy's rule the last axes of x and y line up. With use_axis, Paddle's rule holds: y loses
+   * its trailing axes of size 1, and the rest line up with x's from `axis` on. There -1 stands for
+   * the rank of x less that of y, taken before the loss. */
+  bool use_axis;
+  int64_t axis;
+} trimtab_binary;
+
+#define TRIMTAB_BINARY_INIT                                                                        \
+  { sizeof(trimtab_binary), TRIMTAB_ADD, false, -1 }
+
+/* All are required. */
+typedef struct trimtab_binary_forward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *y;
+  const trimtab_tensor *z;
+} trimtab_binary_forward_args;
+
+#define TRIMTAB_BINARY_FORWARD_ARGS_INIT                                                           \
+  { sizeof(trimtab_binary_forward_args), NULL, NULL, NULL }
+
+/* For float types. dz is required, and so is each operand that a wanted gradient depends on:
+ *
+ *   kind               dx needs    dy needs
+ *   mul                y           x
+ *   div                y           x and y
+ *   maximum, minimum   x and y     x and y     on a tie, each gets half */
+typedef struct trimtab_binary_backward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *y;
+  const trimtab_tensor *dz;
+  /* Outputs, each summed to its operand's shape. */
+  const trimtab_tensor *dx;
+  const trimtab_tensor *dy;
+} trimtab_binary_backward_args;
+
+#define TRIMTAB_BINARY_BACKWARD_ARGS_INIT                                                          \
+  { sizeof(trimtab_binary_backward_args), NULL, NULL, NULL, NULL, NULL }
+
+/* The backward pass of the backward pass. ddx requires what dx did there, and ddy what dy did. */
+typedef struct trimtab_binary_double_backward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *y;
+  const trimtab_tensor *dz;
+  /* The gradients that arrive for the backward pass's outputs; an absent one is 0. */
+  const trimtab_tensor *ddx;
+  const trimtab_tensor *ddy;
+  /* Outputs: the gradients for x, y and dz. ddz is also the derivative of z along (ddx, ddy). */
+  const trimtab_tensor *dx;
+  const trimtab_tensor *dy;
+  const trimtab_tensor *ddz;
+} trimtab_binary_double_backward_args;
+
+#define TRIMTAB_BINARY_DOUBLE_BACKWARD_ARGS_INIT                                                   \
+  { sizeof(trimtab_binary_double_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+
+/* Sets the rank and the shape of `z` from those of x and y, and nothing else. */
+TRIMTAB_API trimtab_status trimtab_binary_shape(const trimtab_binary *binary,
+                                                const trimtab_tensor *x, const trimtab_tensor *y,
+                                                trimtab_tensor *z);
+
+TRIMTAB_API trimtab_status trimtab_binary_forward(const trimtab_context *context,
+                                                  const trimtab_binary *binary,
+                                                  const trimtab_binary_forward_args *args);
+TRIMTAB_API trimtab_status trimtab_binary_backward(const trimtab_context *context,
+                                                   const trimtab_binary *binary,
+                                                   const trimtab_binary_backward_args *args);
+TRIMTAB_API trimtab_status
+trimtab_binary_double_backward(const trimtab_context *context, const trimtab_binary *binary,
+                               const trimtab_binary_double_backward_args *args);
+
+TRIMTAB_API trimtab_status trimtab_binary_forward_workspace(const trimtab_context *context,
+                                                            const trimtab_binary *binary,
+                                                            const trimtab_binary_forward_args *args,
+                                                            size_t *bytes);
+TRIMTAB_API trimtab_status
+trimtab_binary_backward_workspace(const trimtab_context *context, const trimtab_binary *binary,
+                                  const trimtab_binary_backward_args *args, size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_binary_double_backward_workspace(
+    const trimtab_context *context, const trimtab_binary *binary,
+    const trimtab_binary_double_backward_args *args, size_t *bytes);
+
+/* ---- Reductions ----
+ *
+ *   y = alpha * reduce(x)
+ *
+ * y has x's shape, with the reduced axes left out or of size 1. So have the variance and the
+ * gradients of both. Each of them may have any float type of its own. Tensors of x's shape have x's
+ * dtype. Sum, min, max and L1 also take int32 and int64, with a whole alpha and a y of either type;
+ * they compute in 64 bits, and have no gradients.
+ *
+ * NaN wins min and max, and makes their gradient NaN (0 with ties_get_all). Moments of an infinity
+ * are not finite. Over no elements sum, L1 and L2 are 0, the mean and the variance are NaN,
+ * and min and max are the highest and the lowest value of x's type. The max of no sizes is 0. */
+
+typedef enum trimtab_reduction_kind {
+  TRIMTAB_SUM = 0,
+  TRIMTAB_MEAN = 1,
+  TRIMTAB_MIN = 2,
+  TRIMTAB_MAX = 3,
+  TRIMTAB_L1 = 4,
+  TRIMTAB_L2 = 5,      /* overflows and underflows only where its result does */
+  TRIMTAB_MOMENTS = 6, /* y is the mean; alpha scales it and the variance */
+  TRIMTAB_MIN_ABS = 7, /* min and max of |x| */
+  TRIMTAB_MAX_ABS = 8
+} trimtab_reduction_kind;
+
+#define TRIMTAB_ALL_AXES (-1)
+
+typedef struct trimtab_reduction {
+  size_t size;
+  trimtab_reduction_kind kind;
+  int32_t axis_count;             /* from 0, or TRIMTAB_ALL_AXES */
+  int32_t axes[TRIMTAB_MAX_RANK]; /* in any order, each once; negative counts from the end */
+  /* Min and max give all of dy to each tie (Caffe2), and do not split it evenly (PyTorch). */
+  bool ties_get_all;
+  double alpha;
+  double correction; /* the variance divides by count - correction, or by 0 if that is less */
+} trimtab_reduction;
+
+#define TRIMTAB_REDUCTION_INIT                                                                     \
+  { sizeof(trimtab_reduction), TRIMTAB_SUM, TRIMTAB_ALL_AXES, {0}, false, 1, 1 }
+
+/* Only x is required. */
+typedef struct trimtab_reduction_forward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  /* Outputs. */
+  const trimtab_tensor *y;
+  const trimtab_tensor *variance; /* only for moments, here and below */
+} trimtab_reduction_forward_args;
+
+#define TRIMTAB_REDUCTION_FORWARD_ARGS_INIT                                                        \
+  { sizeof(trimtab_reduction_forward_args), NULL, NULL, NULL }
+
+/* dx is required, and except for sum and mean so is x. What a gradient needs of the forward pass's
+ * result is found again from x, in full precision. */
+typedef struct trimtab_reduction_backward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *dy; /* an absent gradient is 0 */
+  const trimtab_tensor *dvariance;
+  /* Output. */
+  const trimtab_tensor *dx;
+} trimtab_reduction_backward_args;
+
+#define TRIMTAB_REDUCTION_BACKWARD_ARGS_INIT                                                       \
+  { sizeof(trimtab_reduction_backward_args), NULL, NULL, NULL, NULL }
+
+/* The backward pass of the backward pass. ddx is required, and except for sum and mean so is x. */
+typedef struct trimtab_reduction_double_backward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *dy;
+  const trimtab_tensor *dvariance;
+  const trimtab_tensor *ddx; /* the gradient that arrives for the backward pass's dx */
+  /* Outputs: the gradients for x, dy and dvariance. The last two are also the derivatives of y and
+   * of the variance along ddx. */
+  const trimtab_tensor *dx;
+  const trimtab_tensor *ddy;
+  const trimtab_tensor *ddvariance;
+} trimtab_reduction_double_backward_args;
+
+#define TRIMTAB_REDUCTION_DOUBLE_BACKWARD_ARGS_INIT                                                \
+  { sizeof(trimtab_reduction_double_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+
+TRIMTAB_API trimtab_status trimtab_reduction_forward(const trimtab_context *context,
+                                                     const trimtab_reduction *reduction,
+                                                     const trimtab_reduction_forward_args *args);
+TRIMTAB_API trimtab_status trimtab_reduction_backward(const trimtab_context *context,
+                                                      const trimtab_reduction *reduction,
+                                                      const trimtab_reduction_backward_args *args);
+TRIMTAB_API trimtab_status trimtab_reduction_double_backward(
+    const trimtab_context *context, const trimtab_reduction *reduction,
+    const trimtab_reduction_double_backward_args *args);
+
+TRIMTAB_API trimtab_status trimtab_reduction_forward_workspace(
+    const trimtab_context *context, const trimtab_reduction *reduction,
+    const trimtab_reduction_forward_args *args, size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_reduction_backward_workspace(
+    const trimtab_context *context, const trimtab_reduction *reduction,
+    const trimtab_reduction_backward_args *args, size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_reduction_double_backward_workspace(
+    const trimtab_context *context, const trimtab_reduction *reduction,
+    const trimtab_reduction_double_backward_args *args, size_t *bytes);
+
+/* ---- GRU ----
+ *
+ * With p the previous state, f the gate activation and g the candidate activation:
+ *
+ *   r = f(x_r + p R_r' + b_r)        c = g(x_c + r * (p R_c' + b_c))    with reset_after
+ *   u = f(x_u + p R_u' + b_u)        c = g(x_c + (r * p) R_c' + b_c)    without
+ *   h = u * p + (1 - u) * c
+ *
+ * A call with an input weight is a layer: x holds I features, which it projects to (x_r, x_u, x_c).
+ * A call without one is a scan: x holds those 3H values, in the layout's order of gates. Either way
+ * the input bias is added to them. Only a layer uses OpenBLAS or cuBLAS, if the library was built
+ * with them, and the promises on allocation and on the number of threads stop at those calls.
+ *
+ * x, y, the gates and their gradients have a row for each step of each sequence, and so the shape
+ * [T, B, n], or [B, T, n] with batch_major, or [rows, n] with offsets. There are fewer than 2^31
+ * rows. States are [B, H]. All of these have x's dtype. The state is rounded to it after each step,
+ * so a sequence may be run in pieces. */
+
+/* Each shape may have a further first axis of size 1, or of size 2 for ONNX's two directions, of
+ * which `reverse` picks the second.
+ *
+ *   layout    gates      input weight   recurrent weight
+ *   PyTorch   r, u, c    [3H, I]        [3H, H]
+ *   ONNX      u, r, c    [3H, I]        [3H, H]
+ *   Keras     u, r, c    [I, 3H]        [H, 3H]
+ *   Paddle    u, r, c    [I, 3H]        [H, 3H], dense, and holding an [H, 2H] and then an [H, H]
+ */
+typedef enum trimtab_gru_layout {
+  TRIMTAB_GRU_PYTORCH = 0,
+  TRIMTAB_GRU_ONNX = 1,
+  TRIMTAB_GRU_KERAS = 2,
+  TRIMTAB_GRU_PADDLE = 3
+} trimtab_gru_layout;
+
+/* Give all passes the same description. The layout sets none of the other fields. */
+typedef struct trimtab_gru {
+  size_t size;
+  trimtab_gru_layout layout;
+  trimtab_activation gate_activation; /* both: sigmoid, tanh, ReLU or identity */
+  trimtab_activation candidate_activation;
+  bool reset_after;
+  bool update_selects_candidate; /* h = (1 - u) * p + u * c (Paddle) */
+  bool reverse;                  /* each sequence runs from its own last step to its first */
+  bool batch_major;
+  bool allow_tf32; /* CUDA, float32: products may round their operands to 11 bits */
+  double clip;     /* the activations' inputs are clamped to -clip to clip */
+} trimtab_gru;
+
+#define TRIMTAB_GRU_INIT                                                                           \
+  {                                                                                                \
+    sizeof(trimtab_gru), TRIMTAB_GRU_PYTORCH, TRIMTAB_SIGMOID, TRIMTAB_TANH, true, false, false,   \
+        false, false, INFINITY                                                                     \
+  }
+
+/* The parameters, or gradients in their shapes. Each may have any float type of its own, but the
+ * two matrices are rounded to x's. Of the parameters only recurrent_weight is required. */
+typedef struct trimtab_gru_weights {
+  size_t size;
+  const trimtab_tensor *input_weight;
+  const trimtab_tensor *recurrent_weight;
+  const trimtab_tensor *input_bias;     /* [3H] */
+  const trimtab_tensor *recurrent_bias; /* [3H] */
+  const trimtab_tensor *biases; /* or both in one, in that order: [6H] (ONNX) or [2, 3H] (Keras) */
+} trimtab_gru_weights;
+
+#define TRIMTAB_GRU_WEIGHTS_INIT                                                                   \
+  { sizeof(trimtab_gru_weights), NULL, NULL, NULL, NULL, NULL }
+
+/* Where sequences end and restart. They need no sorting. A row that belongs to no sequence has no
+ * effect, whatever it holds, and is 0 in every output.
+ *
+ * On the CPU a length outside 0 to T is an error, and so are offsets that fall or leave 0 to rows.
+ * A GPU cannot report, so it clamps them. Sequences that then overlap get unspecified values. */
+typedef struct trimtab_gru_sequences {
+  size_t size;
+  const trimtab_tensor *lengths; /* [B], int32 or int64 */
+  /* Or [B + 1], of either type: sequence b is rows offsets[b] up to offsets[b + 1]. */
+  const trimtab_tensor *offsets;
+  /* Bool, one for each row. That step starts from a zero state, and no gradient crosses it. */
+  const trimtab_tensor *resets;
+  /* With offsets, this plays T; -1 stands for the number of rows. A GPU that cannot hold the
+   * weights launches kernels for this many steps. */
+  int64_t longest;
+} trimtab_gru_sequences;
+
+#define TRIMTAB_GRU_SEQUENCES_INIT                                                                 \
+  { sizeof(trimtab_gru_sequences), NULL, NULL, NULL, -1 }
+
+/* x and weights are required. The only output that may share memory with an input is h_final, as
+ * the very same view as h0. */
+typedef struct trimtab_gru_forward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *h0; /* 0 if absent */
+  const trimtab_gru_weights *weights;
+  const trimtab_gru_sequences *sequences;
+  /* Outputs. The gradient passes need y and the gates. */
+  const trimtab_tensor *y;       /* n = H: the state after each step */
+  const trimtab_tensor *h_final; /* the last state computed, or h0 for a length of 0 */
+  /* n = 4H, in every layout: r, u, c, and then p R_c' + b_c with reset_after, or else r * p. */
+  const trimtab_tensor *gates;
+} trimtab_gru_forward_args;
+
+#define TRIMTAB_GRU_FORWARD_ARGS_INIT                                                              \
+  { sizeof(trimtab_gru_forward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+
+/* weights, y and gates are required, and x for the gradient of an input weight. */
+typedef struct trimtab_gru_backward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *h0;
+  const trimtab_gru_weights *weights;
+  const trimtab_gru_sequences *sequences;
+  const trimtab_tensor *y;
+  const trimtab_tensor *gates;
+  const trimtab_tensor *dy; /* an absent gradient is 0 */
+  const trimtab_tensor *dh_final;
+  /* Outputs. In a tensor for two directions, the other direction's half is left as it is. */
+  const trimtab_tensor *dx;
+  const trimtab_tensor *dh0;
+  const trimtab_gru_weights *dweights;
+} trimtab_gru_backward_args;
+
+#define TRIMTAB_GRU_BACKWARD_ARGS_INIT                                                             \
+  {                                                                                                \
+    sizeof(trimtab_gru_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
+        NULL                                                                                       \
+  }
+
+/* The backward pass of the backward pass. It requires what that one does, and a layer always x. */
+typedef struct trimtab_gru_double_backward_args {
+  size_t size;
+  const trimtab_tensor *x;
+  const trimtab_tensor *h0;
+  const trimtab_gru_weights *weights;
+  const trimtab_gru_sequences *sequences;
+  const trimtab_tensor *y;
+  const trimtab_tensor *gates;
+  const trimtab_tensor *dy;
+  const trimtab_tensor *dh_final;
+  /* The gradients that arrive for the backward pass's outputs; an absent one is 0. */
+  const trimtab_tensor *ddx;
+  const trimtab_tensor *ddh0;
+  const trimtab_gru_weights *ddweights;
+  /* Outputs: the gradients for x, h0, the weights, dy and dh_final. The first three include what
+   * flows through y and the gates. The last two are also the derivatives of y and h_final along
+   * (ddx, ddh0, ddweights). */
+  const trimtab_tensor *dx;
+  const trimtab_tensor *dh0;
+  const trimtab_gru_weights *dweights;
+  const trimtab_tensor *ddy;
+  const trimtab_tensor *ddh_final;
+} trimtab_gru_double_backward_args;
+
+#define TRIMTAB_GRU_DOUBLE_BACKWARD_ARGS_INIT                                                      \
+  {                                                                                                \
+    sizeof(trimtab_gru_double_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,      \
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL                                             \
+  }
+
+TRIMTAB_API trimtab_status trimtab_gru_forward(const trimtab_context *context,
+                                               const trimtab_gru *gru,
+                                               const trimtab_gru_forward_args *args);
+TRIMTAB_API trimtab_status trimtab_gru_backward(const trimtab_context *context,
+                                                const trimtab_gru *gru,
+                                                const trimtab_gru_backward_args *args);
+TRIMTAB_API trimtab_status
+trimtab_gru_double_backward(const trimtab_context *context, const trimtab_gru *gru,
+                            const trimtab_gru_double_backward_args *args);
+
+TRIMTAB_API trimtab_status trimtab_gru_forward_workspace(const trimtab_context *context,
+                                                         const trimtab_gru *gru,
+                                                         const trimtab_gru_forward_args *args,
+                                                         size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_gru_backward_workspace(const trimtab_context *context,
+                                                          const trimtab_gru *gru,
+                                                          const trimtab_gru_backward_args *args,
+                                                          size_t *bytes);
+TRIMTAB_API trimtab_status
+trimtab_gru_double_backward_workspace(const trimtab_context *context, const trimtab_gru *gru,
+                                      const trimtab_gru_double_backward_args *args, size_t *bytes);
+
+/* A copy of the weights, in the order that one device's kernels read. It is good only where it is,
+ * and only in this process. */
+typedef struct trimtab_gru_packed {
+  size_t size;
+  void *data; /* the caller's memory on the device, at any alignment */
+  size_t bytes;
+  /* trimtab_gru_pack sets the rest. */
+  trimtab_device device;
+  trimtab_dtype dtype; /* the recurrent weight's */
+  trimtab_gru_layout layout;
+  int64_t input_size; /* I, or -1 without an input weight */
+  int64_t hidden_size;
+} trimtab_gru_packed;
+
+#define TRIMTAB_GRU_PACKED_INIT                                                                    \
+  {                                                                                                \
+    sizeof(trimtab_gru_packed), NULL, 0, {TRIMTAB_CPU, 0}, TRIMTAB_FLOAT32, TRIMTAB_GRU_PYTORCH,   \
+        0, 0                                                                                       \
+  }
+
+/* The first gives the least `bytes` that the second accepts. Packing needs no workspace. */
+TRIMTAB_API trimtab_status trimtab_gru_packed_bytes(const trimtab_context *context,
+                                                    const trimtab_gru *gru,
+                                                    const trimtab_gru_weights *weights,
+                                                    size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gru *gru,
+                                            const trimtab_gru_weights *weights,
+                                            trimtab_gru_packed *packed);
+
+/* One step of B streams, with no BLAS. packed, x and h_next are required. */
+typedef struct trimtab_gru_step_args {
+  size_t size;
+  const trimtab_gru_packed *packed;
+  const trimtab_tensor *x;      /* [B, I], or [B, 3H] without an input weight */
+  const trimtab_tensor *h;      /* 0 if absent */
+  const trimtab_tensor *resets; /* [B], bool */
+  /* Output. It may be the very same view as h. */
+  const trimtab_tensor *h_next;
+} trimtab_gru_step_args;
+
+#define TRIMTAB_GRU_STEP_ARGS_INIT                                                                 \
+  { sizeof(trimtab_gru_step_args), NULL, NULL, NULL, NULL, NULL }
+
+TRIMTAB_API trimtab_status trimtab_gru_step(const trimtab_context *context, const trimtab_gru *gru,
+                                            const trimtab_gru_step_args *args);
+TRIMTAB_API trimtab_status trimtab_gru_step_workspace(const trimtab_context *context,
+                                                      const trimtab_gru *gru,
+                                                      const trimtab_gru_step_args *args,
+                                                      size_t *bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
