@@ -1,5 +1,7 @@
 """Which of PyTorch's tracers and transforms are watching a call."""
 
+from collections.abc import Callable
+
 import torch
 from torch.compiler import is_dynamo_compiling
 
@@ -13,7 +15,7 @@ from trimtab.torch._private import (
     top_saved_tensor_hooks,
 )
 
-is_tracing = torch.jit.is_tracing  # type: ignore[attr-defined]
+is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 def is_traced() -> bool:
