@@ -6,15 +6,15 @@
 
 /* SUM_FORWARD serves the mean and L1 too. A reduction's _GRADIENT serves both orders: it applies dy
  * to dx, and ddx to ddy. */
+/* clang-format off */
 #define TT_EACH_FORMULA(X)                                                                         \
-  X(NORM_FORWARD)                                                                                  \
-  X(NORM_BACKWARD)                                                                                 \
-  X(NORM_DOUBLE_BACKWARD)                                                                          \
-  X(BINARY_FORWARD)                                                                                \
-  X(BINARY_COMPARE)                                                                                \
-  X(BINARY_BACKWARD) X(BINARY_DOUBLE_BACKWARD) X(SUM_FORWARD) X(SUM_BACKWARD) X(L1_GRADIENT)       \
-      X(EXTREME_FORWARD) X(EXTREME_GRADIENT) X(L2_FORWARD) X(L2_GRADIENT) X(VARIANCE_FORWARD)      \
-          X(VARIANCE_GRADIENT)
+  X(NORM_FORWARD) X(NORM_BACKWARD) X(NORM_DOUBLE_BACKWARD)                                         \
+  X(BINARY_FORWARD) X(BINARY_COMPARE) X(BINARY_BACKWARD) X(BINARY_DOUBLE_BACKWARD)                 \
+  X(SUM_FORWARD) X(SUM_BACKWARD) X(L1_GRADIENT)                                                    \
+  X(EXTREME_FORWARD) X(EXTREME_GRADIENT)                                                           \
+  X(L2_FORWARD) X(L2_GRADIENT)                                                                     \
+  X(VARIANCE_FORWARD) X(VARIANCE_GRADIENT)
+/* clang-format on */
 
 #define TT_FORMULA_VALUE(name) TT_##name,
 #define TT_FORMULA_NAME(name) #name,

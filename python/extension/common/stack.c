@@ -37,7 +37,7 @@ __attribute__((noinline)) static void work_on(void *stack) {
   swapcontext(&caller, &borrowed);
 }
 
-void with_enough_stack(void (*work)(void *), void *state) {
+static void with_enough_stack(void (*work)(void *), void *state) {
   own.floor = own.floor ? own.floor : find_floor();
   /* On a stack that lies lower, such as a borrowed one, the difference wraps and is large. */
   const uintptr_t room = (uintptr_t)__builtin_frame_address(0) - own.floor;
@@ -50,6 +50,31 @@ void with_enough_stack(void (*work)(void *), void *state) {
   work_on(stack);
   own.state = NULL;
   free(stack);
+}
+
+typedef struct launch {
+  tt_request *request;
+  trimtab_context context;
+  trimtab_status status;
+} launch;
+
+static void plan_and_run(void *state) {
+  launch *l = state;
+  char small[32 << 10];
+  trimtab_context context = l->context;
+  if (context.device.type == TRIMTAB_CPU) {
+    context.workspace = small, context.workspace_bytes = sizeof small;
+  }
+  l->request->context = &context;
+  l->status = l->request->pass->plan(l->request);
+  l->request->context = NULL;
+}
+
+trimtab_status run_request(tt_request *request, trimtab_context context, tt_allocator *allocator) {
+  launch l = {request, context, TRIMTAB_OK};
+  request->allocator = allocator;
+  with_enough_stack(plan_and_run, &l);
+  return l.status;
 }
 
 typedef struct task_range {

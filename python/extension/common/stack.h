@@ -2,10 +2,11 @@
 #ifndef TRIMTAB_PYTHON_STACK_H
 #define TRIMTAB_PYTHON_STACK_H
 
-#include "trimtab.h"
+#include "ops/pass.h"
 
-/* Calls `work(state)` on this thread, on a borrowed stack if its own has too little left. */
-void with_enough_stack(void (*work)(void *), void *state);
+/* Plans and runs it on this thread, on a borrowed stack if its own has too little left. On the CPU,
+ * a small workspace is on the stack too. */
+trimtab_status run_request(tt_request *request, trimtab_context context, tt_allocator *allocator);
 
 /* A task, with its state, that `run_with_enough_stack` takes as its own state. */
 typedef struct bound_task {

@@ -26,7 +26,6 @@ typedef struct array_call {
   tt_request request;
   trimtab_tensor views[TT_MAX_ARGUMENTS];
   value numbers[TT_MAX_ARGUMENTS];
-  trimtab_status status;
 } array_call;
 
 static bool read_options(PyObject *given, tt_options *options) {
@@ -81,11 +80,6 @@ static void *allocate_workspace(tt_allocator *self, size_t bytes) {
   return is_held ? view.data : NULL;
 }
 
-static void make_call(void *state) {
-  array_call *call = state;
-  call->status = call->request.pass->plan(&call->request);
-}
-
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
   const char *name;
   PyObject *options, *tensors, *stream;
@@ -108,17 +102,16 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
   context.pool = &threads;
   tt_begin_request(&call.request, pass);
   call.allocator.allocate = allocate_workspace;
-  call.request.context = &context, call.request.allocator = &call.allocator;
   if (PyErr_Occurred() || !read_options(options, &call.request.options) ||
       !read_tensors(tensors, &call) || !(call.workspaces = PyList_New(0))) {
     return NULL;
   }
   PyThreadState *thread = PyEval_SaveThread();
-  with_enough_stack(make_call, &call);
+  const trimtab_status status = run_request(&call.request, context, &call.allocator);
   PyEval_RestoreThread(thread);
   /* A kernel may still be running, but the allocator reuses memory in the stream's order. */
   Py_DECREF(call.workspaces);
-  return PyErr_Occurred() ? NULL : call.status ? raise_failure(call.status) : Py_NewRef(Py_None);
+  return PyErr_Occurred() ? NULL : status ? raise_failure(status) : Py_NewRef(Py_None);
 }
 
 bool add_arrays(PyObject *module) {

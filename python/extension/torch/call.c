@@ -225,18 +225,8 @@ static void *allocate_workspace(tt_allocator *self, size_t bytes) {
 
 static void plan_and_run(void *state) {
   launch *l = state;
-  char small[32 << 10];
-  trimtab_context context = l->context;
-  if (context.device.type == TRIMTAB_CPU) {
-    context.workspace = small, context.workspace_bytes = sizeof small;
-  }
-  tt_request *request = &l->call->request;
-  request->context = &context, request->allocator = &l->allocator;
-  l->status = request->pass->plan(request);
-  request->context = NULL;
+  l->status = run_request(&l->call->request, l->context, &l->allocator);
 }
-
-static void find_stack_and_run(void *state) { with_enough_stack(plan_and_run, state); }
 
 trimtab_status run_call(call *c) {
   const trimtab_tensor *leader = NULL;
@@ -251,7 +241,7 @@ trimtab_status run_call(call *c) {
   if (!schedule(&l.context)) {
     return TT_FAIL(TRIMTAB_DEVICE_ERROR, "device: PyTorch has no stream for it");
   }
-  c->host->launch(c->kernel->label, find_stack_and_run, &l);
+  c->host->launch(c->kernel->label, plan_and_run, &l);
   /* A kernel may still be running, but the allocator reuses memory in the stream's order. */
   while (l.count > 0) {
     c->host->release(l.workspaces[--l.count]);

@@ -11,12 +11,12 @@ typedef int32_t (*torch_parallel_for)(int64_t begin, int64_t end, int64_t grain,
                                       void *task_state);
 
 /* `Lent` in trimtab/torch/_host.py describes these. */
+/* clang-format off */
 #define EACH_LENT(X)                                                                               \
-  X(tensor)                                                                                        \
-  X(parameter)                                                                                     \
-  X(dtypes)                                                                                        \
-  X(is_neg) X(storage_offset) X(resolve) X(empty) X(empty_on_cpu) X(empty_on_gpu) X(current_gpu)   \
-      X(is_grad_enabled) X(is_unwatched) X(is_profiling) X(open_range) X(requires_grad)
+  X(tensor) X(parameter) X(dtypes) X(is_neg) X(storage_offset) X(requires_grad) X(resolve)         \
+  X(empty) X(empty_on_cpu) X(empty_on_gpu) X(current_gpu)                                          \
+  X(is_grad_enabled) X(is_unwatched) X(is_profiling) X(open_range)
+/* clang-format on */
 #define DECLARE(name) PyObject *name;
 
 static struct {
