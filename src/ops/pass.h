@@ -55,8 +55,8 @@ typedef struct tt_row {
   const char *name; /* NULL leaves a gap, so that a family's passes can share their indices */
   size_t at;
   unsigned use;
-  size_t like;             /* where the input is whose shape and layout an output takes, or 0 */
   int slot;                /* where the family's planner puts it */
+  size_t like;             /* where the input is whose shape and layout an output takes, or 0 */
   const tt_struct *within; /* that other struct, with `holder` the place of the pointer to it */
   size_t holder;
 } tt_row;
@@ -124,6 +124,7 @@ extern const tt_struct tt_norm_struct, tt_binary_struct, tt_reduction_struct, tt
 #define TT_ROW(field, ...)                                                                         \
   { #field, offsetof(ARGS, field), .use = __VA_ARGS__ }
 #define TT_LIKE(field) .like = offsetof(ARGS, field)
+#define TT_WITHIN(field) .within = &tt_##field##_struct, .holder = offsetof(ARGS, field)
 #define TT_SCALAR(field)                                                                           \
   { offsetof(ARGS, field), offsetof(tt_options, field), sizeof(((tt_options *)0)->field), NULL, 0 }
 #define TT_TABLE_OF(table) .rows = (table), .count = sizeof(table) / sizeof *(table)

@@ -172,7 +172,7 @@ static void connect(const norm_call *c, tt_step *step) {
   for (int i = 0; i < signature.parameters; i++) {
     const tt_view *view =
         signature.unread & TT_PARAMETER(i) ? &absent : &c->view[TT_AS_PARAMETER + i];
-    job->parameter[i] = tt_step_read(step, view, (signature.ones & TT_PARAMETER(i)) != 0);
+    job->parameter[i] = tt_step_read(step, view, signature.ones & TT_PARAMETER(i) ? 1.0F : 0.0F);
   }
   for (int i = job->settings.centred ? 0 : TT_RSTD; i < signature.saved; i++) {
     job->saved[i] = tt_step_read(step, &c->view[TT_AS_SAVED + i], 0);

@@ -10,7 +10,7 @@ enum {
   RUNNING = TT_NORM_RUNNING
 };
 
-#define AS(kind, index) .slot = TT_AS_##kind + TT_##index
+#define AS(kind, index) .slot = (TT_AS_##kind + TT_##index)
 #define SUMS TT_ROW(local_sums, TT_WRITTEN), TT_ROW(global_sums, 0)
 
 #define ARGS trimtab_norm_forward_args

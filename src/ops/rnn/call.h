@@ -43,10 +43,7 @@ typedef struct tt_gru_tensors {
  * these, and then the weights, ddweights and dweights, or gaps in their place. */
 #define TT_GRU_ROW(field, use) TT_ROW(field, use, .slot = offsetof(tt_gru_tensors, field))
 #define TT_SEQUENCE_ROW(field)                                                                     \
-  {                                                                                                \
-#field, offsetof(trimtab_gru_sequences, field), TT_ANY_DTYPE,                                  \
-        .within = &tt_sequences_struct, .holder = offsetof(ARGS, sequences)                        \
-  }
+  { .name = #field, offsetof(trimtab_gru_sequences, field), TT_ANY_DTYPE, TT_WITHIN(sequences) }
 #define TT_SEQUENCE_ROWS TT_SEQUENCE_ROW(lengths), TT_SEQUENCE_ROW(offsets), TT_SEQUENCE_ROW(resets)
 #define TT_LONGEST                                                                                 \
   {                                                                                                \

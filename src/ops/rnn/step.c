@@ -218,4 +218,5 @@ static trimtab_status step(tt_request *given) {
 static const tt_row ROWS[] = {TT_ROW(x, TT_LIKE_X | TT_REQUIRED),
                               TT_ROW(h, TT_LIKE_H | TT_IN_PLACE), TT_ROW(resets, TT_ANY_DTYPE),
                               TT_ROW(h_next, TT_LIKE_H | TT_REQUIRED | TT_WRITTEN | TT_IN_PLACE)};
+// NOLINTNEXTLINE(bugprone-sizeof-expression): the field is a pointer
 TT_DEFINE_PASS(gru_step, gru, ROWS, .plan = step, .scalars = {TT_SCALAR(packed)})

@@ -32,11 +32,10 @@ enum { TT_WEIGHT_ARGUMENTS = 5 };
 extern const tt_struct tt_weights_struct, tt_dweights_struct, tt_ddweights_struct;
 
 /* The rows of `which` weights, in the order that the next two functions take. */
+// NOLINTBEGIN(bugprone-macro-parentheses): the prefix joins a string
 #define TT_WEIGHT_ROW(which, prefix, field, use)                                                   \
-  {                                                                                                \
-    prefix #field, offsetof(trimtab_gru_weights, field), use, .within = &tt_##which##_struct,      \
-                                                              .holder = offsetof(ARGS, which)      \
-  }
+  { prefix #field, offsetof(trimtab_gru_weights, field), use, TT_WITHIN(which) }
+// NOLINTEND(bugprone-macro-parentheses)
 #define TT_ROWS_OF(which, prefix, use, of_recurrent)                                               \
   TT_WEIGHT_ROW(which, prefix, input_weight, use),                                                 \
       TT_WEIGHT_ROW(which, prefix, recurrent_weight, (use) | (of_recurrent)),                      \
