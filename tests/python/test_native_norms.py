@@ -133,6 +133,16 @@ def test_it_moves_the_running_statistics_with_no_new_version(device):
     assert [each._version for each in running] == [0, 0]
 
 
+def test_an_error_of_a_backward_pass_in_python_reaches_the_caller(device, monkeypatch):
+    def fail(*_):
+        raise KeyError("ours")
+
+    monkeypatch.setattr("trimtab.torch._norm.passes.Norm.backward", fail)
+    x = torch.randn(3, 4, device=device, requires_grad=True)
+    with pytest.raises(KeyError, match="ours"):
+        grad(tt.layer_norm(x, (4,)).sum(), x, create_graph=True)
+
+
 def test_a_subclass_keeps_its_class(device):
     class Marked(torch.Tensor):
         pass

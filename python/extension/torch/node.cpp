@@ -98,7 +98,8 @@ at::IntArrayRef axes_of(const trimtab_tensor *tensor, const int64_t *values) {
 handle empty(trimtab_tensor *wanted) {
   return guarded([&]() -> handle {
     const bool is_cuda = wanted->device.type == TRIMTAB_CUDA;
-    const at::Device device(is_cuda ? at::kCUDA : at::kCPU, is_cuda ? wanted->device.index : -1);
+    const at::Device device(is_cuda ? at::kCUDA : at::kCPU,
+                            static_cast<c10::DeviceIndex>(is_cuda ? wanted->device.index : -1));
     at::Tensor tensor =
         at::empty_strided(axes_of(wanted, wanted->shape), axes_of(wanted, wanted->strides),
                           DTYPES[wanted->dtype], at::kStrided, device, false);
@@ -259,7 +260,7 @@ struct Pass : torch::autograd::Function<Pass> {
     if (!given) {
       python_error error;
       error.persist();
-      throw error;
+      throw python_error(std::move(error));
     }
     for (Py_ssize_t i = 0; i < MOST_RECORDED; i++) {
       PyObject *item =
@@ -389,4 +390,5 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_node", nullptr, -1, functions
 } // namespace
 } // namespace trimtab
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*): Python chooses the name
 PyMODINIT_FUNC PyInit__node() { return PyModule_Create(&trimtab::definition); }
