@@ -1,6 +1,6 @@
 # make                 the shared and static libraries, in build/library
 # make demo            train a small classifier: stock, converted and compiled
-# make test            test-c, test-gpu and test-python
+# make test            test-c, test-gpu and test-python, which takes PYTEST_ARGS
 # make bench ARGS=...  time the kernels beside their peers; ARGS=--help lists the options
 # make tune ARGS=...   refit the GPU planners to this machine's card
 # make test-install    install by every route, and run programs against each install
@@ -106,7 +106,7 @@ test-gpu: gpu-tests
 	$(ctest) $(BUILD)/python -R 'hopper|ampere|no_gpu'
 
 test-python: $(call environment,test) package
-	$(python) -m pytest $(pytest_selection)
+	$(python) -m pytest $(pytest_selection) $(PYTEST_ARGS)
 
 test-install: library
 	tests/install/toolkits.sh
