@@ -19,7 +19,7 @@ static PyObject *pack(const handle *tensors, int count) {
 }
 
 bool record_in_python(const recording *made) {
-  PyObject *arguments = pack(made->input, made->inputs);
+  PyObject *arguments = pack(made->input, made->tape.inputs);
   PyObject *tail = Py_BuildValue("((NNy#))", pack(made->output, made->output[1] ? 2 : 1),
                                  pack(made->saved, made->saved_count), &made->tape,
                                  (Py_ssize_t)sizeof made->tape);
@@ -71,12 +71,11 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *const *args, Py
     return decline();
   }
   unsigned wanted = 0;
-  int inputs = 0;
-  for (; families[recorded.family].inputs[inputs].name; inputs++) {
-    wanted |= PyTuple_GetItem(args[WANTED], inputs) == Py_True ? bit(inputs) : 0;
+  for (int i = 0; i < recorded.inputs; i++) {
+    wanted |= PyTuple_GetItem(args[WANTED], i) == Py_True ? bit(i) : 0;
   }
   return derive(&stable_host, &recorded, wanted, saved, arrived, gradients) == DONE
-             ? tuple_of_tensors(&stable_host, gradients, inputs + 1)
+             ? tuple_of_tensors(&stable_host, gradients, recorded.inputs + 1)
              : decline();
 }
 

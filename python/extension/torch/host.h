@@ -20,7 +20,7 @@ typedef struct remembered {
 
 /* All that a backward pass needs beside tensors. It has no pointer, and is compared as bytes. */
 typedef struct tape {
-  int family;
+  int family, inputs;
   unsigned given, kept; /* the forward pass's rows that held something, and those that are saved */
   remembered first[2];
   int64_t options[24];
@@ -29,7 +29,7 @@ typedef struct tape {
 /* A forward pass that has run, as autograd must know it. */
 typedef struct recording {
   tape tape;
-  int inputs, saved_count;
+  int saved_count;
   handle input[MOST_RECORDED], saved[MOST_RECORDED];
   handle output[MOST_RECORDED]; /* those that have gradients */
 } recording;

@@ -4,13 +4,17 @@ extern "C" {
 #include "torch/host.h"
 }
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/SavedTensorHooks.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/empty_strided.h>
 #include <ATen/record_function.h>
+#include <c10/core/CPUAllocator.h>
 #include <torch/csrc/Exceptions.h>
-#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/dynamo/compiled_autograd.h>
 #include <torch/csrc/utils/object_ptr.h>
 #include <torch/library.h>
 
@@ -23,8 +27,10 @@ namespace {
 
 using c10::DispatchKey;
 using c10::DispatchKeySet;
-using torch::autograd::AutogradContext;
+using torch::autograd::ivalue_list;
+using torch::autograd::SavedVariable;
 using torch::autograd::variable_list;
+namespace compiled = torch::dynamo::autograd;
 
 const call_path *path;
 PyObject *backward_in_python;
@@ -95,14 +101,16 @@ at::IntArrayRef axes_of(const trimtab_tensor *tensor, const int64_t *values) {
   return {values, static_cast<size_t>(tensor->rank)};
 }
 
+/* Straight from the allocator, with no trip through the dispatcher. */
 handle empty(trimtab_tensor *wanted) {
   return guarded([&]() -> handle {
     const bool is_cuda = wanted->device.type == TRIMTAB_CUDA;
-    const at::Device device(is_cuda ? at::kCUDA : at::kCPU,
-                            static_cast<c10::DeviceIndex>(is_cuda ? wanted->device.index : -1));
-    at::Tensor tensor =
-        at::empty_strided(axes_of(wanted, wanted->shape), axes_of(wanted, wanted->strides),
-                          DTYPES[wanted->dtype], at::kStrided, device, false);
+    const c10::DeviceGuard guard(at::Device(is_cuda ? at::kCUDA : at::kCPU,
+                                            static_cast<c10::DeviceIndex>(wanted->device.index)));
+    at::TensorBase tensor = at::detail::empty_strided_generic(
+        axes_of(wanted, wanted->shape), axes_of(wanted, wanted->strides),
+        is_cuda ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : c10::GetCPUAllocator(),
+        DispatchKeySet(is_cuda ? DispatchKey::CUDA : DispatchKey::CPU), DTYPES[wanted->dtype]);
     wanted->data = tensor.mutable_data_ptr();
     return tensor.unsafeReleaseTensorImpl();
   });
@@ -169,118 +177,170 @@ bool record(const recording *made);
 const host HOST = {view,        empty,     retain, release,    divide, restride,  launch,
                    is_recorded, increment, record, is_watched, borrow, to_python, raise};
 
-} // namespace
-
 /* ---- Autograd ---- */
 
-struct Pass : torch::autograd::Function<Pass> {
-  /* Of a recording's inputs, the node has those that are present. */
-  struct Memory {
+PyObject *tuple_of(const variable_list &tensors) {
+  PyObject *tuple = PyTuple_New(static_cast<Py_ssize_t>(tensors.size()));
+  for (size_t i = 0; tuple && i < tensors.size(); i++) {
+    PyTuple_SET_ITEM(tuple, i, THPVariable_Wrap(tensors[i]));
+  }
+  return tuple;
+}
+
+void derive_in_python(const tape &recorded, unsigned wanted, const variable_list &saved,
+                      const variable_list &arrived, variable_list &gradients) {
+  pybind11::gil_scoped_acquire lock;
+  PyObject *wants = PyTuple_New(static_cast<Py_ssize_t>(gradients.size()));
+  for (size_t i = 0; wants && i < gradients.size(); i++) {
+    PyTuple_SET_ITEM(wants, i, PyBool_FromLong(wanted >> i & 1));
+  }
+  const THPObjectPtr given(PyObject_CallFunction(backward_in_python, "y#NNN", &recorded,
+                                                 static_cast<Py_ssize_t>(sizeof recorded), wants,
+                                                 tuple_of(saved), tuple_of(arrived)));
+  if (!given) {
+    python_error error;
+    error.persist();
+    throw python_error(std::move(error));
+  }
+  for (size_t i = 0; i < gradients.size(); i++) {
+    PyObject *item = PyTuple_GET_ITEM(given.get(), i);
+    gradients[i] = item == Py_None ? at::Tensor() : THPVariable_Unpack(item);
+  }
+}
+
+variable_list derive(const tape &recorded, unsigned wanted, const variable_list &saved,
+                     const variable_list &arrived) {
+  handle held[MOST_RECORDED] = {}, upstream[MOST_RECORDED] = {}, found[MOST_RECORDED];
+  std::transform(saved.begin(), saved.end(), held, borrowed);
+  std::transform(arrived.begin(), arrived.end(), upstream, borrowed);
+  variable_list gradients(recorded.inputs);
+  if (c10::GradMode::is_enabled() || is_traced() ||
+      path->derive(&HOST, &recorded, wanted, held, upstream, found) != DONE) {
+    failure = nullptr;
+    derive_in_python(recorded, wanted, saved, arrived, gradients);
+  } else {
+    std::transform(found, found + recorded.inputs, gradients.begin(), taken);
+  }
+  return gradients;
+}
+
+/* It is written as PyTorch's own nodes are, since torch::autograd::Function costs much more. */
+struct Backward : torch::autograd::Node {
+  tape recorded;
+  c10::SmallVector<SavedVariable, MOST_RECORDED> saved;
+  unsigned saved_outputs = 0;
+
+  std::string name() const override { return "TrimtabBackward"; }
+
+  void release_variables() override {
+    const std::lock_guard lock(mutex_);
+    std::for_each(saved.begin(), saved.end(), std::mem_fn(&SavedVariable::reset_data));
+  }
+
+  unsigned wanted() const {
+    unsigned mask = 0;
+    for (int i = 0; i < recorded.inputs; i++) {
+      mask |= task_should_compute_output(i) ? 1U << i : 0;
+    }
+    return mask;
+  }
+
+  variable_list unpacked() {
+    variable_list tensors(saved.size());
+    for (size_t i = 0; i < saved.size(); i++) {
+      tensors[i] = saved[i].unpack(saved_outputs >> i & 1 ? getptr() : nullptr);
+    }
+    return tensors;
+  }
+
+  variable_list apply(variable_list &&arrived) override {
+    const std::lock_guard lock(mutex_);
+    return derive(recorded, wanted(), unpacked(), arrived);
+  }
+
+  /* The rest serves compiled autograd, which takes the tape through Python. */
+  std::vector<int64_t> words() const {
+    std::vector<int64_t> all(sizeof recorded / sizeof(int64_t));
+    std::memcpy(all.data(), &recorded, sizeof recorded);
+    return all;
+  }
+
+  void compiled_args(compiled::CompiledNodeArgs &args) const override {
+    args.collect(words());
+    for (size_t i = 0; i < saved.size(); i++) {
+      args.collect(saved[i], (saved_outputs >> i & 1) != 0);
+    }
+  }
+
+  static variable_list apply_packed(const variable_list &arrived, const ivalue_list &arguments) {
+    compiled::PackedArgs packed(arguments);
     tape recorded;
-    unsigned present;
-
-    /* Compiled autograd takes it through Python, as text. */
-    std::string as_text() const {
-      const auto *bytes = reinterpret_cast<const uint8_t *>(this);
-      std::string text(2 * sizeof *this, '\0');
-      std::transform(bytes, bytes + sizeof *this, text.begin(), [](uint8_t b) { return b & 15; });
-      std::transform(bytes, bytes + sizeof *this, text.begin() + sizeof *this,
-                     [](uint8_t b) { return b >> 4; });
-      return text;
-    }
-
-    void read(const char *text) {
-      std::transform(text, text + sizeof *this, text + sizeof *this,
-                     reinterpret_cast<uint8_t *>(this),
-                     [](char low, char high) { return high << 4 | low; });
-    }
-  };
-
-  static variable_list forward(AutogradContext *ctx, at::TensorList, const recording *made) {
-    Memory memory;
-    std::memset(&memory, 0, sizeof memory);
-    std::memcpy(&memory.recorded, &made->tape, sizeof made->tape);
-    variable_list saved(MOST_RECORDED), outputs;
-    for (int i = 0; i < MOST_RECORDED; i++) {
-      memory.present |= made->input[i] ? 1U << i : 0;
-      saved[i] = shared(made->saved[i]);
-      if (made->output[i]) {
-        outputs.push_back(shared(made->output[i]));
-      }
-    }
-    ctx->set_materialize_grads(false);
-    ctx->save_for_backward(std::move(saved));
-    ctx->saved_data.emplace("tape", memory.as_text());
-    return outputs;
+    std::memcpy(&recorded, packed.unpack<std::vector<int64_t>>().data(), sizeof recorded);
+    const auto wanted = static_cast<unsigned>(packed.unpack<int64_t>());
+    return derive(recorded, wanted, packed.unpack<variable_list>(), arrived);
   }
 
-  static variable_list backward(AutogradContext *ctx, const variable_list &arrived) {
-    Memory memory;
-    memory.read(ctx->saved_data.begin()->second.toStringRef().data());
-    const variable_list saved = ctx->get_saved_variables();
-    handle held[MOST_RECORDED], upstream[MOST_RECORDED], found[MOST_RECORDED];
-    unsigned wanted = 0;
-    for (size_t i = 0, edge = 0; i < MOST_RECORDED; i++) {
-      held[i] = borrowed(saved[i]);
-      upstream[i] = i < arrived.size() ? borrowed(arrived[i]) : nullptr;
-      wanted |= (memory.present >> i & 1) && ctx->needs_input_grad(edge++) ? 1U << i : 0;
+  variable_list apply_with_saved(const variable_list &arrived,
+                                 compiled::SwapSavedVariables &swap) override {
+    std::for_each(saved.begin(), saved.end(), [&](SavedVariable &each) { swap.before(each); });
+    compiled::PackedArgs packed;
+    packed.pack(words());
+    packed.pack(static_cast<int64_t>(wanted()));
+    packed.pack(unpacked());
+    std::vector<at::TypePtr> schema;
+    for (const c10::IValue &each : packed.vec()) {
+      schema.push_back(each.type());
     }
-    if (c10::GradMode::is_enabled() || is_traced() ||
-        path->derive(&HOST, &memory.recorded, wanted, held, upstream, found) != DONE) {
-      failure = nullptr;
-      in_python(memory.recorded, wanted, saved, arrived, found);
-    }
-    variable_list gradients;
-    gradients.reserve(MOST_RECORDED + 1);
-    for (size_t i = 0; i < MOST_RECORDED; i++) {
-      at::Tensor gradient = taken(found[i]);
-      if (memory.present >> i & 1) {
-        gradients.push_back(std::move(gradient));
-      }
-    }
-    gradients.emplace_back(); /* for the recording */
+    const auto &python = compiled::getPyCompilerInterface();
+    const auto metadata =
+        compiled::IValuePacker<std::vector<std::optional<torch::autograd::InputMetadata>>>::pack(
+            compiled::get_input_metadata(next_edges()));
+    variable_list gradients = python->call_function(
+        swap.get_py_compiler(), "apply_functional",
+        python->bind_function(swap.get_py_compiler(), name(), apply_packed, schema, true, false),
+        arrived, packed.vec(), metadata);
+    std::for_each(saved.begin(), saved.end(), [&](SavedVariable &each) { swap.after(each); });
     return gradients;
-  }
-
-  static PyObject *tuple_of(const variable_list &tensors) {
-    PyObject *tuple = PyTuple_New(static_cast<Py_ssize_t>(tensors.size()));
-    for (size_t i = 0; tuple && i < tensors.size(); i++) {
-      PyTuple_SET_ITEM(tuple, i, THPVariable_Wrap(tensors[i]));
-    }
-    return tuple;
-  }
-
-  static void in_python(const tape &recorded, unsigned wanted, const variable_list &saved,
-                        const variable_list &arrived, handle *found) {
-    pybind11::gil_scoped_acquire lock;
-    const auto wants = [=](int input) { return wanted >> input & 1 ? Py_True : Py_False; };
-    const THPObjectPtr given(PyObject_CallFunction(
-        backward_in_python, "y#(OOOO)NN", &recorded, static_cast<Py_ssize_t>(sizeof recorded),
-        wants(0), wants(1), wants(2), wants(3), tuple_of(saved), tuple_of(arrived)));
-    if (!given) {
-      python_error error;
-      error.persist();
-      throw python_error(std::move(error));
-    }
-    for (Py_ssize_t i = 0; i < MOST_RECORDED; i++) {
-      PyObject *item =
-          i < PyTuple_GET_SIZE(given.get()) ? PyTuple_GET_ITEM(given.get(), i) : Py_None;
-      found[i] = item == Py_None ? nullptr : retain(borrowed(THPVariable_Unpack(item)));
-    }
   }
 };
 
-namespace {
+/* Older versions of PyTorch hold their nodes in a std::shared_ptr. */
+template <class Node, class Holder = decltype(torch::autograd::Edge::function)> auto make_node() {
+  if constexpr (requires { typename Holder::weak_type; }) {
+    return std::shared_ptr<Node>(new Node, [](Node *node) { deleteNode(node); });
+  } else {
+    return c10::make_intrusive<Node>();
+  }
+}
+
+/* Nor do they have these hooks. */
+void announce(const auto &node) {
+  if constexpr (requires { fire_node_creation_hooks(node); }) {
+    fire_node_creation_hooks(node);
+  }
+}
 
 bool record(const recording *made) {
   return guarded([&] {
-    c10::SmallVector<at::Tensor, MOST_RECORDED> inputs;
-    for (handle input : made->input) {
-      if (input) {
-        inputs.push_back(shared(input));
+    const auto node = make_node<Backward>();
+    node->recorded = made->tape;
+    torch::autograd::edge_list edges(made->tape.inputs);
+    for (size_t i = 0; i < edges.size(); i++) {
+      if (made->input[i]) {
+        edges[i] = torch::autograd::impl::gradient_edge(shared(made->input[i]));
       }
     }
-    return !Pass::apply(at::TensorList(inputs), made).empty();
+    node->set_next_edges(std::move(edges));
+    const handle *outputs_end = std::find(made->output, made->output + MOST_RECORDED, nullptr);
+    std::for_each(made->output, outputs_end,
+                  [&](handle output) { torch::autograd::set_history(shared(output), node); });
+    for (int i = 0; i < made->saved_count; i++) {
+      const bool is_output = std::find(made->output, outputs_end, made->saved[i]) != outputs_end;
+      node->saved_outputs |= is_output ? 1U << i : 0;
+      node->saved.emplace_back(shared(made->saved[i]), is_output);
+    }
+    announce(node);
+    return true;
   });
 }
 

@@ -80,7 +80,7 @@ bool record_call(call *c, unsigned needed) {
   memset(&made, 0, sizeof made);
   made.tape.family = (int)(f - families);
   memcpy(made.tape.options, &c->request.options, sizeof c->request.options);
-  for (int i = 0; f->inputs[i].name; i++, made.inputs++) {
+  for (int i = 0; f->inputs[i].name; i++, made.tape.inputs++) {
     made.input[i] = c->tensors[i];
     if (i < 2 && view_at(c, i)) {
       made.tape.given |= bit(i);

@@ -1,6 +1,7 @@
 """Runs trimtab's norms for torch.nn's modules, with the result that their forward would give."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from inspect import signature
 from typing import Any
 
@@ -19,7 +20,7 @@ from trimtab.torch._habits import Layout
 from trimtab.torch._layouts import Strides, fresh_copy, strides_of
 from trimtab.torch._modes import is_unwatched
 from trimtab.torch._norm import state
-from trimtab.torch._norm.functional import normalise_rows
+from trimtab.torch._norm.functional import normalise_rows, offer
 from trimtab.torch._norm.options import KIND_CODES, Options
 from trimtab.torch._norm.sharded import has_local_rows
 from trimtab.torch._private import are_transforms_active
@@ -143,6 +144,17 @@ class StockNorm(NormRunner):
         super().__init__(KINDS[cls], cls, FORWARDS[cls])
         self.is_synchronised = cls is nn.SyncBatchNorm
 
+    def _run_alone(self, module: Any, x: Any) -> Any:
+        """A layer norm's result is contiguous whatever its input, so most need no other habit."""
+        if self.kind == "layer" and not is_dynamo_compiling() and type(x) is Tensor:
+            own, is_widened = module._parameters, habits.norm_dtype("layer", x) is not x.dtype
+            if "weight" in own and "bias" in own and not is_widened and is_unpatched("layer_norm"):
+                operands = own["weight"], own["bias"], None, None
+                options, shape = _contiguous_layer_norm(module.eps), module.normalized_shape
+                if (y := offer(options, x, None, operands, False, False, shape)) is not None:
+                    return y
+        return self.normalise(module, x)
+
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         args, residual = super()._positional(args, kwargs), kwargs.pop("residual", None)
         return args if residual is None else (args[0] + residual, *args[1:])
@@ -168,6 +180,11 @@ class StockNorm(NormRunner):
         bias = module.bias if kind == "layer" else None
         y: Tensor = normalise_rows(options, x, module.normalized_shape, module.weight, bias)
         return y
+
+
+@lru_cache(64)
+def _contiguous_layer_norm(eps: float) -> Options:
+    return Options(KIND_CODES["layer"], activation_code(None), 0.0, eps, contiguous_output=True)
 
 
 def stock_layout(kind: str, module: Any, x: Tensor, strides: Strides) -> Layout:
