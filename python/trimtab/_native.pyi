@@ -1,7 +1,7 @@
 """The C library. include/trimtab.h has each call's contract; None is an absent tensor."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 from torch import Tensor
 
@@ -101,10 +101,18 @@ GRU_ONNX: Final[int]
 GRU_KERAS: Final[int]
 GRU_PADDLE: Final[int]
 
-def describe(
-    capsule: object, name: str, /
-) -> tuple[tuple[int, ...], str, tuple[int, ...], int, bool | None]:
-    """The shape, dtype, strides and address, and whether it is writable: None before DLPack 1."""
+_Form: TypeAlias = tuple[tuple[int, ...], str, tuple[int, ...]]  # a shape, a dtype and strides
+
+def describe(capsule: object, name: str, /) -> tuple[_Form, int, bool | None]:
+    """Also gives the address, and whether it is writable: None before DLPack 1."""
+
+def operands(name: str, /) -> dict[str, bool]:
+    """The rows of a pass's table, and whether each is required."""
+
+def outline(
+    name: str, options: dict[str, object], tensors: dict[str, object], output: str, /
+) -> _Form:
+    """An output of the call that `run` would make. It needs all the required inputs."""
 
 def run(
     name: str,
@@ -118,6 +126,6 @@ def run(
 ) -> None:
     """Calls trimtab_`name`, without the GIL.
 
-    An option is named like "norm.epsilon". A tensor is a capsule or a number, under its name in
-    C. `allocate(size)` gives the workspace, as a capsule.
+    Options and tensors have their names in C, and a tensor is a capsule or a number.
+    `allocate(size)` gives the workspace, as a capsule.
     """

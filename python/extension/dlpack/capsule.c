@@ -52,6 +52,12 @@ bool view_capsule(PyObject *capsule, const char *name, trimtab_tensor *view) {
   return true;
 }
 
+PyObject *form_of(const trimtab_tensor *view) {
+  PyObject *shape = tuple_of_integers(view->rank, view->shape);
+  PyObject *strides = shape ? tuple_of_integers(view->rank, view->strides) : NULL;
+  return Py_BuildValue("NsN", shape, tt_dtype_name(view->dtype), strides);
+}
+
 PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *capsule;
   const char *name;
@@ -63,8 +69,6 @@ PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
   /* What is written to a copy would never reach the array. */
   const uint64_t barriers = DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED;
   PyObject *is_writable = !versioned ? Py_None : versioned->flags & barriers ? Py_False : Py_True;
-  PyObject *shape = tuple_of_integers(view.rank, view.shape);
-  PyObject *strides = shape ? tuple_of_integers(view.rank, view.strides) : NULL;
-  return Py_BuildValue("NsNKO", shape, tt_dtype_name(view.dtype), strides,
-                       (unsigned long long)(uintptr_t)view.data, is_writable);
+  return Py_BuildValue("NKO", form_of(&view), (unsigned long long)(uintptr_t)view.data,
+                       is_writable);
 }

@@ -9,6 +9,9 @@
 
 bool view_capsule(PyObject *capsule, const char *name, trimtab_tensor *view);
 
+/* Its shape, dtype and strides. */
+PyObject *form_of(const trimtab_tensor *view);
+
 /* describe(capsule, name), described in _native.pyi. */
 PyObject *describe(PyObject *module, PyObject *args);
 

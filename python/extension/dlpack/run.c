@@ -5,6 +5,9 @@
 #include "dlpack/capsule.h"
 #include "dlpack/pool.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 static PyObject *raise_failure(trimtab_status status) {
   PyObject *type = status == TRIMTAB_INVALID_ARGUMENT ? PyExc_ValueError
                    : status == TRIMTAB_UNSUPPORTED    ? PyExc_NotImplementedError
@@ -28,17 +31,26 @@ typedef struct array_call {
   value numbers[TT_MAX_ARGUMENTS];
 } array_call;
 
-static bool read_options(PyObject *given, tt_options *options) {
-  PyObject *path, *object;
-  for (Py_ssize_t position = 0; PyDict_Next(given, &position, &path, &object);) {
-    const char *text = PyUnicode_AsUTF8AndSize(path, NULL);
-    const option *field = text ? find_option(text) : NULL;
+/* An option is a field of the pass's description, or else one of tt_options itself. */
+static const option *option_of(const tt_pass *pass, const char *name) {
+  char path[64];
+  snprintf(path, sizeof path, "%s.%s", pass->description ? pass->description->name : "", name);
+  const option *field = find_option(path);
+  PyErr_Clear();
+  return field ? field : find_option(name);
+}
+
+static bool read_options(PyObject *given, tt_request *request) {
+  PyObject *key, *object;
+  for (Py_ssize_t position = 0; PyDict_Next(given, &position, &key, &object);) {
+    const char *name = PyUnicode_AsUTF8AndSize(key, NULL);
+    const option *field = name ? option_of(request->pass, name) : NULL;
     value read;
-    if (!field || !convert_value(object, field->type, option_name(field), &read)) {
+    if (!field || !convert_value(object, field->type, name, &read)) {
       return false;
     }
-    if (!set_option(options, field, &read)) {
-      PyErr_Format(PyExc_ValueError, "%s: %R is out of range", option_name(field), object);
+    if (!set_option(&request->options, field, &read)) {
+      PyErr_Format(PyExc_ValueError, "%s: %R is out of range", name, object);
       return false;
     }
   }
@@ -60,12 +72,64 @@ static bool read_tensors(PyObject *given, array_call *call) {
     } else if (convert_value(object, PyLong_Check(object) ? WHOLE : FRACTION, name,
                              &call->numbers[row])) {
       call->views[row] = view_number(&call->numbers[row]);
+      call->request.options.numbers |= 1U << row;
     }
     if (PyErr_Occurred()) {
       break;
     }
   }
   return !PyErr_Occurred();
+}
+
+static int read_pass(PyObject *name, void *found) {
+  const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+  const tt_pass *pass = *(const tt_pass **)found = text ? tt_find_pass(text) : NULL;
+  return pass || PyErr_Format(PyExc_KeyError, "%R: is not a pass", name);
+}
+
+static bool read_call(const tt_pass *pass, PyObject *options, PyObject *tensors, array_call *call) {
+  tt_begin_request(&call->request, pass);
+  return read_options(options, &call->request) && read_tensors(tensors, call);
+}
+
+static PyObject *operands(PyObject *Py_UNUSED(module), PyObject *name) {
+  const tt_pass *pass;
+  PyObject *found = read_pass(name, (void *)&pass) ? PyDict_New() : NULL;
+  for (int i = 0; found && i < pass->count; i++) {
+    PyObject *is_required = pass->rows[i].use & TT_REQUIRED ? Py_True : Py_False;
+    if (pass->rows[i].name && PyDict_SetItemString(found, pass->rows[i].name, is_required)) {
+      Py_CLEAR(found);
+    }
+  }
+  return found;
+}
+
+/* An axis that runs backwards keeps its place in the order of an output's memory. */
+static trimtab_status straighten_inputs(array_call *call) {
+  for (int row = 0; row < call->request.pass->count; row++) {
+    const tt_argument *input = &call->request.arguments[row];
+    TT_TRY(input->tensor ? tt_check_geometry(input->name, input->tensor) : TRIMTAB_OK);
+    for (int axis = 0; input->tensor && axis < input->tensor->rank; axis++) {
+      call->views[row].strides[axis] = llabs(input->tensor->strides[axis]);
+    }
+  }
+  return TRIMTAB_OK;
+}
+
+static PyObject *outline(PyObject *Py_UNUSED(module), PyObject *args) {
+  const tt_pass *pass;
+  PyObject *options, *tensors;
+  const char *name;
+  array_call call;
+  if (!PyArg_ParseTuple(args, "O&O!O!s", read_pass, &pass, &PyDict_Type, &options, &PyDict_Type,
+                        &tensors, &name) ||
+      !read_call(pass, options, tensors, &call)) {
+    return NULL;
+  }
+  trimtab_tensor output;
+  trimtab_status status = straighten_inputs(&call);
+  status = status ? status : tt_describe_output(&call.request, tt_find_row(pass, name), &output);
+  return status ? raise_failure(status) : form_of(&output);
 }
 
 static void *allocate_workspace(tt_allocator *self, size_t bytes) {
@@ -81,18 +145,15 @@ static void *allocate_workspace(tt_allocator *self, size_t bytes) {
 }
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
-  const char *name;
+  const tt_pass *pass;
   PyObject *options, *tensors, *stream;
   int device_type, device_index;
   long long most_threads;
   array_call call;
-  if (!PyArg_ParseTuple(args, "sO!O!(ii)OLO", &name, &PyDict_Type, &options, &PyDict_Type, &tensors,
-                        &device_type, &device_index, &stream, &most_threads, &call.allocate)) {
+  if (!PyArg_ParseTuple(args, "O&O!O!(ii)OLO", read_pass, &pass, &PyDict_Type, &options,
+                        &PyDict_Type, &tensors, &device_type, &device_index, &stream, &most_threads,
+                        &call.allocate)) {
     return NULL;
-  }
-  const tt_pass *pass = tt_find_pass(name);
-  if (!pass) {
-    return PyErr_Format(PyExc_KeyError, "%s: is not a pass", name);
   }
   int64_t threads = most_threads;
   trimtab_context context = TRIMTAB_CONTEXT_INIT;
@@ -100,10 +161,9 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
   context.stream = PyLong_AsVoidPtr(stream);
   context.parallel_for = pool_parallel_for;
   context.pool = &threads;
-  tt_begin_request(&call.request, pass);
   call.allocator.allocate = allocate_workspace;
-  if (PyErr_Occurred() || !read_options(options, &call.request.options) ||
-      !read_tensors(tensors, &call) || !(call.workspaces = PyList_New(0))) {
+  if (PyErr_Occurred() || !read_call(pass, options, tensors, &call) ||
+      !(call.workspaces = PyList_New(0))) {
     return NULL;
   }
   PyThreadState *thread = PyEval_SaveThread();
@@ -117,6 +177,8 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
 bool add_arrays(PyObject *module) {
   static PyMethodDef functions[] = {
       {"describe", describe, METH_VARARGS, NULL},
+      {"operands", operands, METH_O, NULL},
+      {"outline", outline, METH_VARARGS, NULL},
       {"run", run, METH_VARARGS, NULL},
       {NULL, NULL, 0, NULL},
   };

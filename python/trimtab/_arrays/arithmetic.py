@@ -1,33 +1,29 @@
 """Broadcast arithmetic."""
 
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal
 
 from trimtab import _native
-from trimtab._arrays.call import Call, Form, Out, like
+from trimtab._arrays.call import Call, Out
 from trimtab._arrays.hosts import Array, libraries_of
-from trimtab._arrays.passes import Operator, Plan, Results, operator_of_kind
+from trimtab._arrays.passes import Habits, Operator, Plan, Results, operator_of_kind
+from trimtab._arrays.views import Form
 from trimtab._checks import FLOATS, choice
 
 _DIVISIONS = {None: _native.DIV, "trunc": _native.DIV_TRUNCATE, "floor": _native.DIV_FLOOR}
 
 
-@dataclass(frozen=True, eq=False)
-class BinaryDoubleBackward(Results):
+class BinaryDoubleBackward(Results, function="binary_double_backward"):
     """The gradients for x, y and dz. `ddz` is also the forward-mode derivative of z."""
 
-    _function = "binary_double_backward"
     dx: Array
     dy: Array
     ddz: Array
 
 
-@dataclass(frozen=True, eq=False)
-class BinaryBackward(Results):
+class BinaryBackward(Results, function="binary_backward"):
     """Each gradient is summed to its operand's shape. A number has none."""
 
-    _function = "binary_backward"
     dx: Array
     dy: Array
 
@@ -38,11 +34,9 @@ class BinaryBackward(Results):
         return self._tape.run(BinaryDoubleBackward, out, ddx=ddx, ddy=ddy)
 
 
-@dataclass(frozen=True, eq=False)
-class BinaryForward(Results):
+class BinaryForward(Results, function="binary_forward"):
     """The result of an operation on x and y."""
 
-    _function = "binary_forward"
     z: Array
 
     def backward(self, dz: Array, *, out: Out = None) -> BinaryBackward:
@@ -53,27 +47,14 @@ class BinaryForward(Results):
 def _arithmetic(
     kind: int, x: Array | float, y: Array | float, *, axis: int | None = None, out: Out = None
 ) -> Plan[BinaryForward]:
-    call, dtype = _read_operands(x, y, wants_float=kind == _native.DIV)
-    call.set("binary", kind=kind, use_axis=axis is not None, axis=-1 if axis is None else axis)
-    operands = call.inputs
-    x_shape, y_shape = (operands[name].shape if name in operands else () for name in "xy")
-    try:
-        shape = _native.binary_shape(x_shape, y_shape, axis)
-    except RuntimeError as error:  # as PyTorch would raise it
-        raise ValueError(*error.args) from None
-    order = next((view.order for view in operands.values() if view.shape == shape), None)
-    return Plan(
-        BinaryForward,
-        call,
-        out,
-        outputs={
-            "z": Form(shape, "bool" if kind in (_native.LESS, _native.EQUAL) else dtype, order)
-        },
-        differentiable={name: like(view) for name, view in operands.items()},
-        returned=("z",),
-        keeps={name: name for name in operands},
-        is_linear=kind in (_native.ADD, _native.SUB),
-    )
+    call = _read_operands(x, y, out, wants_float=kind == _native.DIV)
+    call.options.update(kind=kind, use_axis=axis is not None, axis=-1 if axis is None else axis)
+    z = call.outline("z")
+    # An operand that is broadcast has no say in the layout.
+    full = (each.form for each in call.inputs.values() if each.form.shape == z.shape)
+    forms = {"z": Form(z.shape, z.dtype, next((form.strides for form in full), ()))}
+    habits = Habits(is_linear=kind in (_native.ADD, _native.SUB))
+    return Plan(BinaryForward, call, ("z",), habits, forms=forms)
 
 
 add = operator_of_kind(
@@ -115,23 +96,26 @@ def equal(x: Array | float, y: Array | float, *, axis: int | None = None, out: O
     return _arithmetic(_native.EQUAL, x, y, axis=axis, out=out).run(["z"]).get("z")
 
 
-def _read_operands(x: Array, y: Array, *, wants_float: bool) -> tuple[Call, str]:
+def _read_operands(x: Array, y: Array, out: Out, *, wants_float: bool) -> Call:
     """Gives them one dtype, that of their sum."""
     arrays = {"x": x, "y": y}
     name = "y" if isinstance(y, Real) else "x" if isinstance(x, Real) else None
     number = arrays.pop(name) if name else 0
-    call = Call.led_by(*next(iter(arrays.items())))
-    first, *_ = (call.read(operand, array) for operand, array in arrays.items())
-    dtype = first.dtype if name else call.promote("x", "y")
+    call, first = Call.of("binary_forward", out, **arrays), next(iter(arrays))
+    if not name:
+        call.promote("x", "y")
+    dtype = call.form(first).dtype
     if name and libraries_of(number) & {"numpy"}:  # its scalars have a dtype, as its arrays do
-        dtype = call.result_type(first.array, number)
+        dtype = call.result_type(call.inputs[first].array, number)
     if dtype not in FLOATS and (wants_float or not isinstance(number, Integral)):
-        dtype = call.result_type(call.convert(next(iter(arrays)), dtype).array, 1.0)
+        call.convert(first, dtype)
+        dtype = call.result_type(call.inputs[first].array, 1.0)
     for operand in arrays:
         call.convert(operand, dtype)
     if name:
-        call.numbers[name] = float(number) if dtype in FLOATS else _whole(name, int(number), dtype)
-    return call, dtype
+        number = float(number) if dtype in FLOATS else _whole(name, int(number), dtype)
+        call.setting.numbers[name] = number
+    return call
 
 
 def _whole(name: str, number: int, dtype: str) -> int:

@@ -1,30 +1,19 @@
 """One pass of the C library: borrows its inputs, provides its outputs and runs it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 from trimtab import _native
 from trimtab._arrays.hosts import Array, Host, host_of
-from trimtab._arrays.views import View, as_array, note_written, view
+from trimtab._arrays.views import Form, View, as_array, note_written, order_of, view
 from trimtab._checks import dtype_name
 from trimtab._threads import get_num_threads
 
 Out: TypeAlias = Array | Mapping[str, Array | bool] | None
 
-
-class Form(NamedTuple):
-    """What an output looks like, if the caller does not give it."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    order: tuple[int, ...] | None = None  # row-major by default
-    takes_any_float: bool = False  # so a gradient that arrives for it needs no conversion
-    fill: float | None = None  # for what the pass does not write
-
-
-def like(model: View, *, takes_any_float: bool = False) -> Form:
-    return Form(model.shape, model.dtype, model.order, takes_any_float)
+operands_of = cache(_native.operands)
 
 
 class Setting(NamedTuple):
@@ -33,64 +22,70 @@ class Setting(NamedTuple):
     host: Host
     namespace: Any  # the first array's library, if that is not the host
     options: dict[str, object]
+    numbers: dict[str, float]  # the operands that are no arrays
 
 
 class Call:
     """Arrays and options go by their names in C."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
-        self.host = setting.host
+    def __init__(self, function: str, setting: Setting, out: Out) -> None:
+        self.function, self.setting, self.out = function, setting, out
+        self.host, self.options = setting.host, setting.options
         self.inputs: dict[str, View] = {}
-        self.numbers: dict[str, float] = {}
         self.outputs: dict[str, View] = {}
 
     @classmethod
-    def led_by(cls, name: str, array: Array) -> "Call":
-        """A call on the device of `array`, with results in its library."""
-        array = as_array(array)
-        host = host_of(name, array)
-        is_foreign = not host.owns(array) and hasattr(array, "__array_namespace__")
-        return cls(Setting(host, array.__array_namespace__() if is_foreign else None, {}))
+    def of(cls, function: str, out: Out, updated: Collection[str] = (), **arguments: Any) -> "Call":
+        """Arguments that the pass's table has a row for are arrays, and the others options.
 
-    def set(self, struct: str, **fields: object) -> None:
-        """With no struct, they are fields of the pass's own arguments."""
-        self.setting.options.update({f"{struct}.{n}".lstrip("."): fields[n] for n in fields})
-
-    def read(self, name: str, array: Array) -> View:
-        self.inputs[name] = view(self.host, name, array)
-        return self.inputs[name]
-
-    def read_present(self, **arrays: Array | None) -> dict[str, View]:
-        return {name: self.read(name, arrays[name]) for name in arrays if arrays[name] is not None}
-
-    def read_scalar(self, name: str, value: float, dtype: str) -> View:
-        return self.read(name, self._allocate(Form((), dtype, fill=value)))
-
-    def update_present(self, **arrays: Array | None) -> None:
-        for name, array in arrays.items():
-            if array is not None:
-                self.outputs[name] = view(self.host, name, array, is_written=True)
-
-    def convert(self, name: str, dtype: str) -> View:
-        """Replaces an input of another dtype by a copy."""
-        given = self.inputs[name]
-        return (
-            given if given.dtype == dtype else self._copy(name, like(given)._replace(dtype=dtype))
+        The first is an array, and the call is on its device, with results in its library.
+        """
+        name, first = next(iter(arguments.items()))
+        first = as_array(first)
+        host = host_of(name, first)
+        is_foreign = not host.owns(first) and hasattr(first, "__array_namespace__")
+        namespace = first.__array_namespace__() if is_foreign else None
+        call, is_required = (
+            cls(function, Setting(host, namespace, {}, {}), out),
+            operands_of(function),
         )
+        for name, argument in arguments.items():
+            if name not in is_required:
+                call.options[name] = argument
+            elif argument is not None or is_required[name]:
+                (call.write if name in updated else call.read)(name, argument)
+        return call
 
-    def make_row_major(self, name: str) -> View:
+    def read(self, name: str, array: Array) -> None:
+        self.inputs[name] = view(self.host, name, array)
+
+    def write(self, name: str, array: Array) -> None:
+        self.outputs[name] = view(self.host, name, array, is_written=True)
+
+    def form(self, name: str) -> Form:
+        return self.inputs[name].form
+
+    def outline(self, name: str) -> Form:
+        """The form that the pass's table gives an output."""
+        return Form(*_native.outline(self.function, self.options, self._tensors(), name))
+
+    def convert(self, name: str, dtype: str) -> None:
+        """Replaces an input of another dtype by a copy."""
+        if self.form(name).dtype != dtype:
+            self._copy(name, self.form(name)._replace(dtype=dtype))
+
+    def make_row_major(self, name: str) -> None:
         """Replaces an input of another layout by a copy."""
-        given = self.inputs[name]
-        return given if given.is_row_major else self._copy(name, Form(given.shape, given.dtype))
+        if not self.form(name).is_row_major:
+            self._copy(name, self.form(name)._replace(strides=()))
 
-    def promote(self, first: str, second: str) -> str:
-        """Converts two inputs to the dtype of their sum, and returns it."""
+    def promote(self, first: str, second: str) -> None:
+        """Converts two inputs to the dtype of their sum."""
         x, y = self.inputs[first], self.inputs[second]
-        dtype = x.dtype if x.dtype == y.dtype else self.result_type(x.array, y.array)
-        self.convert(first, dtype)
-        self.convert(second, dtype)
-        return dtype
+        if x.form.dtype != y.form.dtype:
+            dtype = self.result_type(x.array, y.array)
+            self.convert(first, dtype)
+            self.convert(second, dtype)
 
     def result_type(self, x: Array, y: Array | float) -> str:
         """The dtype of `x + y`, by the rule of the first array's library."""
@@ -101,18 +96,23 @@ class Call:
         x = namespace.from_dlpack(x) if self.host.owns(x) else x
         return dtype_name(namespace.result_type(x, y if is_own else namespace.from_dlpack(y)))
 
+    def allocate(self, form: Form, fill: float | None = None) -> Array:
+        with self.host.on_device():
+            array = self.host.empty(form.shape, form.dtype, order_of(form))
+            if fill is not None:
+                array[...] = fill
+        return array
+
     def run(
-        self, function: str, forms: Mapping[str, Form], usual: Collection[str], out: Out
+        self, names: Sequence[str], usual: Collection[str], make: Callable[[str], Array]
     ) -> dict[str, Array]:
-        """Gives the outputs: of all those in `forms`, the `usual` ones as amended by `out`."""
-        wanted = _wanted(forms, usual, out)
-        results = {
-            name: self._allocate(forms[name]) if target is True else target
-            for name, target in wanted.items()
-        }
-        self.update_present(**results)
+        """Gives the outputs: of all these, the `usual` ones as amended by `out`."""
+        wanted = _wanted(names, usual, self.out)
+        results = {name: make(name) if each is True else each for name, each in wanted.items()}
+        for name, result in results.items():
+            self.write(name, result)
         if self.outputs:
-            self._launch(function)
+            self._launch()
         for name, written in self.outputs.items():
             if wanted.get(name) is not True:
                 note_written(written)
@@ -122,46 +122,41 @@ class Call:
                 results |= {n: hand_over(results[n]) for n in wanted if wanted[n] is True}
         return results
 
-    def _launch(self, function: str) -> None:
-        host, views = self.host, self.inputs | self.outputs
-        tensors = {name: views[name].capsule for name in views} | self.numbers
+    def give(self, name: str, form: Form) -> Array:
+        """Runs a pass that has one output."""
+        return self.run([name], [name], lambda _: self.allocate(form)).get(name)
+
+    def _tensors(self) -> dict[str, object]:
+        views = self.inputs | self.outputs
+        return {name: views[name].capsule for name in views} | self.setting.numbers
+
+    def _launch(self) -> None:
+        host = self.host
         with host.on_device():
             where = host.device, host.stream(), get_num_threads()
-            _native.run(function, self.setting.options, tensors, *where, self._workspace)
+            _native.run(self.function, self.options, self._tensors(), *where, self._workspace)
             # DLPack cannot make another library wait before it reads, writes or frees its array.
-            if not all(host.owns(borrowed.array) for borrowed in views.values()):
+            if not all(host.owns(each.array) for each in (self.inputs | self.outputs).values()):
                 host.wait()
 
     def _workspace(self, size: int) -> object:
-        return view(self.host, "workspace", self._allocate(Form((size,), "int8"))).capsule
+        return view(self.host, "workspace", self.allocate(Form((size,), "int8"))).capsule
 
-    def _allocate(self, form: Form) -> Array:
-        order = form.order or tuple(range(len(form.shape)))
-        with self.host.on_device():
-            array = self.host.empty(form.shape, form.dtype, order)
-            if form.fill is not None:
-                array[...] = form.fill
-        return array
-
-    def _copy(self, name: str, form: Form) -> View:
-        copy, original = self._allocate(form), self.inputs[name].array
+    def _copy(self, name: str, form: Form) -> None:
+        copy, original = self.allocate(form), self.inputs[name].array
         with self.host.on_device():
             copy[...] = self.host.adopt(original)
             if not self.host.owns(original):
                 self.host.wait()
-        return self.read(name, copy)
+        self.read(name, copy)
 
 
-def _wanted(forms: Mapping[str, Form], usual: Collection[str], out: Out) -> dict[str, Array]:
+def _wanted(names: Sequence[str], usual: Collection[str], out: Out) -> dict[str, Array]:
     """For each output to compute, the caller's array or True."""
     if not isinstance(out, Mapping):
-        out = {} if out is None else {next(iter(forms)): out}
+        out = {} if out is None else {names[0]: out}
     for name in out:
-        if name not in forms:
-            raise ValueError(f"out: {name!r} is not among this call's outputs, {(*forms,)}")
-    targets = {name: out.get(name, name in usual) for name in forms}
-    return {
-        name: target
-        for name, target in targets.items()
-        if target is not False and target is not None
-    }
+        if name not in names:
+            raise ValueError(f"out: {name!r} is not among this call's outputs, {(*names,)}")
+    targets = {name: out.get(name, name in usual) for name in names}
+    return {name: each for name, each in targets.items() if each is not False and each is not None}

@@ -1,33 +1,29 @@
 """Layer, RMS, group, instance and batch norm."""
 
-from dataclasses import dataclass
+from typing import Any
 
 from trimtab import _native
 from trimtab._activations import Activation, activation_code
-from trimtab._arrays.call import Call, Form, Out, like
+from trimtab._arrays.call import Call, Out
 from trimtab._arrays.hosts import Array
-from trimtab._arrays.passes import Operator, Plan, Results, operator_of_kind
-from trimtab._checks import integer
+from trimtab._arrays.passes import Habits, Operator, Plan, Results, operator_of_kind
 
-_MACHINE_EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
+_RUNNING = "running_mean", "running_variance"
+_HABITS = Habits(any_float=("weight", "bias"))
 
 
-@dataclass(frozen=True, eq=False)
-class NormDoubleBackward(Results):
+class NormDoubleBackward(Results, function="norm_double_backward"):
     """The gradients for x, weight, bias and dy. `ddy` is also the forward-mode derivative of y."""
 
-    _function = "norm_double_backward"
     dx: Array
     dweight: Array
     dbias: Array
     ddy: Array
 
 
-@dataclass(frozen=True, eq=False)
-class NormBackward(Results):
+class NormBackward(Results, function="norm_backward"):
     """The gradient for each input that the forward pass had."""
 
-    _function = "norm_backward"
     dx: Array
     dweight: Array
     dbias: Array
@@ -43,11 +39,9 @@ class NormBackward(Results):
         return self._tape.run(NormDoubleBackward, out, ddx=ddx, ddweight=ddweight, ddbias=ddbias)
 
 
-@dataclass(frozen=True, eq=False)
-class NormForward(Results):
+class NormForward(Results, function="norm_forward"):
     """`sum` is x + residual. The biased `variance` and `deviation`, 1 / rstd, come on request."""
 
-    _function = "norm_forward"
     y: Array
     sum: Array
     mean: Array
@@ -74,9 +68,7 @@ def layer_norm(
     out: Out = None,
 ) -> Plan[NormForward]:
     """`activation(weight * normalised(x + residual) + bias)`, over the axes from `axis` on."""
-    call = _begin(_native.LAYER_NORM, x, weight, bias, residual, activation, negative_slope)
-    call.set("norm", axis=axis, epsilon=epsilon)
-    return _plan(call, call.inputs["x"].shape[: integer("axis", axis)], out)
+    return _plan(_native.LAYER_NORM, **locals())
 
 
 @Operator
@@ -93,12 +85,10 @@ def rms_norm(
     out: Out = None,
 ) -> Plan[NormForward]:
     """`layer_norm` with a mean of 0. By default `epsilon` is that of the compute type."""
-    call = _begin(_native.RMS_NORM, x, weight, bias, residual, activation, negative_slope)
+    plan = _plan(_native.RMS_NORM, **locals())
     if epsilon is None:
-        epsilon = _MACHINE_EPSILON[_compute_dtype(call)]
-    call.set("norm", axis=axis, epsilon=epsilon)
-    plan = _plan(call, call.inputs["x"].shape[: integer("axis", axis)], out)
-    del plan.outputs["mean"]
+        is_wide = plan.call.form("x").dtype == "float64"
+        plan.call.options["epsilon"] = 2.0**-52 if is_wide else 2.0**-23
     return plan
 
 
@@ -116,11 +106,7 @@ def group_norm(
     out: Out = None,
 ) -> Plan[NormForward]:
     """Normalises each sample's groups of channels, in x of shape [N, C, ...]."""
-    call = _begin(_native.GROUP_NORM, x, weight, bias, residual, activation, negative_slope)
-    if integer("groups", groups) < 1:
-        raise ValueError(f"groups: must be at least 1, got {groups}")
-    call.set("norm", groups=groups, epsilon=epsilon)
-    return _plan(call, (*call.inputs["x"].shape[:1], groups), out)
+    return _plan(_native.GROUP_NORM, **locals())
 
 
 def _with_running_statistics(
@@ -140,18 +126,7 @@ def _with_running_statistics(
     negative_slope: float = 0.01,
     out: Out = None,
 ) -> Plan[NormForward]:
-    call = _begin(kind, x, weight, bias, residual, activation, negative_slope)
-    call.set(
-        "norm",
-        use_running_statistics=use_running_statistics,
-        momentum=momentum,
-        biased_running_variance=biased_running_variance,
-        epsilon=epsilon,
-    )
-    borrow = call.read_present if use_running_statistics else call.update_present
-    borrow(running_mean=running_mean, running_variance=running_variance)
-    shape = call.inputs["x"].shape
-    return _plan(call, shape[1:2] if kind == _native.BATCH_NORM else shape[:2], out)
+    return _plan(**locals(), updated=() if use_running_statistics else _RUNNING)
 
 
 batch_norm = operator_of_kind(
@@ -171,39 +146,11 @@ instance_norm = operator_of_kind(
 )
 
 
-def _begin(
-    kind: int,
-    x: Array,
-    weight: Array,
-    bias: Array,
-    residual: Array,
-    activation: Activation,
-    negative_slope: float,
-) -> Call:
-    call = Call.led_by("x", x)
-    call.read("x", x)
-    call.read_present(weight=weight, bias=bias, residual=residual)
-    if residual is not None:
-        call.promote("x", "residual")
-    code = activation_code(activation)
-    call.set("norm", kind=kind, activation=code, negative_slope=negative_slope)
-    return call
-
-
-def _compute_dtype(call: Call) -> str:
-    return "float64" if call.inputs["x"].dtype == "float64" else "float32"
-
-
-def _plan(call: Call, statistics_shape: tuple[int, ...], out: Out) -> Plan[NormForward]:
-    inputs = call.inputs
-    full, statistic = like(inputs["x"]), Form(statistics_shape, _compute_dtype(call))
-    outputs = {"y": full} | dict.fromkeys(("mean", "rstd", "variance", "deviation"), statistic)
-    differentiable = {"x": full} | {
-        name: like(inputs[name], takes_any_float=True)
-        for name in ("weight", "bias", "residual")
-        if name in inputs
-    }
-    keeps = {name: name for name in ("x", "weight", "bias", "mean", "rstd")}
-    if "residual" in inputs:
-        outputs["sum"], keeps["x"] = full, "sum"
-    return Plan(NormForward, call, out, outputs, differentiable, ("y",), keeps)
+def _plan(kind: int, x: Array, activation: Activation, **arguments: Any) -> Plan[NormForward]:
+    call = Call.of("norm_forward", x=x, kind=kind, **arguments)
+    call.options["activation"] = activation_code(activation)
+    absent = ("mean",) if kind == _native.RMS_NORM else ()
+    if "residual" not in call.inputs:
+        return Plan(NormForward, call, ("y",), _HABITS, (*absent, "sum"))
+    call.promote("x", "residual")
+    return Plan(NormForward, call, ("y",), _HABITS, absent, stand_ins={"x": "sum"})

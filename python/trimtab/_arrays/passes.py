@@ -6,9 +6,9 @@ from functools import partial, update_wrapper
 from inspect import Signature, signature
 from typing import ClassVar, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
-from trimtab._arrays.call import Call, Form, Out, Setting
+from trimtab._arrays.call import Call, Out, Setting, operands_of
 from trimtab._arrays.hosts import Array
-from trimtab._arrays.views import View
+from trimtab._arrays.views import Form, View
 
 Arguments = ParamSpec("Arguments")
 Pass = TypeVar("Pass", bound="Results")
@@ -23,55 +23,67 @@ class _Kept:
     fate: str = "left out"
 
 
+class Habits(NamedTuple):
+    """What the gradient passes need to know of the forward one's arrays, beside its table."""
+
+    any_float: Collection[str] = ()  # a gradient that arrives for these needs no conversion
+    partly_written: Collection[str] = ()  # the rest of their gradients is 0
+    is_linear: bool = False  # gradients depend on the shapes of what is kept, not on its values
+
+
 class Tape(NamedTuple):
     """What a gradient pass takes over from the passes before it."""
 
     setting: Setting
     forms: Mapping[str, Form]  # of x, which are also those of dx and ddx, and so on
-    numbers: dict[str, float]
     kept: dict[str, _Kept]
-    is_linear: bool  # the gradients depend on the shapes of what is kept, not on its values
+    habits: Habits
 
     def run(self, results: type[Pass], out: Out, **arriving: Array | None) -> Pass:
-        call = self._resume()
-        for name, gradient in arriving.items():
-            if gradient is None:
-                continue
-            form = self.forms.get(name.lstrip("d"))
-            if form is None:
-                raise ValueError(f"{name}: the forward pass had no array {name.lstrip('d')}")
-            if isinstance(gradient, int | float):
-                call.read_scalar(name, gradient, form.dtype)
-            else:
-                call.read(name, gradient)
-            if not form.takes_any_float:
-                call.convert(name, form.dtype)
-        names = [name for name in results._names() if name.lstrip("d") in self.forms]
-        forms = {name: self.forms[name.lstrip("d")] for name in names}
-        outputs = call.run(results._function, forms, names, out)
-        added = {name: _Kept(name, call.inputs[name]) for name in arriving if name in call.inputs}
-        return self._replace(kept=self.kept | added).record(results, call, outputs)
-
-    def record(self, results: type[Pass], call: Call, outputs: dict[str, Array]) -> Pass:
-        if not self.is_linear:
-            for name, written in call.outputs.items():
-                self._forget_overwritten(name, written)
-        return results(self, **{name: outputs.get(name) for name in results._names()})
-
-    def _forget_overwritten(self, name: str, written: View) -> None:
-        for kept in self.kept.values():
-            view = kept.view
-            if view and view is not written and view.address == written.address and all(view.shape):
-                kept.view, kept.fate = None, f"overwritten by {name}"
-
-    def _resume(self) -> Call:
-        call = Call(self.setting)
-        call.numbers = self.numbers
+        call = Call(results._function, self.setting, out)
         for name, kept in self.kept.items():
             if kept.view is None:
                 raise ValueError(f"{kept.name}: was {kept.fate}, and this pass needs it")
             call.read(name, kept.view.array)
-        return call
+        for name, gradient in arriving.items():
+            if gradient is not None:
+                self._receive(call, name, gradient)
+
+        def make(name: str) -> Array:
+            own = name.lstrip("d")
+            return call.allocate(self.forms[own], 0 if own in self.habits.partly_written else None)
+
+        names = [name for name in results._names if name.lstrip("d") in self.forms]
+        outputs = call.run(names, names, make)
+        added = {name: _Kept(name, call.inputs[name]) for name in arriving if name in call.inputs}
+        return self._replace(kept=self.kept | added).record(results, call, outputs)
+
+    def record(self, results: type[Pass], call: Call, outputs: dict[str, Array]) -> Pass:
+        if not self.habits.is_linear:
+            for name, written in call.outputs.items():
+                self._forget_overwritten(name, written)
+        return results(self, *map(outputs.get, results._names))
+
+    def _receive(self, call: Call, name: str, gradient: Array) -> None:
+        own = name.lstrip("d")
+        if own not in self.forms:
+            raise ValueError(f"{name}: the forward pass had no array {own}")
+        dtype = self.forms[own].dtype
+        is_number = isinstance(gradient, int | float)
+        call.read(name, call.allocate(Form((), dtype), gradient) if is_number else gradient)
+        if own not in self.habits.any_float:
+            call.convert(name, dtype)
+
+    def _forget_overwritten(self, name: str, written: View) -> None:
+        for kept in self.kept.values():
+            view = kept.view
+            if (
+                view
+                and view is not written
+                and view.address == written.address
+                and all(view.form.shape)
+            ):
+                kept.view, kept.fate = None, f"overwritten by {name}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +91,12 @@ class Results:
     """The outputs of a pass. One that was left out, or does not apply, is None."""
 
     _function: ClassVar[str]
+    _names: ClassVar[list[str]]
     _tape: Tape = field(repr=False)
 
-    @classmethod
-    def _names(cls) -> list[str]:
-        return [output.name for output in fields(cls)[1:]]
+    def __init_subclass__(cls, function: str = "") -> None:
+        outputs = fields(dataclass(frozen=True, eq=False)(cls))[1:]
+        cls._function, cls._names = function, [output.name for output in outputs]
 
 
 @dataclass
@@ -92,28 +105,34 @@ class Plan(Generic[Pass]):
 
     results: type[Pass]
     call: Call
-    out: Out
-    outputs: dict[str, Form]
-    differentiable: dict[str, Form]  # the inputs that have gradients
     returned: tuple[str, ...]  # the outputs of a plain call
-    keeps: Mapping[str, str]  # for each input of the gradient passes, its name in this one
-    is_linear: bool = False
+    habits: Habits
+    absent: Collection[str] = ()  # the outputs that do not apply
+    forms: dict[str, Form] = field(default_factory=dict)  # the table gives any that is not here
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # later passes' inputs: an output
 
     def run(self, usual: Collection[str]) -> dict[str, Array]:
-        return self.call.run(self.results._function, self.outputs, usual, self.out)
+        return self.call.run(self._outputs(), usual, lambda n: self.call.allocate(self._form(n)))
 
     def run_and_record(self) -> Pass:
         call = self.call
-        outputs = self.run({*self.returned, *self.keeps.values()})
+        later = operands_of(call.function.replace("forward", "backward"))
+        names = [*call.inputs, *self._outputs()]
+        keeps = {name: self.stand_ins.get(name, name) for name in names if name in later}
+        forms = {name: call.form(name) for name in call.inputs}
+        forms |= {name: self._form(name) for name in self._outputs() if f"d{name}" in later}
+        outputs = self.run({*self.returned, *keeps.values()})
         views = call.inputs | call.outputs
-        kept = {
-            name: _Kept(source, views.get(source))
-            for name, source in self.keeps.items()
-            if source in call.inputs or source in self.outputs
-        }
-        forms = self.outputs | self.differentiable
-        tape = Tape(call.setting, forms, call.numbers, kept, self.is_linear)
-        return tape.record(self.results, call, outputs)
+        kept = {name: _Kept(source, views.get(source)) for name, source in keeps.items()}
+        return Tape(call.setting, forms, kept, self.habits).record(self.results, call, outputs)
+
+    def _outputs(self) -> list[str]:
+        return [name for name in self.results._names if name not in self.absent]
+
+    def _form(self, name: str) -> Form:
+        if name not in self.forms:
+            self.forms[name] = self.call.outline(name)
+        return self.forms[name]
 
 
 class Operator(Generic[Arguments, Pass]):

@@ -1,33 +1,29 @@
 """Reductions over any set of axes."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from trimtab import _native
-from trimtab._arrays.call import Call, Form, Out, like
+from trimtab._arrays.call import Call, Out
 from trimtab._arrays.hosts import Array
-from trimtab._arrays.passes import Operator, Plan, Results, operator_of_kind
+from trimtab._arrays.passes import Habits, Operator, Plan, Results, operator_of_kind
+from trimtab._arrays.views import Form
 from trimtab._checks import FLOATS, dtype_name, integer, result_dtype
 
 Axis: TypeAlias = int | Sequence[int] | None
 
 
-@dataclass(frozen=True, eq=False)
-class ReductionDoubleBackward(Results):
+class ReductionDoubleBackward(Results, function="reduction_double_backward"):
     """The gradients for x, dy and dvariance. The last two are also forward-mode derivatives."""
 
-    _function = "reduction_double_backward"
     dx: Array
     ddy: Array
     ddvariance: Array
 
 
-@dataclass(frozen=True, eq=False)
-class ReductionBackward(Results):
+class ReductionBackward(Results, function="reduction_backward"):
     """The gradient for x."""
 
-    _function = "reduction_backward"
     dx: Array
 
     def double_backward(self, ddx: Array, *, out: Out = None) -> ReductionDoubleBackward:
@@ -35,11 +31,9 @@ class ReductionBackward(Results):
         return self._tape.run(ReductionDoubleBackward, out, ddx=ddx)
 
 
-@dataclass(frozen=True, eq=False)
-class ReductionForward(Results):
+class ReductionForward(Results, function="reduction_forward"):
     """Only `moments` has a variance, and its y is the mean."""
 
-    _function = "reduction_forward"
     y: Array
     variance: Array
 
@@ -60,24 +54,7 @@ def _reduction(
     dtype: object = None,
     out: Out = None,
 ) -> Plan[ReductionForward]:
-    call = Call.led_by("x", x)
-    view = call.read("x", x)
-    axes = _axes(axis, view.shape)
-    call.set("reduction", kind=kind, axes=axes, alpha=alpha)
-    name = _dtype_of_result(kind, view.dtype, dtype)
-    sizes = enumerate(view.shape)
-    shape = tuple(1 if at in axes else size for at, size in sizes if keepdims or at not in axes)
-    returned = ("y", "variance") if kind == _native.MOMENTS else ("y",)
-    return Plan(
-        ReductionForward,
-        call,
-        out,
-        outputs=dict.fromkeys(returned, Form(shape, name, takes_any_float=True)),
-        differentiable={"x": like(view)},
-        returned=returned,
-        keeps={"x": "x"},
-        is_linear=kind in (_native.SUM, _native.MEAN),
-    )
+    return _plan(**locals())
 
 
 def _extreme(
@@ -91,9 +68,7 @@ def _extreme(
     dtype: object = None,
     out: Out = None,
 ) -> Plan[ReductionForward]:
-    plan = _reduction(kind, x, axis, keepdims=keepdims, alpha=alpha, dtype=dtype, out=out)
-    plan.call.set("reduction", ties_get_all=ties_get_all)
-    return plan
+    return _plan(**locals())
 
 
 sum = operator_of_kind(
@@ -128,11 +103,21 @@ def moments(
     out: Out = None,
 ) -> Plan[ReductionForward]:
     """The mean, and the variance, which divides by the count less `correction`. See `sum`."""
-    plan = _reduction(
-        _native.MOMENTS, x, axis, keepdims=keepdims, alpha=alpha, dtype=dtype, out=out
+    return _plan(_native.MOMENTS, **locals())
+
+
+def _plan(
+    kind: int, x: Array, axis: Axis, keepdims: bool, dtype: object, **arguments: Any
+) -> Plan[ReductionForward]:
+    call = Call.of("reduction_forward", x=x, kind=kind, keeps_axes=keepdims, **arguments)
+    given = call.form("x")
+    call.options["axes"] = _axes(axis, given.shape)
+    form = Form(call.outline("y").shape, _dtype_of_result(kind, given.dtype, dtype))
+    returned, absent = (
+        (("y", "variance"), ()) if kind == _native.MOMENTS else (("y",), ("variance",))
     )
-    plan.call.set("reduction", correction=correction)
-    return plan
+    habits = Habits(any_float=returned, is_linear=kind in (_native.SUM, _native.MEAN))
+    return Plan(ReductionForward, call, returned, habits, absent, dict.fromkeys(returned, form))
 
 
 def _dtype_of_result(kind: int, of_x: str, wanted: object) -> str:

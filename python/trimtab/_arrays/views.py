@@ -1,6 +1,7 @@
 """Borrows an array's memory through DLPack."""
 
 import sys
+from functools import lru_cache
 from typing import NamedTuple
 
 from trimtab import _native
@@ -11,23 +12,12 @@ _NO_SYNCHRONISATION, _DEFAULT_STREAM = -1, 1  # as `__dlpack__` numbers them
 _ALWAYS_WRITABLE = frozenset({"numpy", "cupy"})
 
 
-class View(NamedTuple):
-    array: Array
-    capsule: object  # keeps the memory
+class Form(NamedTuple):
+    """What an array looks like. A new one takes only the order of its axes from the strides."""
+
     shape: tuple[int, ...]
     dtype: str
-    strides: tuple[int, ...]
-    address: int
-
-    @property
-    def order(self) -> tuple[int, ...]:
-        """The axes from the slowest in memory to the fastest. Those with no extent stay put."""
-        order = list(range(len(self.shape)))
-        spread = [axis for axis in order if self.shape[axis] > 1 and self.strides[axis]]
-        by_stride = sorted(spread, key=lambda axis: -abs(self.strides[axis]))
-        for place, axis in zip(spread, by_stride, strict=True):
-            order[place] = axis
-        return tuple(order)
+    strides: tuple[int, ...] = ()  # row-major by default
 
     @property
     def is_row_major(self) -> bool:
@@ -37,6 +27,24 @@ class View(NamedTuple):
                 return False
             step *= size
         return True
+
+
+@lru_cache(4096)
+def order_of(form: Form) -> tuple[int, ...]:
+    """The axes from the slowest in memory to the fastest. Those with no extent stay put."""
+    order = list(range(len(form.shape)))
+    spread = [axis for axis, stride in enumerate(form.strides) if stride and form.shape[axis] > 1]
+    by_stride = sorted(spread, key=lambda axis: -abs(form.strides[axis]))
+    for place, axis in zip(spread, by_stride, strict=True):
+        order[place] = axis
+    return tuple(order)
+
+
+class View(NamedTuple):
+    array: Array
+    capsule: object  # keeps the memory
+    form: Form
+    address: int
 
 
 def as_array(value: Array) -> Array:
@@ -59,12 +67,13 @@ def view(host: Host, name: str, array: Array, *, is_written: bool = False) -> Vi
     if "torch" in libraries:
         array = _with_values_in_memory(name, array, is_written)
     capsule = _export(host, name, array)
-    shape, dtype, strides, address, is_writable = _native.describe(capsule, name)
-    if "torch" in libraries and all(shape):
+    described, address, is_writable = _native.describe(capsule, name)
+    form = Form(*described)
+    if "torch" in libraries and all(form.shape):
         _check_has_memory(name, array, address)
     if is_written and not (libraries & _ALWAYS_WRITABLE if is_writable is None else is_writable):
         raise ValueError(f"{name}: is read-only, and the call writes it")
-    return View(array, capsule, shape, dtype, strides, address)
+    return View(array, capsule, form, address)
 
 
 def note_written(written: View) -> None:

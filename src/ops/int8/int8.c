@@ -11,15 +11,46 @@ static trimtab_status check_scale(const char *name, double scale) {
              : TT_INVALID("%s: %g is not a positive number in the range of float32", name, scale);
 }
 
-/* `plain` has the shape [N, C, ...] that the blocked tensor must hold. */
+/* The row-major blocked tensor that holds one of shape [N, C, ...]. */
+static trimtab_status find_blocked(const trimtab_tensor *plain, trimtab_tensor *blocked) {
+  if (plain->rank < 2 || plain->rank == TRIMTAB_MAX_RANK) {
+    return TT_INVALID("values: has shape %s, and must have 2 to %d axes",
+                      tt_show_shape(plain->rank, plain->shape).text, TRIMTAB_MAX_RANK - 1);
+  }
+  *blocked = *plain;
+  blocked->data = NULL, blocked->dtype = TRIMTAB_INT8;
+  blocked->shape[1] = tt_divide_up(plain->shape[1], TT_BLOCK_CHANNELS);
+  blocked->shape[blocked->rank++] = TT_BLOCK_CHANNELS;
+  tt_set_strides(blocked, NULL, 0);
+  return TRIMTAB_OK;
+}
+
+/* The row-major tensor that a blocked one holds. */
+static trimtab_status find_plain(const tt_options *options, const tt_argument *argument,
+                                 trimtab_tensor *plain) {
+  *plain = *argument->tensor;
+  if (plain->rank < 3 || plain->shape[plain->rank - 1] != TT_BLOCK_CHANNELS) {
+    return TT_INVALID("%s: has shape %s, and must have (N, blocks, ..., %d)", argument->name,
+                      tt_show_shape(plain->rank, plain->shape).text, TT_BLOCK_CHANNELS);
+  }
+  const int64_t channels = options->channels;
+  if (channels < 0 || channels > plain->shape[1] * TT_BLOCK_CHANNELS ||
+      channels <= (plain->shape[1] - 1) * TT_BLOCK_CHANNELS) {
+    return TT_INVALID("channels: %lld do not take up the %lld blocks of %s", (long long)channels,
+                      (long long)plain->shape[1], argument->name);
+  }
+  plain->data = NULL, plain->dtype = options->dtype;
+  plain->rank--, plain->shape[1] = channels;
+  tt_set_strides(plain, NULL, 0);
+  return TRIMTAB_OK;
+}
+
 static trimtab_status check_blocked(const tt_argument *argument, const trimtab_tensor *plain) {
   const trimtab_tensor *blocked = argument->tensor;
-  trimtab_tensor expected = *plain;
-  expected.shape[1] = tt_divide_up(plain->shape[1], TT_BLOCK_CHANNELS);
-  expected.shape[expected.rank++] = TT_BLOCK_CHANNELS;
+  trimtab_tensor expected;
+  TT_TRY(find_blocked(plain, &expected));
   TT_TRY(tt_check_dtype(argument, TRIMTAB_INT8));
   TT_TRY(tt_check_shape(argument, expected.rank, expected.shape));
-  expected = trimtab_dense(NULL, TRIMTAB_INT8, blocked->rank, blocked->shape);
   for (int axis = 0; axis < blocked->rank && tt_count(blocked) > 0; axis++) {
     if (blocked->shape[axis] > 1 && blocked->strides[axis] != expected.strides[axis]) {
       return TT_INVALID("%s: has strides %s, and a blocked tensor is row-major", argument->name,
@@ -72,16 +103,8 @@ static trimtab_status forward(tt_request *request) {
   tt_call call;
   TT_TRY(tt_call_open(&call, request));
   TT_TRY(tt_check_arguments(&call, arguments, COUNT));
-  trimtab_tensor plain = *x;
-  if (--plain.rank < 2) {
-    return TT_INVALID("x: has rank %d, and a blocked tensor has at least 3", x->rank);
-  }
-  if (options->channels < 0 || options->channels > plain.shape[1] * TT_BLOCK_CHANNELS ||
-      options->channels <= (plain.shape[1] - 1) * TT_BLOCK_CHANNELS) {
-    return TT_INVALID("channels: %lld do not take up the %lld blocks of x",
-                      (long long)options->channels, (long long)plain.shape[1]);
-  }
-  plain.shape[1] = options->channels;
+  trimtab_tensor plain;
+  TT_TRY(find_plain(options, &arguments[X], &plain));
   TT_TRY(tt_check_groups(norm, options->channels));
   tt_view view[COUNT];
   for (int i = 0; i < COUNT; i++) {
@@ -120,13 +143,20 @@ static trimtab_status forward(tt_request *request) {
   return tt_call_finish(&call);
 }
 
+static trimtab_status describe_y(const tt_request *request, int row, trimtab_tensor *y) {
+  trimtab_tensor plain;
+  (void)row;
+  TT_TRY(find_plain(&request->options, &request->arguments[0], &plain));
+  return find_blocked(&plain, y);
+}
+
 enum { BLOCKED = TT_REQUIRED | TT_ANY_DTYPE };
 
 #define ARGS trimtab_int8_norm_forward_args
 static const tt_row FORWARD[] = {TT_ROW(x, BLOCKED | TT_IN_PLACE),
-                                 TT_ROW(y, BLOCKED | TT_IN_PLACE | TT_WRITTEN, TT_LIKE(x)),
-                                 TT_ROW(weight, 0), TT_ROW(bias, 0)};
-TT_DEFINE_PASS(int8_norm_forward, norm, FORWARD, .plan = forward,
+                                 TT_ROW(y, BLOCKED | TT_IN_PLACE | TT_WRITTEN), TT_ROW(weight, 0),
+                                 TT_ROW(bias, 0)};
+TT_DEFINE_PASS(int8_norm_forward, norm, FORWARD, .plan = forward, .describe = describe_y,
                .scalars = {TT_SCALAR(channels), TT_SCALAR(input_scale), TT_SCALAR(output_scale)})
 #undef ARGS
 
@@ -139,9 +169,6 @@ static trimtab_status convert(tt_request *request) {
   TT_TRY(tt_call_open(&call, request));
   TT_TRY(tt_check_arguments(&call, arguments, 2));
   trimtab_tensor values = *arguments[0].tensor;
-  if (values.rank < 2 || values.rank == TRIMTAB_MAX_RANK) {
-    return TT_INVALID("values: rank %d is outside 2 to %d", values.rank, TRIMTAB_MAX_RANK - 1);
-  }
   TT_TRY(check_blocked(&arguments[1], &values));
   const int64_t channels = values.shape[1], full = channels / TT_BLOCK_CHANNELS;
   values.strides[values.rank++] = channels > 1 ? values.strides[1] : 0;
@@ -160,6 +187,13 @@ static trimtab_status convert(tt_request *request) {
   return tt_call_finish(&call);
 }
 
+static trimtab_status describe_conversion(const tt_request *request, int row,
+                                          trimtab_tensor *output) {
+  const tt_argument *arguments = request->arguments;
+  return row == 0 ? find_plain(&request->options, &arguments[1], output)
+                  : find_blocked(arguments[0].tensor, output);
+}
+
 #define ARGS trimtab_quantize_args
 #define DEFINE_CONVERSION(NAME, values_use, blocked_use)                                           \
   static const tt_row NAME##_rows[] = {TT_ROW(values, TT_REQUIRED | (values_use)),                 \
@@ -168,6 +202,7 @@ static trimtab_status convert(tt_request *request) {
                                     NULL,                                                          \
                                     sizeof(ARGS),                                                  \
                                     convert,                                                       \
+                                    describe_conversion,                                           \
                                     TT_TABLE_OF(NAME##_rows),                                      \
                                     .scalars = {TT_SCALAR(scale)}};                                \
   trimtab_status trimtab_##NAME(const trimtab_context *context, const ARGS *args) {                \

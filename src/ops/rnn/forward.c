@@ -38,6 +38,31 @@ static trimtab_status forward(tt_request *request) {
                                               : tt_call_demand(&c.call, 0);
 }
 
+/* y and the gates have their rows in the order of x's. It is for the pass to refuse any sequences
+ * that do not fit x. */
+static trimtab_status describe(const tt_request *request, int row, trimtab_tensor *output) {
+  const tt_argument *arguments = request->arguments;
+  const trimtab_gru *gru = &request->options.gru;
+  tt_gru_sizes sizes;
+  TT_TRY(tt_gru_find_sizes(gru, &arguments[tt_find_row(request->pass, "input_weight")], &sizes));
+  trimtab_tensor rows = *arguments[0].tensor;
+  if (arguments[row].use & TT_LIKE_H) {
+    const trimtab_tensor *offsets = arguments[tt_find_row(request->pass, "offsets")].tensor;
+    const int64_t batch = offsets          ? tt_max(tt_count(offsets) - 1, 0)
+                          : rows.rank == 3 ? rows.shape[!gru->batch_major]
+                                           : 0;
+    *output = trimtab_dense(NULL, rows.dtype, 2, (int64_t[]){batch, sizes.hidden});
+    output->device = rows.device;
+    return TRIMTAB_OK;
+  }
+  const int last = (int)tt_max(rows.rank - 1, 0);
+  rows.rank = last + 1, rows.strides[last] = 0; /* which leaves that axis the fastest */
+  rows.shape[last] = arguments[row].use & TT_LIKE_Y ? sizes.hidden : TT_SAVED_VALUES * sizes.hidden;
+  *output = rows, output->data = NULL;
+  tt_set_strides(output, &(const trimtab_tensor *){&rows}, 1);
+  return TRIMTAB_OK;
+}
+
 #define ARGS trimtab_gru_forward_args
 static const tt_row ROWS[] = {
     TT_GRU_ROW(x, TT_LIKE_X | TT_REQUIRED),
@@ -50,4 +75,5 @@ static const tt_row ROWS[] = {
     TT_NO_WEIGHT_ROWS,
     TT_NO_WEIGHT_ROWS,
 };
-TT_DEFINE_PASS(gru_forward, gru, ROWS, .plan = forward, .scalars = {TT_LONGEST})
+TT_DEFINE_PASS(gru_forward, gru, ROWS, .plan = forward, .describe = describe,
+               .scalars = {TT_LONGEST})
