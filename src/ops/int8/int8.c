@@ -29,10 +29,12 @@ static trimtab_status find_blocked(const trimtab_tensor *plain, trimtab_tensor *
 static trimtab_status find_plain(const tt_options *options, const tt_argument *argument,
                                  trimtab_tensor *plain) {
   *plain = *argument->tensor;
-  if (plain->rank < 3 || plain->shape[plain->rank - 1] != TT_BLOCK_CHANNELS) {
-    return TT_INVALID("%s: has shape %s, and must have (N, blocks, ..., %d)", argument->name,
-                      tt_show_shape(plain->rank, plain->shape).text, TT_BLOCK_CHANNELS);
+  if (plain->rank < 3) {
+    return TT_INVALID("%s: has rank %d, and a blocked tensor has at least 3", argument->name,
+                      plain->rank);
   }
+  plain->shape[plain->rank - 1] = TT_BLOCK_CHANNELS;
+  TT_TRY(tt_check_shape(argument, plain->rank, plain->shape));
   const int64_t channels = options->channels;
   if (channels < 0 || channels > plain->shape[1] * TT_BLOCK_CHANNELS ||
       channels <= (plain->shape[1] - 1) * TT_BLOCK_CHANNELS) {
