@@ -1,22 +1,13 @@
 """The int8 operators as functions."""
 
-import operator
-
 import torch
 from torch import Tensor
 
 from trimtab import _native
 from trimtab._activations import Activation, activation_code
+from trimtab._checks import integer
 from trimtab.torch._host import FLOATS, check_dtype, check_strided
-from trimtab.torch._int8.passes import (
-    BLOCK,
-    Dequantize,
-    GroupNormInt8,
-    NormOptions,
-    Quantize,
-    Scale,
-    count_blocks,
-)
+from trimtab.torch._int8.passes import BLOCK, Dequantize, GroupNormInt8, Quantize, count_blocks
 from trimtab.torch._norm.checks import check_parameters
 
 
@@ -32,7 +23,7 @@ def quantize_blocked(x: Tensor, scale: float) -> Tensor:
         raise RuntimeError(
             f"x: has shape {tuple(x.shape)}, and must have 2 to {_native.MAX_RANK - 1} axes"
         )
-    q: Tensor = Quantize.call(x, Scale(scale))[0]
+    q: Tensor = Quantize.call(x, scale)[0]
     return q
 
 
@@ -43,7 +34,7 @@ def dequantize_blocked(
     _check_blocked(q)
     check_dtype("dtype", dtype, FLOATS)
     channels = _checked_channels("channels", channels, q)
-    x: Tensor = Dequantize.call(q, Scale(scale), channels, dtype)[0]
+    x: Tensor = Dequantize.call(q, scale, channels, dtype)[0]
     return x
 
 
@@ -78,11 +69,8 @@ def group_norm_int8(
                 source, channels = name, parameter.numel()
     channels = _checked_channels(source, q.shape[1] * BLOCK if channels is None else channels, q)
     check_parameters((channels,), weight, bias)
-    code = activation_code(activation)
-    options = NormOptions(
-        num_groups, code, negative_slope, eps, channels, input_scale, output_scale
-    )
-    y: Tensor = GroupNormInt8.call(q, weight, bias, options)[0]
+    options = num_groups, activation_code(activation), negative_slope, eps, channels
+    y: Tensor = GroupNormInt8.call(q, weight, bias, *options, input_scale, output_scale)[0]
     return y
 
 
@@ -94,12 +82,8 @@ def _check_blocked(q: Tensor) -> None:
 
 
 def _checked_channels(name: str, channels: int, q: Tensor) -> int:
-    try:
-        channels = (
-            channels if isinstance(channels, int | torch.SymInt) else operator.index(channels)
-        )
-    except TypeError:
-        raise TypeError(f"{name}: expected an integer, got {channels!r}") from None
+    if not isinstance(channels, int | torch.SymInt):
+        channels = integer(name, channels)
     if channels < 0 or count_blocks(channels) != q.shape[1]:
         raise RuntimeError(
             f"{name}: {channels} channels do not take up the blocks of q, of shape {tuple(q.shape)}"

@@ -1,7 +1,7 @@
 """The three kernels. None has a gradient."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,9 +15,9 @@ from trimtab.torch._register import register
 from trimtab.torch._stock import kernels_take
 
 BLOCK = 32
-_NORM_OPTIONS = (
-    "num_groups=norm.groups norm.activation norm.negative_slope eps=norm.epsilon .channels "
-    ".input_scale .output_scale"
+_NORM_PARAMETERS = (
+    "norm.kind q=x weight bias num_groups=norm.groups norm.activation norm.negative_slope "
+    "eps=norm.epsilon .channels .input_scale .output_scale"
 )
 
 
@@ -25,41 +25,28 @@ def count_blocks(channels: int) -> int:
     return (channels + BLOCK - 1) // BLOCK
 
 
-class Scale(NamedTuple):
-    scale: float
-
-
-class NormOptions(NamedTuple):
-    num_groups: int
-    activation: int
-    negative_slope: float
-    eps: float
-    channels: int
-    input_scale: float
-    output_scale: float
-
-
 class _Int8Pass(Pass):
+    """Its arguments are those of its operator."""
+
     is_differentiable = False
-    fill: Any  # (*options, *tensors, output)
+    launch: Any  # takes them too, and allocates the output
 
     @classmethod
     def call(cls, *arguments: Any) -> Any:
         """PyTorch has nothing like these, so an override is shown the operator itself."""
-        is_plain = kernels_take(*arguments[: cls.tensor_count])
-        return (
-            cls.call_eagerly(*arguments)
-            if is_plain and not is_traced()
-            else cls.dispatch(*arguments)
-        )
+        is_plain = kernels_take(*arguments[: cls.tensor_count]) and not is_traced()
+        return cls.call_eagerly(*arguments) if is_plain else cls.dispatch(*arguments)
+
+    @classmethod
+    def flatten(cls, *arguments: Any) -> tuple[Any, ...]:
+        return arguments
+
+    unflatten = flatten
 
     @classmethod
     def run(cls, *arguments: Any) -> Any:
-        outputs = cls.allocate(*arguments)
-        first, *others = arguments[: cls.tensor_count]
-        first = first.contiguous() if first.dtype is torch.int8 else first
-        cls.fill(*arguments[cls.tensor_count], first, *others, *outputs)
-        return outputs
+        first, *others = arguments
+        return cls.launch(first.contiguous() if first.dtype is torch.int8 else first, *others)
 
     @classmethod
     def fold(cls, batch: Batch, *arguments: Any) -> Any:
@@ -72,22 +59,20 @@ class _Int8Pass(Pass):
 
 @register("quantize_blocked(Tensor x, float scale) -> Tensor")
 class Quantize(_Int8Pass):
-    options_type = Scale
-    fill = bind("quantize", ".scale x=values q=blocked").run
+    launch = bind("quantize", "x=values .scale", "blocked").run
 
     @staticmethod
-    def allocate(x: Tensor, _: Scale) -> tuple[Tensor]:
+    def allocate(x: Tensor, _: float) -> tuple[Tensor]:
         samples, channels, *spatial = x.shape
         return (x.new_empty((samples, count_blocks(channels), *spatial, BLOCK), dtype=torch.int8),)
 
 
 @register("dequantize_blocked(Tensor q, float scale, SymInt channels, ScalarType dtype) -> Tensor")
 class Dequantize(_Int8Pass):
-    options_type = Scale
-    fill = bind("dequantize", ".scale q=blocked x=values").run
+    launch = bind("dequantize", "q=blocked .scale .channels dtype:", "values").run
 
     @staticmethod
-    def allocate(q: Tensor, _: Scale, channels: int, dtype: torch.dtype) -> tuple[Tensor]:
+    def allocate(q: Tensor, _: float, channels: int, dtype: torch.dtype) -> tuple[Tensor]:
         return (q.new_empty((q.shape[0], channels, *q.shape[2:-1]), dtype=dtype),)
 
 
@@ -97,10 +82,7 @@ class Dequantize(_Int8Pass):
     " -> Tensor"
 )
 class GroupNormInt8(_Int8Pass):
-    options_type = NormOptions
-    fill = partial(
-        bind("int8_norm_forward", f"norm.kind {_NORM_OPTIONS} q=x weight bias y").run, GROUP_NORM
-    )
+    launch = partial(bind("int8_norm_forward", _NORM_PARAMETERS, "y").run, GROUP_NORM)
 
     @staticmethod
     def allocate(q: Tensor, *_: Any) -> tuple[Tensor]:
