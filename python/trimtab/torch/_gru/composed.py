@@ -11,8 +11,7 @@ from torch import Tensor
 from trimtab import _native
 from trimtab.torch._batch import Batch
 from trimtab.torch._composition import Composition
-from trimtab.torch._gru.batching import INPUTS
-from trimtab.torch._gru.options import Options, count_ways, weights_of
+from trimtab.torch._gru.options import INPUT_COUNT, Options, count_ways, weights_of
 from trimtab.torch._gru.products import multiply
 from trimtab.torch._gru.sequences import live_steps
 from trimtab.torch._pass import Pass, Tensors, plus
@@ -32,7 +31,7 @@ def compose(options: Options, *tensors: Any) -> Composition:
     dtype = torch.promote_types(inputs[0].dtype, torch.float32)
     times = partial(_times, precision=_Precision(options.allow_tf32))
     forward = partial(_layer, options, partial(_step, options, times), lengths, offsets, resets)
-    return Composition(forward, inputs, len(INPUTS), dtype)
+    return Composition(forward, inputs, INPUT_COUNT, dtype)
 
 
 def layer_as_stock(options: Options, *tensors: Any) -> tuple[Tensor, Tensor]:
@@ -107,7 +106,8 @@ def _layer(
         lengths = offsets.diff()
         steps = torch.arange(options.longest, device=x.device)[:, None]
         rows = (offsets[:-1] + steps).where(steps < lengths, 0)
-        y, h_final = _padded(step, lengths, _at(resets, rows), x[rows], h0, weights)
+        resets = None if resets is None else resets[rows]
+        y, h_final = _padded(step, lengths, resets, x[rows], h0, weights)
         total = y.new_zeros((x.shape[0], y.shape[2]))
         return total.index_add(0, rows.flatten(), y.flatten(0, 1)), h_final
     if not options.batch_first:
@@ -115,10 +115,6 @@ def _layer(
     resets = None if resets is None else resets.t()
     y, h_final = _padded(step, lengths, resets, x.transpose(0, 1), h0, weights)
     return y.transpose(0, 1), h_final
-
-
-def _at(tensor: Tensor | None, index: Tensor) -> Tensor | None:
-    return None if tensor is None else tensor[index]
 
 
 def _padded(

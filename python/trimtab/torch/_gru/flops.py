@@ -5,8 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trimtab.torch._gru.batching import INPUTS
-from trimtab.torch._gru.options import count_ways, weights_of
+from trimtab.torch._gru.options import INPUT_COUNT, count_ways, weights_of
 
 
 def _products(x: Tensor, weights: Sequence[Any]) -> list[tuple[int, int]]:
@@ -25,7 +24,7 @@ def backward(x: Tensor, _: object, *others: Any) -> int:
     steps = options.longest if options.longest >= 0 else x.shape[options.batch_first]
     total = 0
     for way, (ih, hh) in enumerate(_products(x, others)):
-        wants_ih, wants_hh, _, _ = weights_of(wanted[2 : len(INPUTS)], way)
+        wants_ih, wants_hh, _, _ = weights_of(wanted[2:INPUT_COUNT], way)
         carried = hh if wanted[1] else hh - hh // max(steps, 1)  # the last step back is for hx
         total += (wanted[0] + wants_ih) * ih + wants_hh * hh + carried
     return total

@@ -5,9 +5,10 @@ from typing import Any, overload
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from trimtab._activations import GateActivation
 from trimtab.torch._fx import as_leaf
 from trimtab.torch._gru.calls import Call
-from trimtab.torch._gru.options import Activation, Formula, Selection, formula_fields
+from trimtab.torch._gru.options import Formula, Selection, formula_fields
 from trimtab.torch._gru.sequences import Lengths
 
 # The constructors' added keywords, with the values that give torch.nn's formula.
@@ -27,8 +28,8 @@ class _Recurrent(nn.Module):
     hidden_size: int
     reset_after: bool
     update_selects: Selection
-    gate_activation: Activation
-    candidate_activation: Activation
+    gate_activation: GateActivation
+    candidate_activation: GateActivation
     clip: float | None
 
     def _set_formula(self, *values: object) -> None:
@@ -76,8 +77,8 @@ class GRU(_Recurrent, nn.RNNBase):
         *,
         reset_after: bool = True,
         update_selects: Selection = "state",
-        gate_activation: Activation = "sigmoid",
-        candidate_activation: Activation = "tanh",
+        gate_activation: GateActivation = "sigmoid",
+        candidate_activation: GateActivation = "tanh",
         clip: float | None = None,
     ) -> None:
         shared = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
@@ -143,8 +144,8 @@ class GRUCell(_Recurrent, nn.GRUCell):
         *,
         reset_after: bool = True,
         update_selects: Selection = "state",
-        gate_activation: Activation = "sigmoid",
-        candidate_activation: Activation = "tanh",
+        gate_activation: GateActivation = "sigmoid",
+        candidate_activation: GateActivation = "tanh",
         clip: float | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias, device, dtype)

@@ -5,23 +5,17 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
-from trimtab import _native
+from trimtab._activations import GATE_CODES, GateActivation
 from trimtab._checks import choice
 
-Activation = Literal["sigmoid", "tanh", "relu", "identity"]
 Selection = Literal["state", "candidate"]
 Formula = tuple[int, int, bool, bool, float]  # the first fields of Options
 
-_ACTIVATIONS = {
-    "sigmoid": _native.SIGMOID,
-    "tanh": _native.TANH,
-    "relu": _native.RELU,
-    "identity": _native.IDENTITY,
-}
 _SELECTS_CANDIDATE = {"state": False, "candidate": True}
 
 # Each direction of a layer has weight_ih, weight_hh, bias_ih and bias_hh, in that order.
 WEIGHTS_EACH_WAY = 4
+INPUT_COUNT = 2 + 2 * WEIGHTS_EACH_WAY  # x, h0 and the weights of two directions
 
 SCHEMA = (
     "int gate_activation, int candidate_activation, bool reset_after, "
@@ -53,8 +47,8 @@ def weights_of(weights: Sequence[Any], way: int) -> Sequence[Any]:
 
 
 def formula_fields(
-    gate_activation: Activation,
-    candidate_activation: Activation,
+    gate_activation: GateActivation,
+    candidate_activation: GateActivation,
     reset_after: bool,
     update_selects: Selection,
     clip: float | None,
@@ -63,8 +57,8 @@ def formula_fields(
     if not isinstance(reset_after, bool):
         raise TypeError(f"reset_after: expected a bool, got {reset_after!r}")
     return (
-        choice("gate_activation", gate_activation, _ACTIVATIONS),
-        choice("candidate_activation", candidate_activation, _ACTIVATIONS),
+        choice("gate_activation", gate_activation, GATE_CODES),
+        choice("candidate_activation", candidate_activation, GATE_CODES),
         reset_after,
         choice("update_selects", update_selects, _SELECTS_CANDIDATE),
         math.inf if clip is None else _checked_clip(clip),

@@ -12,58 +12,45 @@ directions side by side. The *sequences* are the lengths, offsets and resets.
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from trimtab.torch._batch import Batch
 from trimtab.torch._gru import flops
-from trimtab.torch._gru.batching import GATES, INPUTS, SEQUENCES, STATE, STEPS, fold_layer
 from trimtab.torch._gru.composed import compose, layer_as_stock
-from trimtab.torch._gru.options import (
-    OPTIONS,
-    SCHEMA,
-    WEIGHTS_EACH_WAY,
-    Options,
-    count_ways,
-    weights_of,
-)
+from trimtab.torch._gru.options import INPUT_COUNT as _COUNT
+from trimtab.torch._gru.options import OPTIONS, SCHEMA, WEIGHTS_EACH_WAY, Options, count_ways
 from trimtab.torch._gru.projection import is_in_library, project, project_back, projected_direction
 from trimtab.torch._kernel import bind
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
 from trimtab.torch._register import register
 
-_COUNT = len(INPUTS)
-_WEIGHTS = [
-    f"{name}{suffix}"
-    for suffix in ("", "_reverse")
-    for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-]
-_INPUTS = ", ".join(["Tensor input", *(f"Tensor? {name}" for name in ("hx", *_WEIGHTS))])
-_DIRECTIONS = ", ".join(f"Tensor? dd{name}" for name in ("x", "hx", *_WEIGHTS))
+_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+_NAMES = "x", "hx", *_WEIGHTS, *(f"{name}_reverse" for name in _WEIGHTS)
+_INPUTS = ", ".join(["Tensor input", *(f"Tensor? {name}" for name in _NAMES[1:])])
+_DIRECTIONS = ", ".join(f"Tensor? dd{name}" for name in _NAMES)
 _UPSTREAM = "Tensor? dy, Tensor? dh_final"
 _SEQUENCES = "Tensor? lengths, Tensor? offsets, Tensor? resets"
 
-
-def _weight_rows(prefix: str) -> str:
-    rows = "input_weight", "recurrent_weight", "input_bias", "recurrent_bias"
-    return " ".join(
-        f"{prefix}{own}={prefix}{row}" for own, row in zip(_WEIGHTS, rows, strict=False)
-    )
-
-
-def _bind(order: str, first: str, others: str) -> Any:
-    """For one direction. Without weight_ih, x is projected already."""
-    shared = f"hx=h0 {_weight_rows('')} lengths offsets resets"
-    return bind(f"gru_{order}", f"{OPTIONS} gru.reverse {first} {shared} {others}").run
+# The axis along which a tensor has its sequences: time-major, and with batch_first.
+_Axes = Sequence[tuple[int, int] | None]
+_STEPS, _STATE, _GATES = (1, 0), (1, 1), (2, 1)
+_INPUT_AXES: _Axes = _STEPS, _STATE, *[None] * (_COUNT - 2)
+_SEQUENCE_AXES: _Axes = (0, 0), None, _STEPS
 
 
-_SAVED, _GRADIENTS = "gates dy dh_final input=x", f"dx dh0 {_weight_rows('d')}"
-_forward = _bind("forward", "input=x", "y h_final gates")
-_backward = _bind("backward", "y", f"{_SAVED} {_GRADIENTS}")
-_double_backward = _bind(
-    "double_backward", "y", f"{_SAVED} ddx ddh0 {_weight_rows('dd')} {_GRADIENTS} ddy ddh_final"
-)
+def _rows(prefix: str) -> str:
+    """Of one direction's inputs beside x, or of their derivatives."""
+    rows = "h0", "input_weight", "recurrent_weight", "input_bias", "recurrent_bias"
+    return " ".join(f"{prefix}{a}={prefix}{b}" for a, b in zip(_NAMES[1:], rows, strict=False))
+
+
+_FIRST = f"{OPTIONS} gru.reverse input=x {_rows('')} lengths offsets resets"
+_BACKWARD = f"{_FIRST} y gates dy dh_final dx {_rows('d')}"
+_forward = bind("gru_forward", f"{_FIRST} y h_final gates").run
+_backward = bind("gru_backward", _BACKWARD).run
+_double_backward = bind("gru_double_backward", f"{_BACKWARD} ddx {_rows('dd')} ddy ddh_final").run
 
 
 def _returns(count: int) -> str:
@@ -74,6 +61,8 @@ class _LayerPass(Pass):
     """An operator has the largest float for no clip, since AOTInductor cannot store infinity."""
 
     options_type = Options
+    axes: ClassVar[_Axes]
+    output_axes: ClassVar[_Axes]
 
     @classmethod
     def flatten(cls, *arguments: Any) -> tuple[Any, ...]:
@@ -88,6 +77,29 @@ class _LayerPass(Pass):
             options = options._replace(clip=math.inf)
         return *flat[:count], options, flat[-1]
 
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        """Calls with the same weights, and no gradient for them, are one with more sequences."""
+        *tensors, options, wanted = arguments
+        is_end_to_end = options.longest >= 0
+        weights_differ = any(
+            mapped and each is None for mapped, each in zip(batch.is_mapped, cls.axes, strict=True)
+        )
+        wants_weights = isinstance(wanted, tuple) and any(wanted[2:_COUNT])
+        if is_end_to_end or weights_differ or wants_weights or batch.size == 0:
+            return None
+        for at, (spread, each) in enumerate(zip(batch.spread(tensors), cls.axes, strict=True)):
+            if spread is not None and each is not None:
+                axis = each[options.batch_first]
+                tensors[at] = spread.movedim(0, axis).flatten(axis, axis + 1)
+        outputs = list(cls.dispatch(*tensors, options, wanted))
+        for at, (output, each) in enumerate(zip(outputs, cls.output_axes, strict=True)):
+            if output is not None and each is not None:
+                axis = each[options.batch_first]
+                sizes = batch.size, output.shape[axis] // batch.size
+                outputs[at] = output.unflatten(axis, sizes).movedim(axis, 0)
+        return outputs
+
 
 @register(f"gru({_INPUTS}, {_SEQUENCES}, {SCHEMA}, bool return_gates) -> {_returns(3)}")
 class Layer(_LayerPass):
@@ -95,6 +107,7 @@ class Layer(_LayerPass):
 
     optional_outputs = 1
     count_flops = staticmethod(flops.forward)
+    axes, output_axes = (*_INPUT_AXES, *_SEQUENCE_AXES), (_STEPS, _STATE, _GATES)
 
     @staticmethod
     def allocate(*arguments: Any) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -106,25 +119,14 @@ class Layer(_LayerPass):
 
     @staticmethod
     def run(*arguments: Any) -> Tensors:
-        x, h0, *weights, lengths, offsets, resets, options, _ = arguments
+        x, (*sequences, options, _) = arguments[0], arguments[_COUNT:]
         y, h_final, gates = Layer.allocate(*arguments)
-        ways, is_whole = count_ways(weights), is_in_library(x)
+        ways, is_whole = count_ways(arguments[2:]), is_in_library(x)
         for way in range(ways):
-            weight_ih, *others = weights_of(weights, way)
-            _forward(
-                *options,
-                way,
-                x if is_whole else project(options, x, weight_ih),
-                _pick(h0, way),
-                weight_ih if is_whole else None,
-                *others,
-                lengths,
-                offsets,
-                resets,
-                _side(y, way, ways),
-                h_final[way],
-                _pick(gates, way),
-            )
+            weight_ih, others = _one_way(arguments, way, is_whole)
+            rows = x if is_whole else project(options, x, weight_ih)
+            outputs = _side(y, way, ways), h_final[way], _pick(gates, way)
+            _forward(*options, way, rows, *others, *sequences, *outputs)
         return y, h_final, gates
 
     @staticmethod
@@ -162,10 +164,6 @@ class Layer(_LayerPass):
         )
         return *second[_COUNT:], None
 
-    @classmethod
-    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
-        return fold_layer(cls, batch, arguments, (*INPUTS, *SEQUENCES), (STEPS, STATE, GATES))
-
 
 @register(
     f"gru_backward({_INPUTS}, {_UPSTREAM}, {_SEQUENCES}, Tensor y, Tensor gates, {SCHEMA}, "
@@ -175,41 +173,28 @@ class LayerBackward(_LayerPass):
     """Gives the gradients for the inputs, and then that for a projection outside the library."""
 
     count_flops = staticmethod(flops.backward)
+    axes = *_INPUT_AXES, _STEPS, _STATE, *_SEQUENCE_AXES, _STEPS, _GATES
+    output_axes = *_INPUT_AXES, _GATES
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
         gates, _, wanted = arguments[-3:]
-        return *_empty_gradients(arguments, wanted), _empty_projected(
-            gates, wanted, gates.shape[:1]
-        )
+        projected = _empty_projected(gates, wanted, gates.shape[:1])
+        return *_empty_gradients(arguments, wanted), projected
 
     @staticmethod
     def run(*arguments: Any) -> Tensors:
-        x, h0, *weights = arguments[:_COUNT]
         dy, dh_final, *sequences, y, gates, options, _ = arguments[_COUNT:]
-        dx, dh0, *dweights, dprojected = outputs = LayerBackward.allocate(*arguments)
-        ways, is_whole = count_ways(weights), is_in_library(x)
+        outputs = LayerBackward.allocate(*arguments)
+        x, dx = arguments[0], outputs[0]
+        ways, is_whole = count_ways(arguments[2:]), is_in_library(x)
         for way in range(ways):
-            weight_ih, *others = weights_of(weights, way)
-            dweight_ih, *dothers = weights_of(dweights, way)
-            own = _share_of(dx, way) if is_whole else _pick(dprojected, way)
-            _backward(
-                *options,
-                way,
-                _side(y, way, ways),
-                _pick(h0, way),
-                weight_ih if is_whole else None,
-                *others,
-                *sequences,
-                gates[way],
-                _side(dy, way, ways),
-                _pick(dh_final, way),
-                x if is_whole else None,
-                own,
-                _pick(dh0, way),
-                dweight_ih if is_whole else None,
-                *dothers,
-            )
+            weight_ih, others = _one_way(arguments, way, is_whole)
+            dweight_ih, dothers = _one_way(outputs, way, is_whole)
+            inputs = x if is_whole else None, *others, *sequences
+            saved = _side(y, way, ways), gates[way], _side(dy, way, ways), _pick(dh_final, way)
+            own = _share_of(dx, way) if is_whole else _pick(outputs[-1], way)
+            _backward(*options, way, *inputs, *saved, own, *dothers)
             if is_whole:
                 _add_share(dx, own)
             else:
@@ -248,11 +233,6 @@ class LayerBackward(_LayerPass):
             totals = list(map(plus, totals, second))
         return *totals, None
 
-    @classmethod
-    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
-        roles = (*INPUTS, STEPS, STATE, *SEQUENCES, STEPS, GATES)
-        return fold_layer(cls, batch, arguments, roles, (*INPUTS, GATES))
-
 
 @register(
     f"gru_double_backward({_INPUTS}, {_UPSTREAM}, {_DIRECTIONS}, {_SEQUENCES}, Tensor y, "
@@ -262,6 +242,8 @@ class LayerDoubleBackward(_LayerPass):
     """Gives the gradients for the inputs, dy and dh_final. Its own derivative is composed."""
 
     count_flops = staticmethod(flops.double_backward)
+    axes = *_INPUT_AXES, _STEPS, _STATE, *_INPUT_AXES, *_SEQUENCE_AXES, _STEPS, _GATES, _GATES
+    output_axes = *_INPUT_AXES, _STEPS, _STATE
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
@@ -269,40 +251,22 @@ class LayerDoubleBackward(_LayerPass):
 
     @staticmethod
     def run(*arguments: Any) -> Tensors:
-        x, h0, *weights, dy, dh_final = arguments[: _COUNT + 2]
-        ddx, ddh0, *ddweights = arguments[_COUNT + 2 : -8]
+        dy, dh_final, *directions = arguments[_COUNT:-8]
         *sequences, y, gates, dprojected, options, wanted = arguments[-8:]
-        dx, dh0, *dweights, ddy, ddh_final = outputs = LayerDoubleBackward.allocate(*arguments)
-        ways, is_whole = count_ways(weights), is_in_library(x)
+        dx, *_, ddy, ddh_final = outputs = LayerDoubleBackward.allocate(*arguments)
+        x, ddx = arguments[0], directions[0]
+        ways, is_whole = count_ways(arguments[2:]), is_in_library(x)
         projected = _empty_projected(gates, wanted, ())
         for way in range(ways):
-            weight_ih, *others = weights_of(weights, way)
-            ddweight_ih, *ddothers = weights_of(ddweights, way)
-            dweight_ih, *dothers = weights_of(dweights, way)
+            weight_ih, others = _one_way(arguments, way, is_whole)
+            dweight_ih, dothers = _one_way(outputs, way, is_whole)
+            ddweight_ih, ddothers = _one_way(directions, way, is_whole)
+            inputs = x if is_whole else None, *others, *sequences
+            saved = _side(y, way, ways), gates[way], _side(dy, way, ways), _pick(dh_final, way)
             second = _share_of(dx, way) if is_whole else projected
-            _double_backward(
-                *options,
-                way,
-                _side(y, way, ways),
-                _pick(h0, way),
-                weight_ih if is_whole else None,
-                *others,
-                *sequences,
-                gates[way],
-                _side(dy, way, ways),
-                _pick(dh_final, way),
-                x if is_whole else None,
-                ddx if is_whole else projected_direction(options, x, weight_ih, ddx, ddweight_ih),
-                _pick(ddh0, way),
-                ddweight_ih if is_whole else None,
-                *ddothers,
-                second,
-                _pick(dh0, way),
-                dweight_ih if is_whole else None,
-                *dothers,
-                _side(ddy, way, ways),
-                _pick(ddh_final, way),
-            )
+            move = ddx if is_whole else projected_direction(options, x, weight_ih, ddx, ddweight_ih)
+            moves = move, *ddothers, _side(ddy, way, ways), _pick(ddh_final, way)
+            _double_backward(*options, way, *inputs, *saved, second, *dothers, *moves)
             if is_whole:
                 _add_share(dx, second)
             else:
@@ -325,10 +289,11 @@ class LayerDoubleBackward(_LayerPass):
     def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
         return *compose(ctx.options, *ctx.saved_tensors).pull_back(gradients), *(None,) * 8
 
-    @classmethod
-    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
-        roles = (*INPUTS, STEPS, STATE, *INPUTS, *SEQUENCES, STEPS, GATES, GATES)
-        return fold_layer(cls, batch, arguments, roles, (*INPUTS, STEPS, STATE))
+
+def _one_way(inputs: Sequence[Any], way: int, is_whole: bool) -> tuple[Any, tuple[Any, ...]]:
+    """Gives a direction's weight_ih, and all but x for the library, where a scan has none."""
+    weight_ih, *others = inputs[2 + way * WEIGHTS_EACH_WAY : 2 + (way + 1) * WEIGHTS_EACH_WAY]
+    return weight_ih, (_pick(inputs[1], way), weight_ih if is_whole else None, *others)
 
 
 def _pick(stacked: Tensor | None, way: int) -> Tensor | None:

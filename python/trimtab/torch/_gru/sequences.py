@@ -1,7 +1,6 @@
 """Lengths, resets and packed sequences, checked and brought to the input's device."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -53,14 +52,6 @@ def checked_resets(resets: Tensor, input: Tensor) -> Tensor:
     return move(resets.bool(), input.device)
 
 
-def packed_resets(resets: Tensor | PackedSequence, input: PackedSequence) -> Tensor:
-    if not isinstance(resets, PackedSequence):
-        return checked_resets(resets, input.data)
-    if not torch.equal(resets.batch_sizes, input.batch_sizes):
-        raise RuntimeError("resets: must be packed with the same lengths as input")
-    return checked_resets(resets.data, input.data)
-
-
 def move(tensor: Tensor, device: torch.device) -> Tensor:
     """A copy to a GPU does not wait for it, and a CUDA graph can capture it."""
     if not (tensor.is_cpu and device.type == "cuda") or is_traced():
@@ -77,15 +68,11 @@ def live_steps(lengths: Tensor, steps: int, batch_first: bool) -> Tensor:
     return live[..., None]
 
 
-class EndToEnd(NamedTuple):
-    """The rows of a PackedSequence, laid out one sequence after another, longest first."""
+def end_to_end(packed: PackedSequence) -> Sequence[Tensor]:
+    """Lays the sequences out one after another, longest first.
 
-    offsets: Tensor
-    packed_rows: Tensor  # where each row is in the PackedSequence
-    own_rows: Tensor  # the inverse of that
-
-
-def end_to_end(packed: PackedSequence) -> EndToEnd:
+    Gives their offsets, where each of those rows is in the PackedSequence, and the inverse of that.
+    """
     sizes, count = packed.batch_sizes, packed.data.shape[0]
     listed = sizes.tolist()
     if sum(listed) != count or sorted(listed, reverse=True) != listed or min(listed, default=0) < 0:
@@ -97,4 +84,4 @@ def end_to_end(packed: PackedSequence) -> EndToEnd:
     own_rows = offsets[sequence] + step
     packed_rows = torch.empty_like(rows).scatter_(0, own_rows, rows)
     together = move(torch.cat((offsets, packed_rows, own_rows)), packed.data.device)
-    return EndToEnd(*together.split_with_sizes((len(offsets), count, count)))
+    return together.split_with_sizes((len(offsets), count, count))
