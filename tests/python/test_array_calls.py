@@ -47,6 +47,18 @@ def test_outputs_keep_a_channels_last_layout():
     assert trimtab.add(np.broadcast_to(x[0, 0, 0], x.shape), 1).flags.c_contiguous
 
 
+def test_a_reversed_axis_keeps_its_place_in_memory():
+    x = normal(3, 4, 5)[::-1]
+    assert trimtab.layer_norm(x).flags.c_contiguous
+    assert trimtab.gru(x, normal(6, 5), normal(6, 2))[0].flags.c_contiguous
+
+
+def test_a_grus_rows_keep_the_order_of_x():
+    forward = trimtab.gru.forward(normal(3, 4, 5).swapaxes(0, 1), normal(6, 5), normal(6, 2))
+    assert forward.y.swapaxes(0, 1).flags.c_contiguous
+    assert forward.gates.swapaxes(0, 1).flags.c_contiguous
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_tensors_give_tensors(device, dtype):
     x = torch.randn(2, 8, 3, 3).to(device, dtype, memory_format=torch.channels_last)

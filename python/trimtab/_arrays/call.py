@@ -38,7 +38,8 @@ class Call:
     def of(cls, function: str, out: Out, updated: Collection[str] = (), **arguments: Any) -> "Call":
         """Arguments that the pass's table has a row for are arrays, and the others options.
 
-        The first is an array, and the call is on its device, with results in its library.
+        The first is an array, and the call is on its device, with results in its library. A
+        function that starts by passing on its `locals()` names its operands in one place.
         """
         name, first = next(iter(arguments.items()))
         first = as_array(first)

@@ -76,13 +76,8 @@ class Tape(NamedTuple):
 
     def _forget_overwritten(self, name: str, written: View) -> None:
         for kept in self.kept.values():
-            view = kept.view
-            if (
-                view
-                and view is not written
-                and view.address == written.address
-                and all(view.form.shape)
-            ):
+            view = kept.view if kept.view is not written else None
+            if view and view.address == written.address and all(view.form.shape):
                 kept.view, kept.fate = None, f"overwritten by {name}"
 
 
@@ -109,7 +104,7 @@ class Plan(Generic[Pass]):
     habits: Habits
     absent: Collection[str] = ()  # the outputs that do not apply
     forms: dict[str, Form] = field(default_factory=dict)  # the table gives any that is not here
-    stand_ins: Mapping[str, str] = field(default_factory=dict)  # later passes' inputs: an output
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # kept in place of these inputs
 
     def run(self, usual: Collection[str]) -> dict[str, Array]:
         return self.call.run(self._outputs(), usual, lambda n: self.call.allocate(self._form(n)))

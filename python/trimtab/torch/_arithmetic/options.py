@@ -40,9 +40,7 @@ def _describe_concrete(kind: int, x: Layout, y: Layout) -> Options:
 def _describe(kind: int, x: Layout, y: Layout, shape: Sizes) -> Options:
     dx_is_dz = kind in (_native.ADD, _native.SUB) and _same(x[0], shape)
     dy_is_dz = kind == _native.ADD and _same(y[0], shape)
-    return Options(
-        kind, _dense(x[0], x), _dense(y[0], y), _dense(shape, x, y), (dx_is_dz, dy_is_dz)
-    )
+    return Options(kind, dense(x[0], x), dense(y[0], y), dense(shape, x, y), (dx_is_dz, dy_is_dz))
 
 
 def _same(first: Sizes, second: Sizes) -> bool:
@@ -68,11 +66,7 @@ def _inside(shape: Sizes, outer_rank: int, axis: int) -> Sizes | None:
     return (*shape, *[1] * rank)[:rank] if shape else ()
 
 
-def row_major(shape: Sizes) -> Layout:
-    return _dense(shape)
-
-
-def _dense(shape: Sizes, *operands: Layout) -> Layout:
+def dense(shape: Sizes, *operands: Layout) -> Layout:
     """Orders the axes as PyTorch's TensorIterator does. No plain sort would: 0 has no rank."""
     guides = [_broadcast_strides(operand, shape) for operand in operands]
     fastest_first = list(reversed(range(len(shape))))

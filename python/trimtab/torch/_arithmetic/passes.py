@@ -13,7 +13,7 @@ from trimtab import _native
 from trimtab._native import DIV, MAXIMUM, MINIMUM, MUL
 from trimtab.torch._arithmetic.composed import compose
 from trimtab.torch._arithmetic.operands import COMPARISONS, Operand, is_host_scalar, layout_of
-from trimtab.torch._arithmetic.options import Layout, Options, describe, row_major
+from trimtab.torch._arithmetic.options import Layout, Options, dense, describe
 from trimtab.torch._batch import Batch, with_rank
 from trimtab.torch._kernel import bind
 from trimtab.torch._modes import is_forward_mode
@@ -77,9 +77,8 @@ class Binary(Pass):
         like = y if isinstance(y, Tensor) and is_host_scalar(x) else x
         assert isinstance(like, Tensor)
         layout = describe(kind, layout_of(x), layout_of(y)).z
-        if kind in COMPARISONS:
-            return (like.new_empty_strided(*layout, dtype=torch.bool),)
-        return (like.new_empty_strided(*layout),)
+        dtype = torch.bool if kind in COMPARISONS else like.dtype
+        return (like.new_empty_strided(*layout, dtype=dtype),)
 
     @staticmethod
     def recall(options: Sequence[Any], _: object, inputs: Sequence[Any]) -> dict[str, Any]:
@@ -154,7 +153,7 @@ class _GradientPass(Pass):
             with_rank(each, rank) if isinstance(each, Tensor) else each
             for each in batch.spread(given)
         ]
-        layouts = [row_major((batch.size, *[1] * (rank - 1 - len(s)), *s)) for s in shapes[:2]]
+        layouts = [dense((batch.size, *[1] * (rank - 1 - len(s)), *s)) for s in shapes[:2]]
         like = next(each for each in values[2:] if each is not None)
         for at, each in enumerate(given[:2]):
             if each is not None and not (

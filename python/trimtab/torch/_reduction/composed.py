@@ -33,14 +33,10 @@ def _forward(options: Options, x: Tensor) -> Tensors:
         _native.MAX: torch.amax,
         _native.MIN_ABS: lambda x, dim: x.abs().amin(dim),
         _native.MAX_ABS: lambda x, dim: x.abs().amax(dim),
-        _native.L1: _l1,
+        _native.L1: lambda x, dim: x.abs().sum(dim),
         _native.L2: _l2,
     }
     return reduce[kind](x, axes).reshape(shape), None
-
-
-def _l1(x: Tensor, dim: Sizes) -> Tensor:
-    return x.abs().sum(dim)
 
 
 def _l2(x: Tensor, dim: Sizes) -> Tensor:

@@ -176,16 +176,11 @@ def _reduce(
 
 def _describe(name: str, shape: torch.Size, dim: Sizes, kind: int, *others: Any) -> Options:
     axes = checked_axes(name, shape, dim)
-    if kind in _EXTREMES:
-        _check_has_extreme(shape, axes, IndexError if dim and name == "input" else RuntimeError)
+    if kind in _EXTREMES and any(shape[axis] == 0 for axis in axes):
+        error = IndexError if dim and name == "input" else RuntimeError  # as PyTorch's
+        raise error(f"dim: the axes {axes} of shape {tuple(shape)} hold no element to choose")
     return Options(kind, axes, *others)
 
 
 _TRACED: Any = _describe, Reduction.dispatch
 _EAGER: Any = lru_cache(4096)(_describe), Reduction.call_eagerly
-
-
-def _check_has_extreme(shape: torch.Size, axes: tuple[int, ...], error: type[Exception]) -> None:
-    """`error` is the type that PyTorch raises for the same call."""
-    if any(shape[axis] == 0 for axis in axes):
-        raise error(f"dim: the axes {axes} of shape {tuple(shape)} hold no element to choose")
