@@ -1,5 +1,4 @@
-target_sources(trimtab_objects PRIVATE
-  runtime/backend.c runtime/copy.c runtime/threads.c rnn/backend.c rnn/team.c)
+target_sources(trimtab_objects PRIVATE runtime/backend.c runtime/copy.c runtime/threads.c)
 
 trimtab_depend_on(pthread m)
 if(TRIMTAB_OPENMP)
@@ -22,7 +21,7 @@ function(add_code_path name)
     set(families binary extreme sum)
     set(gru)
     if(NOT is_whole)
-      set(gru elements engine grid multiply product round scan weights)
+      set(gru backend elements grid multiply product scan)
       list(PREPEND families norm_forward norm_backward norm_double_backward l2 variance)
     endif()
     list(TRANSFORM families REPLACE ".+" "families/\\0.c")

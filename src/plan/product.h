@@ -10,6 +10,11 @@ typedef struct tt_matrix {
   int64_t row_stride, column_stride;
 } tt_matrix;
 
+static inline tt_matrix tt_transposed(tt_matrix matrix) {
+  const tt_matrix transposed = {matrix.data, matrix.column_stride, matrix.row_stride};
+  return transposed;
+}
+
 enum { TT_MAX_PRODUCTS = 3, TT_MAX_TERMS = 3 };
 
 /* For each i below `count`, c[i] = a[i][0] b[i][0] + a[i][1] b[i][1] + ..., summed in the compute

@@ -18,7 +18,7 @@ typedef enum tt_scan_kind {
 } tt_scan_kind;
 
 /* The operands. A run of three is in the order of the gates. `aux` is the fourth saved value. */
-enum { TT_FORWARD_X, TT_FORWARD_INPUTS = TT_FORWARD_X + TT_GATES };
+enum { TT_FORWARD_X };
 enum { TT_SAVED_R, TT_SAVED_U, TT_SAVED_C, TT_SAVED_AUX, TT_SAVED_VALUES };
 enum { TT_FORWARD_Y = TT_SAVED_VALUES, TT_FORWARD_OUTPUTS };
 
@@ -172,10 +172,10 @@ TT_CONSTEXPR tt_span tt_span_of(const tt_sequences *sequences, int64_t b) {
 }
 
 /* One matrix for each gate, `units` by `depth`, of any float type and with any strides. Packing
- * rounds them to `dtype`. For a backward scan they are the recurrent weight's transposes. */
+ * rounds them to `dtype`. For a backward scan they are the recurrent weight's transposes. No size
+ * is 0. */
 typedef struct tt_gate_matrices {
   trimtab_dtype dtype, from_dtype;
-  bool is_projection; /* packed for a tt_projection, and not for a scan */
   int64_t units, depth;
   tt_matrix of[TT_GATES];
 } tt_gate_matrices;
@@ -202,7 +202,6 @@ typedef struct tt_scan {
 /* to = from times the packed matrices' transposes, in the order of the gates. No size is 0. */
 typedef struct tt_projection {
   trimtab_dtype dtype;
-  bool allow_tf32;
   int64_t rows, units, depth;
   const void *packed;
   tt_rows from, to; /* `depth` and 3 * `units` wide */
@@ -215,5 +214,20 @@ typedef struct tt_live_copy {
   int64_t width;
   tt_rows to, from;
 } tt_live_copy;
+
+/* Sizes never depend on addresses. `packed` and `scratch` are aligned to TT_SCRATCH_ALIGNMENT. */
+typedef struct tt_gru_backend {
+  size_t (*packed_bytes)(trimtab_dtype dtype, int64_t units, int64_t depth);
+  trimtab_status (*pack)(const trimtab_context *context, const tt_gate_matrices *matrices,
+                         void *packed);
+  size_t (*scan_bytes)(const tt_scan *scan);
+  trimtab_status (*scan)(const trimtab_context *context, const tt_scan *scan, void *scratch);
+  size_t (*product_bytes)(const tt_product *product);
+  trimtab_status (*product)(const trimtab_context *context, const tt_product *product,
+                            void *scratch);
+  trimtab_status (*copy_live)(const trimtab_context *context, const tt_live_copy *copy);
+  /* NULL where a plain product does as well. */
+  void (*project)(const trimtab_context *context, const tt_projection *projection);
+} tt_gru_backend;
 
 #endif

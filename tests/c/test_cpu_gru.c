@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "cpu/rnn/team.h"
+#include "cpu/runtime/threads.h"
 
 enum { SHARES = 8, ROUNDS = 2000 };
 

@@ -1,53 +1,108 @@
-/* The GRU's CPU back end: hands each call to the engine of its dtype. */
-#include "core/rnn_backend.h"
+/* The GRU's back end in one variant: all but its scans and products. */
+#include "cpu/rnn/elements.h"
 
-#include <string.h>
+enum {
+  PACK_CYCLES = 4, /* for a vector */
+  PROJECTED_ROWS = 4 * TILE_ROWS
+};
 
-#include "cpu/rnn/engine.h"
-#include "cpu/runtime/threads.h"
-
-static size_t packed_bytes(const tt_gate_matrices *matrices) {
-  return tt_gru_engine_of(matrices->dtype)->packed_bytes(matrices);
+static size_t packed_bytes(trimtab_dtype dtype, int64_t units, int64_t depth) {
+  (void)dtype;
+  return (size_t)(vectors_in(units) * TT_GATES * panel_pitch_for(depth)) * sizeof(real);
 }
 
-static trimtab_status pack(const trimtab_context *context, const tt_gate_matrices *matrices,
-                           void *packed) {
-  tt_gru_engine_of(matrices->dtype)->pack(context, matrices, packed);
+typedef struct packing {
+  const tt_gate_matrices *matrices;
+  real *packed;
+  int slices;
+} packing;
+
+static void pack_slices(int64_t begin, int64_t end, void *state) {
+  const packing *p = state;
+  const tt_gate_matrices *m = p->matrices;
+  const tt_range vectors = slice_vectors(m->units, p->slices, begin, end);
+  const int64_t pitch = panel_pitch_for(m->depth), unit = vectors.first * LANES;
+  for (int gate = 0; gate < TT_GATES; gate++) {
+    const view from = view_transposed(view_from((view){m->from_dtype, m->of[gate]}, unit, 0));
+    const grid to = {p->packed + (vectors.first * TT_GATES + gate) * pitch, LANES,
+                     TT_GATES * pitch};
+    VARIANT(read_grid)
+    (&to, &from, m->depth, units_of(vectors, m->units).count, m->dtype);
+  }
+}
+
+static trimtab_status pack_weights(const trimtab_context *context, const tt_gate_matrices *matrices,
+                                   void *packed) {
+  const int64_t vectors = vectors_in(matrices->units) * TT_GATES * matrices->depth;
+  packing p = {matrices, packed,
+               tt_share_count((double)vectors * PACK_CYCLES, most_slices(matrices->units))};
+  tt_run_shares(context, p.slices, pack_slices, &p);
   return TRIMTAB_OK;
 }
 
-static size_t scan_bytes(const trimtab_context *context, const tt_scan *given) {
-  (void)context;
-  return tt_gru_engine_of(given->dtype)->scan_bytes(given);
+static void project_block(const tt_projection *p, tt_range rows, tt_range vectors) {
+  _Alignas(TT_CACHE_LINE) real sums[PROJECTED_ROWS * BLOCK_REALS];
+  _Alignas(TT_CACHE_LINE) real widened[PROJECTED_ROWS * RUN_TERMS];
+  const int64_t pitch = panel_pitch_for(p->depth), unit = vectors.first * LANES;
+  const real *panels = (const real *)p->packed + vectors.first * TT_GATES * pitch;
+  const bool widens = p->dtype != REAL_DTYPE;
+  const int64_t stretch = widens ? RUN_TERMS : p->depth;
+  for (int64_t term = 0; term < p->depth; term += stretch) {
+    const view from = view_from(view_of_rows(p->dtype, p->from), rows.first, term);
+    const factors f = {.a = widens ? widened : from.matrix.data,
+                       .b = panels + term * LANES,
+                       .row_pitch = widens ? RUN_TERMS : p->from.pitch,
+                       .panel_pitch = pitch,
+                       .depth = tt_min(stretch, p->depth - term),
+                       .sums = {sums, BLOCK_REALS, LANES},
+                       .adds = term > 0};
+    if (widens) {
+      VARIANT(read_grid)(&(grid){widened, RUN_TERMS, LANES}, &from, rows.count, f.depth, p->dtype);
+    }
+    VARIANT(multiply)(&f, rows.count, vectors.count * TT_GATES);
+  }
+  for (int64_t gate = 0; gate < TT_GATES; gate++) {
+    const view to = view_from(view_of_rows(p->dtype, p->to), rows.first, gate * p->units + unit);
+    const grid from = {sums + gate * LANES, BLOCK_REALS, (int64_t)TT_GATES * LANES};
+    VARIANT(write_grid)
+    (&to, &from, rows.count, units_of(vectors, p->units).count, false);
+  }
 }
 
-static trimtab_status scan(const trimtab_context *context, const tt_scan *given, void *scratch) {
-  tt_gru_engine_of(given->dtype)->scan(context, given, scratch);
-  return TRIMTAB_OK;
+/* Shares cut either the rows or the units. */
+typedef struct projecting {
+  const tt_projection *projection;
+  int shares;
+  bool cuts_rows;
+} projecting;
+
+static void project_shares(int64_t begin, int64_t end, void *state) {
+  enum { CACHED_ROWS = 8 * PROJECTED_ROWS }; /* they stay in L2 while the weights go by */
+  const projecting *job = state;
+  const tt_projection *p = job->projection;
+  const int64_t first_row = job->cuts_rows ? p->rows * begin / job->shares : 0;
+  const int64_t end_row = job->cuts_rows ? p->rows * end / job->shares : p->rows;
+  const tt_range vectors = job->cuts_rows ? (tt_range){0, vectors_in(p->units)}
+                                          : slice_vectors(p->units, job->shares, begin, end);
+  for (int64_t top = first_row; top < end_row; top += CACHED_ROWS) {
+    const int64_t bottom = tt_min(top + CACHED_ROWS, end_row);
+    for (int64_t at = 0; at < vectors.count; at += BLOCK_VECTORS) {
+      const tt_range some = {vectors.first + at, tt_min(BLOCK_VECTORS, vectors.count - at)};
+      for (int64_t row = top; row < bottom; row += PROJECTED_ROWS) {
+        project_block(p, (tt_range){row, tt_min(PROJECTED_ROWS, bottom - row)}, some);
+      }
+    }
+  }
 }
 
-static size_t product_bytes(const trimtab_context *context, const tt_product *given) {
-  (void)context;
-  return tt_gru_engine_of(given->dtype)->product_bytes(given);
-}
-
-static trimtab_status product(const trimtab_context *context, const tt_product *given,
-                              void *scratch) {
-  tt_gru_engine_of(given->dtype)->product(context, given, scratch);
-  return TRIMTAB_OK;
-}
-
-static size_t project_bytes(const trimtab_context *context, const tt_projection *projection) {
-  (void)context;
-  (void)projection;
-  return 0;
-}
-
-static trimtab_status project(const trimtab_context *context, const tt_projection *projection,
-                              void *scratch) {
-  (void)scratch;
-  tt_gru_engine_of(projection->dtype)->project(context, projection);
-  return TRIMTAB_OK;
+static void project(const trimtab_context *context, const tt_projection *projection) {
+  const int64_t by_rows = projection->rows / PROJECTED_ROWS;
+  const int64_t by_units = most_slices(projection->units);
+  const double cycles = multiply_cycles(projection->rows, vectors_in(projection->units) * TT_GATES,
+                                        projection->depth);
+  projecting job = {projection, tt_share_count(cycles, tt_max(by_rows, by_units)),
+                    by_rows > by_units};
+  tt_run_shares(context, job.shares, project_shares, &job);
 }
 
 static void copy_sequences(int64_t begin, int64_t end, void *state) {
@@ -71,6 +126,6 @@ static trimtab_status copy_live(const trimtab_context *context, const tt_live_co
   return TRIMTAB_OK;
 }
 
-const tt_gru_backend tt_cpu_gru_backend = {packed_bytes,  pack,          scan_bytes,
-                                           scan,          product_bytes, product,
-                                           project_bytes, project,       copy_live};
+const tt_gru_backend VARIANT(gru) = {
+    packed_bytes,           pack_weights,     VARIANT(scan_bytes), VARIANT(scan),
+    VARIANT(product_bytes), VARIANT(product), copy_live,           project};

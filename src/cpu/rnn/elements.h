@@ -2,7 +2,7 @@
 #ifndef TT_CPU_RNN_ELEMENTS_H
 #define TT_CPU_RNN_ELEMENTS_H
 
-#include "cpu/rnn/weights.h"
+#include "cpu/rnn/matrix.h"
 
 enum { BAND_SEQUENCES = 64, BIASES = TT_GATES + 1 };
 
@@ -20,6 +20,7 @@ typedef struct band {
   real *biases; /* BIASES lanes for each vector of units */
   real *slots;
   int64_t width, slot_pitch;
+  int slices; /* of the units, for threads */
   int count;
   member members[BAND_SEQUENCES];
 } band;
@@ -50,8 +51,10 @@ typedef struct elements {
 void VARIANT(start_band)(const band *b);
 void VARIANT(prepare_biases)(const band *b, tt_range vectors);
 void VARIANT(step_elements)(const elements *c);
-/* Leaves in the first carry what a backward scan gives for members that have had their last step.
- */
+/* Leaves in the first carry what a backward scan gives for members past their last step. */
 void VARIANT(finish_elements)(const elements *c);
+
+size_t VARIANT(scan_bytes)(const tt_scan *scan);
+trimtab_status VARIANT(scan)(const trimtab_context *context, const tt_scan *scan, void *scratch);
 
 #endif

@@ -1,4 +1,4 @@
-#include "cpu/rnn/grid.h"
+#include "cpu/rnn/matrix.h"
 
 #include "cpu/runtime/arrays.h"
 #include "cpu/simd/transpose.h"

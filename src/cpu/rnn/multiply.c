@@ -1,4 +1,4 @@
-#include "cpu/rnn/multiply.h"
+#include "cpu/rnn/matrix.h"
 
 /* A compiler that is left to choose may fuse in one shape of tile and not in another. */
 INLINE lane multiply_add(lane a, lane b, lane c) {

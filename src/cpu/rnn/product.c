@@ -3,12 +3,8 @@
  *
  * For each run of k, a patch's rows of a are packed into L2, and then a tile's width of b at a time
  * into L1. */
-#include "cpu/rnn/product.h"
-
-#include "cpu/rnn/multiply.h"
-#include "cpu/rnn/team.h"
+#include "cpu/rnn/matrix.h"
 #include "cpu/runtime/tables.h"
-#include "cpu/runtime/threads.h"
 
 enum {
   PATCH_ROWS = 256,
@@ -172,7 +168,8 @@ static void add_up_parts(int64_t begin, int64_t end, void *state) {
   }
 }
 
-void VARIANT(product)(const trimtab_context *context, const tt_product *product, void *scratch) {
+trimtab_status VARIANT(product)(const trimtab_context *context, const tt_product *product,
+                                void *scratch) {
   product_plan plan = plan_of(product);
   plan.scratch = scratch;
   tt_run_shares(context, plan.shares, multiply_shares, &plan);
@@ -180,4 +177,5 @@ void VARIANT(product)(const trimtab_context *context, const tt_product *product,
     tt_parallel(context, plan.patches, plan.patches * plan.parts.count * plan.sum_reals,
                 add_up_parts, &plan);
   }
+  return TRIMTAB_OK;
 }

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "core/error.h"
-#include "cpu/rnn/engine.h"
 #include "cpu/runtime/copy.h"
 #include "cpu/runtime/variant.h"
 #include "plan/cpu/tiling.h"
@@ -37,14 +36,14 @@ __attribute__((unused)) static bool has_avx512(void) {
 #define DECLARE_PATH(name)                                                                         \
   extern const tt_engine tt_engine_##name##_float32, tt_engine_##name##_float64,                   \
       tt_engine_##name##_int64;                                                                    \
-  extern const tt_gru_engine tt_gru_engine_##name##_float32, tt_gru_engine_##name##_float64;
+  extern const tt_gru_backend tt_gru_##name##_float32, tt_gru_##name##_float64;
 #define LIST_PATH(name)                                                                            \
   {#name,                                                                                          \
    &tt_engine_##name##_float32,                                                                    \
    &tt_engine_##name##_float64,                                                                    \
    &tt_engine_##name##_int64,                                                                      \
-   &tt_gru_engine_##name##_float32,                                                                \
-   &tt_gru_engine_##name##_float64},
+   &tt_gru_##name##_float32,                                                                       \
+   &tt_gru_##name##_float64},
 #define TEST_PATH(name) has_##name(),
 #define NAME_PATH(name) " " #name
 
@@ -53,7 +52,7 @@ PATHS(DECLARE_PATH)
 static const struct path {
   const char *name;
   const tt_engine *float32, *float64, *int64;
-  const tt_gru_engine *gru_float32, *gru_float64;
+  const tt_gru_backend *gru_float32, *gru_float64;
 } paths[] = {PATHS(LIST_PATH)};
 
 static const struct path *chosen;
@@ -99,7 +98,7 @@ static const tt_engine *engine_of(trimtab_dtype dtype) {
 
 static const tt_engine *engine_for(tt_form form) { return engine_of(tt_cpu_compute_dtype(form)); }
 
-const tt_gru_engine *tt_gru_engine_of(trimtab_dtype dtype) {
+static const tt_gru_backend *gru(trimtab_dtype dtype) {
   return dtype == TRIMTAB_FLOAT64 ? chosen->gru_float64 : chosen->gru_float32;
 }
 
@@ -135,5 +134,5 @@ static trimtab_status merge(const trimtab_context *context, const tt_merge *give
   return TRIMTAB_OK;
 }
 
-const tt_backend tt_cpu_backend = {
-    open_call, plan, run, copy, collect, merge, .stores_prologue = true};
+const tt_backend tt_cpu_backend = {open_call, plan,  run, copy,
+                                   collect,   merge, gru, .stores_prologue = true};

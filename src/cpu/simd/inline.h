@@ -18,4 +18,13 @@
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define EACH(i, count) UNROLLED for (int i = 0, i##_end = (int)(count); i < i##_end; i++)
 
+/* Idles for some tens of cycles, in a loop that waits for another core. */
+static inline void pause_briefly(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
 #endif

@@ -1,7 +1,5 @@
-/* The GRU's CUDA back end: plans a scan and turns it into launches. */
-#include "core/rnn_backend.h"
-#include "cuda/rnn/product.cuh"
-#include "cuda/rnn/rows.cuh"
+/* The GRU's CUDA back end: turns a scan into launches, and rearranges memory for it. */
+#include "cuda/arch/mma.cuh"
 #include "cuda/rnn/work.cuh"
 
 namespace tt {
@@ -23,7 +21,7 @@ ScanKernels find_kernels(const tt_scan &scan) {
   }
 }
 
-size_t scan_bytes(const trimtab_context *, const tt_scan *scan) {
+size_t scan_bytes(const tt_scan *scan) {
   const tt_gpu *gpu = &gpu_of_call();
   const tt_gru_choice choice = tt_gru_choose(gpu, scan);
   const size_t bytes = tt_gru_lay_out(gpu, scan, choice).scratch_bytes;
@@ -114,71 +112,94 @@ trimtab_status scan(const trimtab_context *context, const tt_scan *given, void *
   return status;
 }
 
-/* ---- A projection is a plain product, with weights of `depth` aligned rows ---- */
+/* ---- The small kernels that rearrange memory ---- */
 
-int64_t projection_pitch(trimtab_dtype dtype, int64_t units) {
-  return tt_round_up(TT_GATES * units, tt_vector_elements(dtype));
+constexpr int THREADS = 256;
+
+/* Each thread makes one fragment. */
+template <trimtab_dtype DTYPE>
+__global__ void __launch_bounds__(THREADS)
+    pack_kernel(const __grid_constant__ tt_gate_matrices matrices, Vector *packed, int64_t count) {
+  using T = typename Storage<DTYPE>::type;
+  constexpr int RUN = sizeof(uint2) / sizeof(T);
+  pdl_wait_and_release();
+  const int64_t at = int64_t{blockIdx.x} * THREADS + threadIdx.x;
+  if (at >= count) {
+    return;
+  }
+  const int lane = threadIdx.x % TT_WARP, part = threadIdx.x / TT_WARP % 2;
+  const int64_t slabs = tt_gru_slabs(DTYPE, matrices.depth), slab = at / (2 * TT_WARP * TT_GATES);
+  const tt_matrix &matrix = matrices.of[at / (2 * TT_WARP) % TT_GATES];
+  const int64_t unit = slab / slabs * TT_UNIT_TILE + lane / 4;
+  const int64_t column = (slab % slabs * 8 + lane % 4 * 2 + part) * RUN;
+  T rows[2][RUN];
+  with_type<float>(matrices.from_dtype, matrix.data, [&](auto *data) {
+    using Wide = std::conditional_t<sizeof *data == 8, double, float>;
+#pragma unroll
+    for (int i = 0; i < 2 * RUN; i++) {
+      const int64_t row = unit + i / RUN * 8, k = column + i % RUN;
+      rows[i / RUN][i % RUN] = static_cast<T>(
+          row < matrices.units && k < matrices.depth
+              ? static_cast<Wide>(data[row * matrix.row_stride + k * matrix.column_stride])
+              : 0);
+    }
+  });
+  uint2 words[2];
+  memcpy(words, rows, sizeof words);
+  packed[at] = Arithmetic<DTYPE>::fragment(words[0], words[1]);
 }
 
-size_t packed_bytes(const tt_gate_matrices *matrices) {
-  return matrices->is_projection
-             ? static_cast<size_t>(projection_pitch(matrices->dtype, matrices->units) *
-                                   matrices->depth * tt_dtype_bytes(matrices->dtype))
-             : packed_weight_bytes(matrices);
+/* A block takes a share of one sequence. */
+__global__ void __launch_bounds__(THREADS)
+    copy_live_kernel(const __grid_constant__ tt_live_copy c) {
+  pdl_wait_and_release();
+  const tt_span span = tt_span_of(&c.sequences, blockIdx.x);
+  const int halves = tt_dtype_bytes(c.dtype) / 2;
+  const int64_t width = c.width * halves;
+  for (int64_t at = int64_t{blockIdx.y} * THREADS + threadIdx.x; at < span.length * width;
+       at += int64_t{gridDim.y} * THREADS) {
+    const int64_t row = span.first + at / width * c.sequences.time_stride, column = at % width;
+    static_cast<uint16_t *>(c.to.data)[row * c.to.pitch * halves + column] =
+        static_cast<const uint16_t *>(c.from.data)[row * c.from.pitch * halves + column];
+  }
+}
+
+/* In the order of cuda/rnn/sums.cuh, and padded with zeros. */
+size_t packed_bytes(trimtab_dtype dtype, int64_t units, int64_t depth) {
+  return static_cast<size_t>(tt_divide_up(units, TT_UNIT_TILE) * tt_gru_slabs(dtype, depth) *
+                             TT_WEIGHT_SLAB_BYTES);
 }
 
 trimtab_status pack(const trimtab_context *context, const tt_gate_matrices *matrices,
                     void *packed) {
-  if (!matrices->is_projection) {
-    return pack_weights(context, matrices, packed);
-  }
-  for (int gate = 0; gate < TT_GATES && packed_bytes(matrices) > 0; gate++) {
-    const tt_matrix &from = matrices->of[gate];
-    const tt_copy copy = {static_cast<char *>(packed) +
-                              gate * matrices->units * tt_dtype_bytes(matrices->dtype),
-                          from.data,
-                          0,
-                          matrices->dtype,
-                          matrices->from_dtype,
-                          1,
-                          2,
-                          {matrices->depth, matrices->units},
-                          {projection_pitch(matrices->dtype, matrices->units), 1},
-                          {from.column_stride, from.row_stride}};
-    TT_TRY(launch_copy(context, &copy));
-  }
-  return TRIMTAB_OK;
+  tt_gate_matrices given = *matrices;
+  auto count =
+      static_cast<int64_t>(packed_bytes(given.dtype, given.units, given.depth) / TT_VECTOR_BYTES);
+  void *arguments[] = {&given, &packed, &count};
+  Kernel &packer = given.dtype == TRIMTAB_FLOAT16    ? kernel<pack_kernel<TRIMTAB_FLOAT16>>
+                   : given.dtype == TRIMTAB_BFLOAT16 ? kernel<pack_kernel<TRIMTAB_BFLOAT16>>
+                   : given.dtype == TRIMTAB_FLOAT32  ? kernel<pack_kernel<TRIMTAB_FLOAT32>>
+                                                     : kernel<pack_kernel<TRIMTAB_FLOAT64>>;
+  return launch(context, packer, {static_cast<unsigned>(tt_divide_up(count, THREADS)), THREADS},
+                arguments);
 }
 
-tt_product product_of(const tt_projection *projection) {
-  tt_product product = {};
-  product.dtype = product.c_dtype = projection->dtype;
-  product.allow_tf32 = projection->allow_tf32;
-  product.count = product.terms = 1;
-  product.m = projection->rows;
-  product.n = TT_GATES * projection->units;
-  product.k = projection->depth;
-  product.a[0][0] = {projection->from.data, projection->from.pitch, 1};
-  product.b[0][0] = {const_cast<void *>(projection->packed),
-                     projection_pitch(projection->dtype, projection->units), 1};
-  product.c[0] = {projection->to.data, projection->to.pitch, 1};
-  return product;
-}
-
-size_t project_bytes(const trimtab_context *context, const tt_projection *projection) {
-  const tt_product product = product_of(projection);
-  return product_bytes(context, &product);
-}
-
-trimtab_status project(const trimtab_context *context, const tt_projection *projection,
-                       void *scratch) {
-  const tt_product product = product_of(projection);
-  return launch_product(context, &product, scratch);
+trimtab_status copy_live_rows(const trimtab_context *context, const tt_live_copy *copy) {
+  constexpr int64_t ENOUGH_BLOCKS = 4096;
+  tt_live_copy given = *copy;
+  void *arguments[] = {&given};
+  const int64_t shares = tt_min(tt_divide_up(ENOUGH_BLOCKS, copy->sequences.batch),
+                                tt_divide_up(copy->sequences.steps * copy->width + 1, THREADS));
+  const dim3 blocks = {static_cast<unsigned>(copy->sequences.batch), static_cast<unsigned>(shares)};
+  return launch(context, kernel<copy_live_kernel>, {blocks, THREADS}, arguments);
 }
 
 } // namespace
-} // namespace tt
 
-const tt_gru_backend tt_cuda_gru_backend = {
-    tt::packed_bytes,   tt::pack,          tt::scan_bytes, tt::scan,          tt::product_bytes,
-    tt::launch_product, tt::project_bytes, tt::project,    tt::copy_live_rows};
+const tt_gru_backend *gru_backend(trimtab_dtype) {
+  static const tt_gru_backend backend = {packed_bytes,  pack,           scan_bytes,     scan,
+                                         product_bytes, launch_product, copy_live_rows, nullptr};
+  return &backend;
+}
+
+} // namespace tt

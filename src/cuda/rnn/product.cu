@@ -1,7 +1,5 @@
 /* Matrix products. A block keeps several steps of k in flight to shared memory, and each warp reads
  * the fragments of the next slice while it multiplies those of this one. */
-#include "cuda/rnn/product.cuh"
-
 #include "cuda/rnn/product_panel.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -279,7 +277,7 @@ trimtab_status collect_parts(const trimtab_context *context, const ProductWork &
 
 } // namespace
 
-size_t product_bytes(const trimtab_context *, const tt_product *product) {
+size_t product_bytes(const tt_product *product) {
   return tt_gpu_plan_product(&gpu_of_call(), product).scratch_bytes;
 }
 

@@ -1,7 +1,6 @@
 /* The CUDA back end of a build that has none. */
 #include "core/backend.h"
 #include "core/error.h"
-#include "core/rnn_backend.h"
 
 static trimtab_status open_call(const trimtab_context *context, const char **name) {
   (void)context, (void)name;
@@ -9,4 +8,3 @@ static trimtab_status open_call(const trimtab_context *context, const char **nam
 }
 
 const tt_backend tt_cuda_backend = {.open = open_call};
-const tt_gru_backend tt_cuda_gru_backend = {0};

@@ -1,5 +1,4 @@
 /* The CUDA back end: plans a job and turns it into launches. */
-#include "core/backend.h"
 #include "cuda/kernels/work.cuh"
 #include "cuda/reduce/share.cuh"
 #include "cuda/runtime/launch.cuh"
@@ -131,5 +130,5 @@ trimtab_status collect(const trimtab_context *context, const tt_collect *one) {
 } // namespace
 } // namespace tt
 
-const tt_backend tt_cuda_backend = {tt::open,    tt::plan,         tt::run, tt::launch_copy,
-                                    tt::collect, tt::launch_merge, false};
+const tt_backend tt_cuda_backend = {tt::open,    tt::plan,         tt::run,         tt::launch_copy,
+                                    tt::collect, tt::launch_merge, tt::gru_backend, false};

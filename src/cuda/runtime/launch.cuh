@@ -1,8 +1,10 @@
 /* What the host knows of a card, and how it launches a kernel there. */
 #pragma once
 
+#include "core/backend.h"
 #include "core/error.h"
 #include "plan/gpu/plan.h"
+#include "plan/product.h"
 
 #include <atomic>
 
@@ -40,6 +42,12 @@ trimtab_status launch(const trimtab_context *context, Kernel &kernel, const Laun
                       void **arguments);
 
 trimtab_status launch_copy(const trimtab_context *context, const tt_copy *copy);
+
+size_t product_bytes(const tt_product *product);
+trimtab_status launch_product(const trimtab_context *context, const tt_product *product,
+                              void *scratch);
+
+const tt_gru_backend *gru_backend(trimtab_dtype dtype);
 
 /* Up to TT_MAX_DPARAMS, of one dtype and one number of channels, in a single launch. */
 trimtab_status launch_collects(const trimtab_context *context, const tt_collect *collects,

@@ -1,7 +1,5 @@
 #include "ops/rnn/call.h"
 
-#include "core/error.h"
-
 #include <stdlib.h>
 
 static trimtab_status check_activation(const char *name, trimtab_activation activation) {
@@ -26,17 +24,14 @@ trimtab_status tt_gru_open(tt_gru_call *c, const tt_request *request) {
   if (!(gru->clip >= 0)) {
     return TT_INVALID("clip: is %g, and must be 0 or more; INFINITY clips nothing", gru->clip);
   }
-  TT_TRY(tt_call_open(&c->call, request));
-  const bool is_cuda = c->call.context->device.type == TRIMTAB_CUDA;
-  c->backend = is_cuda ? &tt_cuda_gru_backend : &tt_cpu_gru_backend;
   c->gru = gru;
-  c->swaps_axes = false;
-  return TRIMTAB_OK;
+  c->swaps_axes = c->is_idle = false;
+  return tt_call_open(&c->call, request);
 }
 
 trimtab_status tt_gru_check_shapes(const tt_gru_call *c, const tt_argument *arguments, int count,
                                    int rank, const int64_t *rows) {
-  const int64_t hidden = c->sizes.hidden;
+  const int64_t hidden = c->hidden;
   int64_t shape[3] = {rows[0], rows[rank - 1]};
   for (const tt_argument *argument = arguments; argument < arguments + count; argument++) {
     const unsigned use = argument->use;
@@ -45,7 +40,7 @@ trimtab_status tt_gru_check_shapes(const tt_gru_call *c, const tt_argument *argu
     }
     shape[rank] = use & TT_LIKE_Y       ? hidden
                   : use & TT_LIKE_GATES ? TT_SAVED_VALUES * hidden
-                  : tt_gru_is_layer(c)  ? c->sizes.inputs
+                  : tt_gru_is_layer(c)  ? c->inputs
                                         : TT_GATES * hidden;
     TT_TRY(tt_check_dtype(argument, c->dtype));
     TT_TRY(use & TT_LIKE_H ? tt_check_shape(argument, 2, (int64_t[]){c->sequences.batch, hidden})
@@ -68,11 +63,7 @@ static trimtab_status view_indices(const tt_argument *argument, tt_array *array)
 }
 
 static trimtab_status lay_end_to_end(tt_gru_call *c, const tt_argument *lead,
-                                     const trimtab_gru_sequences *given) {
-  const trimtab_tensor *offsets = given->offsets;
-  if (given->lengths) {
-    return TT_INVALID("lengths: cannot be given together with offsets");
-  }
+                                     const trimtab_tensor *offsets, int64_t longest) {
   if (offsets->rank != 1 || offsets->shape[0] < 1 || offsets->shape[0] > INT32_MAX) {
     return TT_INVALID("offsets: has shape %s, and must have (B + 1), with fewer than 2^31 values",
                       tt_show_shape(offsets->rank, offsets->shape).text);
@@ -84,7 +75,7 @@ static trimtab_status lay_end_to_end(tt_gru_call *c, const tt_argument *lead,
   const int64_t rows = lead->tensor->shape[0];
   c->sequences = (tt_sequences){.rows = rows,
                                 .batch = offsets->shape[0] - 1,
-                                .steps = given->longest < 0 ? rows : tt_min(given->longest, rows),
+                                .steps = longest < 0 ? rows : tt_min(longest, rows),
                                 .time_stride = 1};
   return TRIMTAB_OK;
 }
@@ -111,14 +102,16 @@ static trimtab_status lay_side_by_side(tt_gru_call *c, const tt_argument *lead) 
 }
 
 static trimtab_status find_sequences(tt_gru_call *c, const tt_argument *lead,
-                                     const trimtab_gru_sequences *given,
-                                     const tt_argument *arguments) {
-  const trimtab_tensor *tensor = lead->tensor;
+                                     const tt_argument *arguments, int64_t longest) {
+  const trimtab_tensor *tensor = lead->tensor, *offsets = arguments[OFFSETS].tensor;
   tt_sequences *sequences = &c->sequences;
-  if (given->longest < -1) {
-    return TT_INVALID("longest: %lld is below -1", (long long)given->longest);
+  if (longest < -1) {
+    return TT_INVALID("longest: %lld is below -1", (long long)longest);
   }
-  TT_TRY(given->offsets ? lay_end_to_end(c, lead, given) : lay_side_by_side(c, lead));
+  if (offsets && arguments[LENGTHS].tensor) {
+    return TT_INVALID("lengths: cannot be given together with offsets");
+  }
+  TT_TRY(offsets ? lay_end_to_end(c, lead, offsets, longest) : lay_side_by_side(c, lead));
   if (tt_max(sequences->rows, tt_max(sequences->batch, sequences->steps)) > INT32_MAX) {
     return TT_INVALID("%s: shape %s is past the limit of 2^31 - 1 rows", lead->name,
                       tt_show_shape(tensor->rank, tensor->shape).text);
@@ -127,7 +120,7 @@ static trimtab_status find_sequences(tt_gru_call *c, const tt_argument *lead,
   TT_TRY(view_indices(&arguments[OFFSETS], &sequences->offsets));
   TT_TRY(tt_check_shape(&arguments[LENGTHS], 1, &sequences->batch));
   TT_TRY(tt_check_dtype(&arguments[RESETS], TRIMTAB_BOOL));
-  c->resets = given->resets;
+  c->resets = arguments[RESETS].tensor;
   return tt_check_shape(&arguments[RESETS], tensor->rank - 1, tensor->shape);
 }
 
@@ -158,44 +151,41 @@ static trimtab_status check_indices(const tt_sequences *sequences) {
   return TRIMTAB_OK;
 }
 
-trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request,
-                                tt_gru_tensors *tensors) {
+trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request) {
+  enum { SETS = 3, AFTER_TENSORS = SEQUENCE_ARGUMENTS + SETS * TT_WEIGHT_ARGUMENTS };
   const int count = request->pass->count;
-  const tt_argument *arguments = request->arguments,
-                    *dweights = arguments + count - TT_WEIGHT_ARGUMENTS;
-  const tt_argument *ddweights = dweights - TT_WEIGHT_ARGUMENTS,
-                    *weights = ddweights - TT_WEIGHT_ARGUMENTS;
-  const tt_argument *sequences = weights - SEQUENCE_ARGUMENTS;
-  const trimtab_gru_sequences given = {sizeof given, sequences[LENGTHS].tensor,
-                                       sequences[OFFSETS].tensor, sequences[RESETS].tensor,
-                                       request->options.longest};
-  *tensors = (tt_gru_tensors){0};
-  for (int i = 0; arguments + i < sequences; i++) {
-    *(const trimtab_tensor **)((char *)tensors + request->pass->rows[i].slot) = arguments[i].tensor;
-  }
+  const tt_argument *arguments = request->arguments, *sequences = arguments + count - AFTER_TENSORS;
   TT_TRY(tt_gru_open(c, request));
   TT_TRY(tt_check_arguments(&c->call, arguments, count));
-
-  TT_TRY(tt_gru_find_sizes(c->gru, weights, &c->sizes));
-  TT_TRY(tt_gru_view_weights(c->gru, c->sizes, weights, &c->weights));
-  TT_TRY(tt_gru_view_weights(c->gru, c->sizes, ddweights, &c->ddweights));
-  TT_TRY(tt_gru_view_weights(c->gru, c->sizes, dweights, &c->dweights));
+  TT_TRY(tt_gru_view_weights(c, sequences + SEQUENCE_ARGUMENTS, SETS));
+  c->tensors = (tt_gru_tensors){0};
+  for (int i = 0; arguments + i < sequences; i++) {
+    *(const trimtab_tensor **)((char *)&c->tensors + request->pass->rows[i].slot) =
+        arguments[i].tensor;
+  }
+  c->is_idle = true;
+  for (int i = 0; i < count; i++) {
+    c->is_idle &= !(arguments[i].tensor && arguments[i].use & TT_WRITTEN);
+  }
   const trimtab_tensor *lead = arguments[0].tensor;
-  c->dtype = lead->dtype;
-  TT_TRY(find_sequences(c, &arguments[0], &given, sequences));
+  tt_gru_set_dtype(c, lead->dtype);
+  TT_TRY(find_sequences(c, &arguments[0], sequences, request->options.longest));
   TT_TRY(tt_gru_check_shapes(c, arguments, count, lead->rank - 1, lead->shape));
   const bool can_read = c->call.context->device.type == TRIMTAB_CPU && !c->call.measure;
   return can_read ? check_indices(&c->sequences) : TRIMTAB_OK;
 }
 
-trimtab_status tt_gru_finish(tt_gru_call *c, tt_gru_plan *plan, const void *args) {
+trimtab_status tt_gru_finish(tt_gru_call *c, void (*plan)(tt_gru_call *c)) {
+  if (c->is_idle) {
+    return tt_call_demand(&c->call, 0);
+  }
   tt_arena *arena = &c->call.arena;
   tt_allocator *allocator = arena->allocator;
   arena->allocator = NULL; /* the stack must be in one piece */
   c->is_dry = true;
-  c->most_used = 0;
+  c->most_used = c->staged_count = 0;
   c->status = TRIMTAB_OK;
-  plan(c, args);
+  plan(c);
   arena->allocator = allocator;
   arena->used = 0;
   void *stack = tt_arena_take(arena, c->most_used);
@@ -203,7 +193,7 @@ trimtab_status tt_gru_finish(tt_gru_call *c, tt_gru_plan *plan, const void *args
   if (!c->call.measure) {
     c->is_dry = false;
     *arena = (tt_arena){.base = (uintptr_t)stack};
-    plan(c, args);
+    plan(c);
   }
   return c->status;
 }

@@ -1,7 +1,61 @@
-/* The caller's operands and states, as rows with one pitch. */
+/* The stack in the workspace, and the caller's operands and states as rows with one pitch. */
 #include "ops/rnn/operations.h"
 
 #include <stdlib.h>
+
+void *tt_gru_take(tt_gru_call *c, size_t bytes) {
+  void *start = tt_arena_take(&c->call.arena, bytes);
+  c->most_used = c->call.arena.used > c->most_used ? c->call.arena.used : c->most_used;
+  return start;
+}
+
+void *tt_gru_borrow(tt_gru_call *c, size_t bytes) {
+  const size_t mark = tt_gru_mark(c);
+  void *start = tt_gru_take(c, bytes);
+  tt_gru_release(c, mark);
+  return start;
+}
+
+void tt_gru_copy(tt_gru_call *c, int rank, const int64_t *shape, const tt_view *to,
+                 const tt_view *from) {
+  bool has_elements = true;
+  for (int axis = 0; axis < rank; axis++) {
+    has_elements &= shape[axis] > 0;
+  }
+  if (has_elements && tt_gru_runs(c)) {
+    const tt_frame frame = tt_frame_memory_order(rank, shape, to);
+    tt_copy copy = tt_copy_of(&frame, to, from);
+    copy.scale = 1;
+    c->status = c->call.backend->copy(c->call.context, &copy);
+  }
+}
+
+void tt_gru_copy_array(tt_gru_call *c, int64_t count, tt_array to, tt_array from) {
+  const tt_view source = {from.data, from.dtype, {from.stride}};
+  tt_gru_copy(c, 1, &count, &(tt_view){to.data, to.dtype, {to.stride}}, from.data ? &source : NULL);
+}
+
+tt_blocks tt_gru_take_blocks(tt_gru_call *c, int64_t rows, int count, int64_t width) {
+  const int64_t gap = tt_gru_padded(c, width), pitch = count * gap;
+  const size_t bytes = (size_t)(rows * pitch * tt_dtype_bytes(c->dtype));
+  return (tt_blocks){tt_gru_take(c, bytes), count, pitch, gap};
+}
+
+tt_blocks tt_gru_take_operands(tt_gru_call *c, int count, bool is_needed) {
+  return is_needed ? tt_gru_take_blocks(c, c->sequences.rows, count, c->hidden) : (tt_blocks){0};
+}
+
+tt_rows tt_gru_take_operand(tt_gru_call *c, bool is_needed) {
+  return tt_gru_block(c, tt_gru_take_operands(c, 1, is_needed), 0);
+}
+
+void tt_gru_clear_since(tt_gru_call *c, size_t mark) {
+  if (tt_gru_is_ragged(c)) {
+    const int64_t words = (int64_t)((tt_gru_mark(c) - mark) / sizeof(float));
+    tt_arena earlier = {.base = c->call.arena.base, .used = mark};
+    tt_gru_copy(c, 1, &words, &(tt_view){tt_arena_take(&earlier, 0), TRIMTAB_FLOAT32, {1}}, NULL);
+  }
+}
 
 enum { SLOW, FAST, BLOCK, COLUMN, AXES }; /* the first two number the rows */
 
@@ -87,34 +141,34 @@ void tt_gru_read_resets(tt_gru_call *c) {
   }
 }
 
-tt_gru_output tt_gru_open_output(tt_gru_call *c, const trimtab_tensor *tensor, int count) {
-  if (!tensor) {
-    return (tt_gru_output){0};
+tt_blocks tt_gru_write(tt_gru_call *c, const trimtab_tensor *tensor, int count) {
+  tt_blocks blocks = tensor ? blocks_in_place(c, tensor, tensor->rank, count) : (tt_blocks){0};
+  if (tensor && !blocks.data) {
+    const grid g = grid_of(c, tensor, tensor->rank, count);
+    c->staged[c->staged_count].tensor = tensor;
+    c->staged[c->staged_count++].blocks = blocks = take_room(c, &g);
   }
-  const tt_blocks blocks = blocks_in_place(c, tensor, tensor->rank, count);
-  if (blocks.data) {
-    return (tt_gru_output){NULL, blocks};
-  }
-  const grid g = grid_of(c, tensor, tensor->rank, count);
-  return (tt_gru_output){tensor, take_room(c, &g)};
+  return blocks;
 }
 
-tt_gru_output tt_gru_open_scanned(tt_gru_call *c, const trimtab_tensor *tensor, int count) {
-  const tt_gru_output output = tt_gru_open_output(c, tensor, count);
+tt_blocks tt_gru_write_scanned(tt_gru_call *c, const trimtab_tensor *tensor, int count) {
+  const tt_blocks blocks = tt_gru_write(c, tensor, count);
   if (tensor && tt_gru_is_ragged(c)) {
     const grid g = grid_of(c, tensor, tensor->rank, count);
-    const tt_view view = view_of(&g, output.blocks);
+    const tt_view view = view_of(&g, blocks);
     tt_gru_copy(c, AXES, g.shape, &view, NULL);
   }
-  return output;
+  return blocks;
 }
 
-void tt_gru_close_output(tt_gru_call *c, const tt_gru_output *output) {
-  if (output->staged) {
-    const grid g = grid_of(c, output->staged, output->staged->rank, output->blocks.count);
-    const tt_view staged = view_of(&g, output->blocks);
+void tt_gru_flush(tt_gru_call *c) {
+  for (int i = 0; i < c->staged_count; i++) {
+    const trimtab_tensor *tensor = c->staged[i].tensor;
+    const grid g = grid_of(c, tensor, tensor->rank, c->staged[i].blocks.count);
+    const tt_view staged = view_of(&g, c->staged[i].blocks);
     tt_gru_copy(c, AXES, g.shape, &g.view, &staged);
   }
+  c->staged_count = 0;
 }
 
 tt_rows tt_gru_live_rows(tt_gru_call *c, tt_rows rows, int64_t width) {

@@ -5,7 +5,7 @@
 
 #include "ops/rnn/call.h"
 
-/* ---- The workspace, which is a stack (workspace.c) ---- */
+/* ---- The workspace, which is a stack (operands.c) ---- */
 
 void *tt_gru_take(tt_gru_call *c, size_t bytes);
 
@@ -25,13 +25,6 @@ void tt_gru_copy(tt_gru_call *c, int rank, const int64_t *shape, const tt_view *
 
 /* Copies `count` values, or with no data to copy sets them to 0. */
 void tt_gru_copy_array(tt_gru_call *c, int64_t count, tt_array to, tt_array from);
-
-/* Rows that each hold `count` contiguous blocks, `gap` elements apart. Absent with no data. */
-typedef struct tt_blocks {
-  void *data;
-  int count;
-  int64_t pitch, gap;
-} tt_blocks;
 
 static inline tt_rows tt_gru_block(const tt_gru_call *c, tt_blocks blocks, int index) {
   return (tt_rows){tt_element_at(blocks.data, c->dtype, index * blocks.gap), blocks.pitch};
@@ -60,26 +53,22 @@ tt_blocks tt_gru_read(tt_gru_call *c, const trimtab_tensor *tensor, int count);
 tt_rows tt_gru_read_rows(tt_gru_call *c, const trimtab_tensor *tensor);
 void tt_gru_read_resets(tt_gru_call *c);
 
-typedef struct tt_gru_output {
-  const trimtab_tensor *staged; /* where the blocks are to be copied, if they are not there */
-  tt_blocks blocks;
-} tt_gru_output;
-
-/* For something to write all of, or for a scan to write the rows of the sequences. */
-tt_gru_output tt_gru_open_output(tt_gru_call *c, const trimtab_tensor *tensor, int count);
-tt_gru_output tt_gru_open_scanned(tt_gru_call *c, const trimtab_tensor *tensor, int count);
-void tt_gru_close_output(tt_gru_call *c, const tt_gru_output *output);
+/* For something to write all of, or for a scan to write the rows of the sequences. What goes
+ * through the workspace reaches the tensor with the next flush. */
+tt_blocks tt_gru_write(tt_gru_call *c, const trimtab_tensor *tensor, int count);
+tt_blocks tt_gru_write_scanned(tt_gru_call *c, const trimtab_tensor *tensor, int count);
+void tt_gru_flush(tt_gru_call *c);
 
 /* The same values, with zeros in the rows of no sequence, for a product that sums over rows. */
 tt_rows tt_gru_live_rows(tt_gru_call *c, tt_rows rows, int64_t width);
 
 /* ---- Scans (scans.c) ---- */
 
-typedef enum tt_packing { TT_FOR_FORWARD, TT_FOR_BACKWARD, TT_FOR_PROJECTION } tt_packing;
+size_t tt_gru_packed_bytes(const tt_gru_call *c, int64_t depth);
+void tt_gru_pack_into(tt_gru_call *c, const tt_gru_matrix *weight, bool transposes, void *packed);
 
-size_t tt_gru_packed_size(const tt_gru_call *c, tt_packing packing);
-void tt_gru_pack_into(tt_gru_call *c, tt_packing packing, void *packed);
-const void *tt_gru_pack(tt_gru_call *c, tt_packing packing);
+/* The recurrent weight, in the workspace. */
+const void *tt_gru_pack(tt_gru_call *c, tt_scan_kind kind);
 
 /* A scan with no operands yet, but for the biases, if there are any. */
 void tt_gru_begin_scan(const tt_gru_call *c, tt_scan *scan, tt_scan_kind kind, const void *packed,
@@ -89,7 +78,9 @@ void tt_gru_begin_scan(const tt_gru_call *c, tt_scan *scan, tt_scan_kind kind, c
 void tt_gru_set_operands(const tt_gru_call *c, tt_rows *operands, tt_blocks blocks);
 void tt_gru_set_gates(const tt_gru_call *c, tt_rows *operands, tt_blocks blocks);
 
-void tt_gru_scan(tt_gru_call *c, const tt_scan *scan);
+/* Runs it from one state to another, either of which may be absent, and flushes. */
+void tt_gru_scan(tt_gru_call *c, tt_scan *scan, const trimtab_tensor *initial,
+                 const trimtab_tensor *final);
 
 /* ---- Products and sums (products.c) ----
  *
@@ -111,9 +102,12 @@ static inline tt_by_gate tt_gru_for_all_gates(tt_rows rows) {
 void tt_gru_apply(tt_gru_call *c, tt_by_gate to, tt_by_gate from, const tt_gru_matrix *weight,
                   bool adds);
 
-/* The same for a layer's x or ddx, and an input weight. */
-void tt_gru_project(tt_gru_call *c, tt_blocks to, const trimtab_tensor *from,
-                    const tt_gru_matrix *weight, bool adds);
+/* A scan's x, or ddx. A layer projects it, and adds `moved` through the input weight's direction.
+ */
+tt_blocks tt_gru_gate_inputs(tt_gru_call *c, const trimtab_tensor *x, const trimtab_tensor *moved);
+
+/* to = from b, where b's rows are `3 * hidden` long and lie as those of `to` do. */
+void tt_gru_multiply(tt_gru_call *c, tt_rows to, tt_rows from, void *b);
 
 /* to = the sum of from_g W_g over `count` gates from `first`, or adds that. */
 void tt_gru_apply_transpose(tt_gru_call *c, tt_rows to, tt_by_gate from, int first, int count,

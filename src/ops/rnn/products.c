@@ -13,7 +13,7 @@ static tt_matrix matrix_of(tt_rows rows) { return (tt_matrix){rows.data, rows.pi
 
 /* An input weight's three products are one, unless the workspace pads between its gates. */
 static bool is_one_product(const tt_gru_call *c, const tt_gru_matrix *weight) {
-  return weight->is_input && tt_gru_padded(c, c->sizes.hidden) == c->sizes.hidden;
+  return weight->is_input && tt_gru_padded(c, c->hidden) == c->hidden;
 }
 
 static tt_product begin_product(const tt_gru_call *c, bool adds) {
@@ -27,11 +27,7 @@ static tt_product begin_product(const tt_gru_call *c, bool adds) {
 
 static bool has_work(const tt_product *p) { return p->m > 0 && p->n > 0 && p->k > 0; }
 
-static bool goes_to_blas(const tt_gru_call *c, const tt_product *p, const tt_gru_matrix *weight) {
-  return weight->is_input && tt_blas_takes(c->call.context, p);
-}
-
-static void multiply(tt_gru_call *c, const tt_product *p, const tt_gru_matrix *weight) {
+static void multiply(tt_gru_call *c, const tt_product *p, bool allows_blas) {
   const trimtab_context *context = c->call.context;
   if (!has_work(p)) {
     for (int i = 0; i < p->count && !p->accumulates; i++) {
@@ -40,9 +36,9 @@ static void multiply(tt_gru_call *c, const tt_product *p, const tt_gru_matrix *w
     }
     return;
   }
-  const bool uses_blas = goes_to_blas(c, p, weight);
+  const bool uses_blas = allows_blas && tt_blas_takes(context, p);
   void *scratch =
-      tt_gru_borrow(c, (uses_blas ? tt_blas_bytes : c->backend->product_bytes)(context, p));
+      tt_gru_borrow(c, uses_blas ? tt_blas_bytes(context, p) : c->backend->product_bytes(p));
   if (tt_gru_runs(c)) {
     c->status = (uses_blas ? tt_blas_product : c->backend->product)(context, p, scratch);
   }
@@ -51,7 +47,7 @@ static void multiply(tt_gru_call *c, const tt_product *p, const tt_gru_matrix *w
 static void copy_gates(tt_gru_call *c, const tt_gru_matrix *to, int64_t to_gap,
                        const tt_gru_matrix *from, int first, int count) {
   const tt_matrix a = to->of[first], b = from->of[first];
-  const int64_t hidden = c->sizes.hidden;
+  const int64_t hidden = c->hidden;
   tt_gru_copy(
       c, 3, (int64_t[]){count, hidden, from->depth},
       &(tt_view){a.data, to->dtype, {to_gap, a.row_stride, a.column_stride}},
@@ -61,7 +57,7 @@ static void copy_gates(tt_gru_call *c, const tt_gru_matrix *to, int64_t to_gap,
 /* A copy of some gates in the call's dtype, contiguous along the units or else along the depth. */
 static tt_gru_matrix stage_weight(tt_gru_call *c, const tt_gru_matrix *weight, int first, int count,
                                   bool along_units) {
-  const int64_t hidden = c->sizes.hidden, depth = weight->depth;
+  const int64_t hidden = c->hidden, depth = weight->depth;
   const tt_blocks room = along_units ? tt_gru_take_blocks(c, depth, count, hidden)
                                      : tt_gru_take_blocks(c, count * hidden, 1, depth);
   const int64_t gap = along_units ? room.gap : hidden * room.pitch;
@@ -97,11 +93,12 @@ static void multiply_by_weight(tt_gru_call *c, tt_product *p, const tt_gru_matri
                                int first, int count, bool transposes) {
   const size_t mark = tt_gru_mark(c);
   const bool fits = set_factors(c, p, weight, first, transposes);
-  if (has_work(p) && (weight->dtype != c->dtype || !(fits || goes_to_blas(c, p, weight)))) {
+  if (has_work(p) && (weight->dtype != c->dtype ||
+                      !(fits || (weight->is_input && tt_blas_takes(c->call.context, p))))) {
     const tt_gru_matrix staged = stage_weight(c, weight, first, count, transposes);
     set_factors(c, p, &staged, first, transposes);
   }
-  multiply(c, p, weight);
+  multiply(c, p, weight->is_input);
   tt_gru_release(c, mark);
 }
 
@@ -109,7 +106,7 @@ void tt_gru_apply(tt_gru_call *c, tt_by_gate to, tt_by_gate from, const tt_gru_m
                   bool adds) {
   tt_product p = begin_product(c, adds);
   p.count = is_one_product(c, weight) ? 1 : TT_GATES;
-  p.m = c->sequences.rows, p.n = TT_GATES * c->sizes.hidden / p.count, p.k = weight->depth;
+  p.m = c->sequences.rows, p.n = TT_GATES * c->hidden / p.count, p.k = weight->depth;
   for (int i = 0; i < p.count; i++) {
     p.a[i][0] = matrix_of(from.of[i]);
     p.c[i] = matrix_of(to.of[i]);
@@ -117,19 +114,40 @@ void tt_gru_apply(tt_gru_call *c, tt_by_gate to, tt_by_gate from, const tt_gru_m
   multiply_by_weight(c, &p, weight, 0, TT_GATES, true);
 }
 
-void tt_gru_project(tt_gru_call *c, tt_blocks to, const trimtab_tensor *from,
+static void project(tt_gru_call *c, tt_blocks to, const trimtab_tensor *from,
                     const tt_gru_matrix *weight, bool adds) {
-  const size_t mark = tt_gru_mark(c);
-  const tt_by_gate inputs = tt_gru_for_all_gates(tt_gru_read_rows(c, from));
-  tt_gru_apply(c, tt_gru_by_gate(c, to), inputs, weight, adds);
-  tt_gru_release(c, mark);
+  if (from) {
+    const size_t mark = tt_gru_mark(c);
+    const tt_by_gate inputs = tt_gru_for_all_gates(tt_gru_read_rows(c, from));
+    tt_gru_apply(c, tt_gru_by_gate(c, to), inputs, weight, adds);
+    tt_gru_release(c, mark);
+  }
+}
+
+tt_blocks tt_gru_gate_inputs(tt_gru_call *c, const trimtab_tensor *x, const trimtab_tensor *moved) {
+  if (!tt_gru_is_layer(c)) {
+    return tt_gru_read(c, x, TT_GATES);
+  }
+  const tt_blocks projected = tt_gru_take_operands(c, TT_GATES, x || moved);
+  project(c, projected, x, &c->weights.input, false);
+  project(c, projected, moved, &c->ddweights.input, x != NULL);
+  return projected;
+}
+
+void tt_gru_multiply(tt_gru_call *c, tt_rows to, tt_rows from, void *b) {
+  tt_product p = begin_product(c, false);
+  p.m = c->sequences.rows, p.n = TT_GATES * c->hidden, p.k = c->inputs;
+  p.a[0][0] = matrix_of(from);
+  p.b[0][0] = (tt_matrix){b, to.pitch, 1};
+  p.c[0] = matrix_of(to);
+  multiply(c, &p, false);
 }
 
 void tt_gru_apply_transpose(tt_gru_call *c, tt_rows to, tt_by_gate from, int first, int count,
                             const tt_gru_matrix *weight, bool adds) {
   tt_product p = begin_product(c, adds);
   p.terms = is_one_product(c, weight) ? 1 : count;
-  p.m = c->sequences.rows, p.n = weight->depth, p.k = count * c->sizes.hidden / p.terms;
+  p.m = c->sequences.rows, p.n = weight->depth, p.k = count * c->hidden / p.terms;
   p.c[0] = matrix_of(to);
   for (int term = 0; term < p.terms; term++) {
     p.a[0][term] = matrix_of(from.of[first + term]);
@@ -143,7 +161,7 @@ void tt_gru_weight_gradient(tt_gru_call *c, const tt_gru_matrix *weight, int ter
   p.c_dtype = weight->dtype;
   p.a_is_transposed = true;
   p.count = is_one_product(c, weight) ? 1 : TT_GATES, p.terms = terms;
-  p.m = TT_GATES * c->sizes.hidden / p.count, p.n = weight->depth, p.k = c->sequences.rows;
+  p.m = TT_GATES * c->hidden / p.count, p.n = weight->depth, p.k = c->sequences.rows;
   for (int i = 0; i < p.count; i++) {
     p.c[i] = weight->of[i];
     for (int term = 0; term < terms; term++) {
@@ -151,11 +169,11 @@ void tt_gru_weight_gradient(tt_gru_call *c, const tt_gru_matrix *weight, int ter
       p.b[i][term] = matrix_of(inputs[term].of[i]);
     }
   }
-  multiply(c, &p, weight);
+  multiply(c, &p, weight->is_input);
 }
 
 void tt_gru_sum_rows(tt_gru_call *c, tt_array to, tt_blocks from) {
-  const int64_t hidden = c->sizes.hidden, shape[] = {c->sequences.rows, from.count, hidden};
+  const int64_t hidden = c->hidden, shape[] = {c->sequences.rows, from.count, hidden};
   if (shape[0] == 0 || hidden == 0) {
     tt_gru_copy_array(c, from.count * hidden, to, (tt_array){0});
     return;

@@ -1,41 +1,30 @@
 /* Packs the weights, and describes scans to the back end. */
 #include "ops/rnn/operations.h"
 
-static tt_gate_matrices sizes_of(const tt_gru_call *c, tt_packing packing) {
-  const bool is_projection = packing == TT_FOR_PROJECTION;
-  return (tt_gate_matrices){.dtype = c->dtype,
-                            .is_projection = is_projection,
-                            .units = c->sizes.hidden,
-                            .depth = is_projection ? c->sizes.inputs : c->sizes.hidden};
+/* Where a layout puts a gate. */
+static int place_of(const trimtab_gru *gru, int gate) {
+  return gru->layout == TRIMTAB_GRU_PYTORCH || gate == TT_GATE_C ? gate : TT_GATE_U - gate;
 }
 
-static bool has_elements(const tt_gate_matrices *matrices) {
-  return matrices->units > 0 && matrices->depth > 0;
+size_t tt_gru_packed_bytes(const tt_gru_call *c, int64_t depth) {
+  return c->hidden > 0 && depth > 0 ? c->backend->packed_bytes(c->dtype, c->hidden, depth) : 0;
 }
 
-size_t tt_gru_packed_size(const tt_gru_call *c, tt_packing packing) {
-  const tt_gate_matrices matrices = sizes_of(c, packing);
-  return has_elements(&matrices) ? c->backend->packed_bytes(&matrices) : 0;
-}
-
-/* A projection keeps the layout's order, so that what it gives looks like a scan's x. */
-void tt_gru_pack_into(tt_gru_call *c, tt_packing packing, void *packed) {
-  tt_gate_matrices matrices = sizes_of(c, packing);
-  if (!has_elements(&matrices) || !tt_gru_runs(c)) {
-    return;
+/* An input weight keeps the layout's order, so that what it gives looks like a scan's x. */
+void tt_gru_pack_into(tt_gru_call *c, const tt_gru_matrix *weight, bool transposes, void *packed) {
+  if (c->hidden > 0 && weight->depth > 0 && tt_gru_runs(c)) {
+    tt_gate_matrices matrices = {c->dtype, weight->dtype, c->hidden, .depth = weight->depth};
+    for (int gate = 0; gate < TT_GATES; gate++) {
+      const tt_matrix own = weight->of[weight->is_input ? gate : place_of(c->gru, gate)];
+      matrices.of[gate] = transposes ? tt_transposed(own) : own;
+    }
+    c->status = c->backend->pack(c->call.context, &matrices, packed);
   }
-  const tt_gru_matrix *from = matrices.is_projection ? &c->weights.input : &c->weights.recurrent;
-  matrices.from_dtype = from->dtype;
-  for (int gate = 0; gate < TT_GATES; gate++) {
-    const tt_matrix own = from->of[matrices.is_projection ? gate : tt_gru_place_of(c->gru, gate)];
-    matrices.of[gate] = packing == TT_FOR_BACKWARD ? tt_transposed(own) : own;
-  }
-  c->status = c->backend->pack(c->call.context, &matrices, packed);
 }
 
-const void *tt_gru_pack(tt_gru_call *c, tt_packing packing) {
-  void *packed = tt_gru_take(c, tt_gru_packed_size(c, packing));
-  tt_gru_pack_into(c, packing, packed);
+const void *tt_gru_pack(tt_gru_call *c, tt_scan_kind kind) {
+  void *packed = tt_gru_take(c, tt_gru_packed_bytes(c, c->hidden));
+  tt_gru_pack_into(c, &c->weights.recurrent, kind == TT_SCAN_BACKWARD, packed);
   return packed;
 }
 
@@ -80,10 +69,10 @@ void tt_gru_begin_scan(const tt_gru_call *c, tt_scan *scan, tt_scan_kind kind, c
                     .descends = gru->reverse != (kind == TT_SCAN_BACKWARD),
                     .rule = rule_of(gru, c->dtype),
                     .sequences = c->sequences,
-                    .hidden = c->sizes.hidden,
+                    .hidden = c->hidden,
                     .packed = packed};
   for (int gate = 0; biases && gate < TT_GATES; gate++) {
-    const int64_t first = tt_gru_place_of(gru, gate) * c->sizes.hidden;
+    const int64_t first = place_of(gru, gate) * c->hidden;
     scan->input_bias[gate] = tt_array_from(biases->input_bias, first);
     scan->recurrent_bias[gate] = tt_array_from(biases->recurrent_bias, first);
   }
@@ -97,16 +86,19 @@ void tt_gru_set_operands(const tt_gru_call *c, tt_rows *operands, tt_blocks bloc
 
 void tt_gru_set_gates(const tt_gru_call *c, tt_rows *operands, tt_blocks blocks) {
   for (int gate = 0; gate < TT_GATES; gate++) {
-    operands[gate] = tt_gru_block(c, blocks, tt_gru_place_of(c->gru, gate));
+    operands[gate] = tt_gru_block(c, blocks, place_of(c->gru, gate));
   }
 }
 
-void tt_gru_scan(tt_gru_call *c, const tt_scan *scan) {
-  const trimtab_context *context = c->call.context;
+void tt_gru_scan(tt_gru_call *c, tt_scan *scan, const trimtab_tensor *initial,
+                 const trimtab_tensor *final) {
+  scan->initial = tt_gru_read_rows(c, initial);
+  scan->final = tt_gru_block(c, tt_gru_write(c, final, 1), 0);
   if (scan->hidden > 0 && scan->sequences.batch > 0) {
-    void *scratch = tt_gru_borrow(c, c->backend->scan_bytes(context, scan));
+    void *scratch = tt_gru_borrow(c, c->backend->scan_bytes(scan));
     if (tt_gru_runs(c)) {
-      c->status = c->backend->scan(context, scan, scratch);
+      c->status = c->backend->scan(c->call.context, scan, scratch);
     }
   }
+  tt_gru_flush(c);
 }
