@@ -31,7 +31,7 @@ trimtab_status tt_gru_open(tt_gru_call *c, const tt_request *request) {
 
 trimtab_status tt_gru_check_shapes(const tt_gru_call *c, const tt_argument *arguments, int count,
                                    int rank, const int64_t *rows) {
-  const int64_t hidden = c->hidden;
+  const int64_t hidden = c->sizes.hidden;
   int64_t shape[3] = {rows[0], rows[rank - 1]};
   for (const tt_argument *argument = arguments; argument < arguments + count; argument++) {
     const unsigned use = argument->use;
@@ -40,7 +40,7 @@ trimtab_status tt_gru_check_shapes(const tt_gru_call *c, const tt_argument *argu
     }
     shape[rank] = use & TT_LIKE_Y       ? hidden
                   : use & TT_LIKE_GATES ? TT_SAVED_VALUES * hidden
-                  : tt_gru_is_layer(c)  ? c->inputs
+                  : tt_gru_is_layer(c)  ? c->sizes.inputs
                                         : TT_GATES * hidden;
     TT_TRY(tt_check_dtype(argument, c->dtype));
     TT_TRY(use & TT_LIKE_H ? tt_check_shape(argument, 2, (int64_t[]){c->sequences.batch, hidden})

@@ -23,6 +23,10 @@ typedef struct tt_gru_tensors {
       *ddh_final;
 } tt_gru_tensors;
 
+typedef struct tt_gru_sizes {
+  int64_t hidden, inputs; /* a scan has -1 inputs */
+} tt_gru_sizes;
+
 /* A weight, or its gradient, seen in one way whatever its layout: for each gate, `hidden` rows of
  * `depth` values. The gates stay in the layout's order, as they do in x. The candidate is always
  * last, so only a scan, which tells r from u, has to know that order. */
@@ -52,16 +56,18 @@ typedef struct tt_gru_call {
   const tt_gru_backend *backend;
   const trimtab_gru *gru;
   trimtab_dtype dtype;
-  int64_t hidden, inputs; /* a scan has -1 inputs */
+  tt_gru_sizes sizes;
   tt_gru_tensors tensors;
   tt_gru_parameters weights, dweights, ddweights;
-  struct {
-    void *seal, *recurrent, *input;
-    tt_array biases;      /* both, in the compute type and the layout's order; 0 where absent */
-  } packed;               /* for single steps */
   tt_sequences sequences; /* a plan starts by setting its resets, with tt_gru_read_resets */
   const trimtab_tensor *resets;
   bool swaps_axes; /* rows are numbered with the tensors' first axis as the faster one */
+
+  /* The parts of packed weights, for single steps. */
+  struct {
+    void *seal, *recurrent, *input;
+    tt_array biases; /* both, in the compute type and the layout's order; 0 where absent */
+  } packed;
 
   bool is_idle; /* no output is wanted */
   bool is_dry;
@@ -86,6 +92,7 @@ typedef struct tt_gru_call {
         &tt_sequences_struct, offsetof(ARGS, sequences)                                            \
   }
 
+/* The rows of `which` weights, in the order that weights.c takes. */
 // NOLINTBEGIN(bugprone-macro-parentheses): the prefix joins a string
 #define TT_WEIGHT_ROW(which, prefix, field, use)                                                   \
   { prefix #field, offsetof(trimtab_gru_weights, field), use, TT_WITHIN(which) }
@@ -106,14 +113,16 @@ enum { TT_WEIGHT_ARGUMENTS = 5 };
 extern const tt_struct tt_sequences_struct, tt_weights_struct, tt_dweights_struct,
     tt_ddweights_struct;
 
-/* Checks the context and the description, which is all that packing and stepping share with a pass.
- */
+/* Checks the context and the description, which is all that packing and steps share with a pass. */
 trimtab_status tt_gru_open(tt_gru_call *c, const tt_request *request);
 
 /* That, and all the rest. */
 trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request);
 
-/* Finds the sizes, and views the first `sets` of the weights, ddweights and dweights. */
+trimtab_status tt_gru_find_sizes(const trimtab_gru *gru, const tt_argument *arguments,
+                                 tt_gru_sizes *sizes);
+
+/* That for a call, and then views the first `sets` of the weights, ddweights and dweights. */
 trimtab_status tt_gru_view_weights(tt_gru_call *c, const tt_argument *arguments, int sets);
 
 /* Checks the dtypes and shapes of those that are like x, y, the gates or h. All but the last start
@@ -133,7 +142,7 @@ static inline bool tt_gru_sizes_fit(int64_t hidden, int64_t inputs) {
   return hidden >= 0 && hidden < 1 << 24 && inputs >= -1 && inputs < 1 << 27;
 }
 
-static inline bool tt_gru_is_layer(const tt_gru_call *c) { return c->inputs >= 0; }
+static inline bool tt_gru_is_layer(const tt_gru_call *c) { return c->sizes.inputs >= 0; }
 
 /* Whether some rows may belong to no sequence. */
 static inline bool tt_gru_is_ragged(const tt_gru_call *c) {

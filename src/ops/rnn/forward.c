@@ -53,7 +53,7 @@ static trimtab_status describe(const tt_request *request, int row, trimtab_tenso
 }
 
 #define ARGS trimtab_gru_forward_args
-static const tt_row FORWARD[] = {
+static const tt_row ROWS[] = {
     TT_GRU_ROW(x, TT_LIKE_X | TT_REQUIRED),
     TT_GRU_ROW(h0, TT_LIKE_H | TT_IN_PLACE),
     TT_GRU_ROW(y, TT_LIKE_Y | TT_WRITTEN),
@@ -64,7 +64,7 @@ static const tt_row FORWARD[] = {
     TT_NO_WEIGHT_ROWS,
     TT_NO_WEIGHT_ROWS,
 };
-TT_DEFINE_PASS(gru_forward, gru, FORWARD, .plan = forward, .describe = describe,
+TT_DEFINE_PASS(gru_forward, gru, ROWS, .plan = forward, .describe = describe,
                .scalars = {TT_LONGEST})
 #undef ARGS
 
@@ -79,19 +79,19 @@ typedef struct seal {
 
 /* A back end with no projection of its own takes the input weight as a product's b. */
 static size_t packed_input_bytes(const tt_gru_call *c) {
-  const int64_t row_bytes = tt_gru_padded(c, TT_GATES * c->hidden) * tt_dtype_bytes(c->dtype);
-  return c->backend->project ? tt_gru_packed_bytes(c, c->inputs)
-                             : (size_t)(tt_max(c->inputs, 0) * row_bytes);
+  const int64_t row_bytes = tt_gru_padded(c, TT_GATES * c->sizes.hidden) * tt_dtype_bytes(c->dtype);
+  return c->backend->project ? tt_gru_packed_bytes(c, c->sizes.inputs)
+                             : (size_t)(tt_max(c->sizes.inputs, 0) * row_bytes);
 }
 
 /* Sets c->packed to the parts of that memory, and gives the bytes that they need. */
 static size_t find_parts(tt_gru_call *c, const void *data) {
   const trimtab_dtype dtype = tt_compute_dtype(c->dtype);
-  const size_t bias_bytes = (size_t)(c->hidden * 2 * TT_GATES * tt_dtype_bytes(dtype));
+  const size_t bias_bytes = (size_t)(c->sizes.hidden * 2 * TT_GATES * tt_dtype_bytes(dtype));
   tt_arena arena = tt_arena_over(data, 0);
   c->packed.seal = tt_arena_take(&arena, sizeof(seal));
   c->packed.biases = (tt_array){tt_arena_take(&arena, bias_bytes), dtype, .stride = 1};
-  c->packed.recurrent = tt_arena_take(&arena, tt_gru_packed_bytes(c, c->hidden));
+  c->packed.recurrent = tt_arena_take(&arena, tt_gru_packed_bytes(c, c->sizes.hidden));
   c->packed.input = tt_arena_take(&arena, packed_input_bytes(c));
   return arena.used + TT_SCRATCH_ALIGNMENT - 1;
 }
@@ -149,14 +149,14 @@ trimtab_status trimtab_gru_packed_bytes(const trimtab_context *context, const tr
 }
 
 static void plan_pack(tt_gru_call *c) {
-  const int64_t count = TT_GATES * c->hidden;
+  const int64_t count = TT_GATES * c->sizes.hidden;
   const tt_gru_matrix *input = &c->weights.input;
   tt_gru_pack_into(c, &c->weights.recurrent, false, c->packed.recurrent);
   if (c->backend->project) {
     tt_gru_pack_into(c, input, false, c->packed.input);
   } else {
     const tt_matrix from = input->of[0];
-    tt_gru_copy(c, 2, (int64_t[]){count, c->inputs},
+    tt_gru_copy(c, 2, (int64_t[]){count, c->sizes.inputs},
                 &(tt_view){c->packed.input, c->dtype, {1, tt_gru_padded(c, count)}},
                 &(tt_view){from.data, input->dtype, {from.row_stride, from.column_stride}});
   }
@@ -181,8 +181,8 @@ trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gr
   packed->device = c.call.context->device;
   packed->dtype = c.dtype;
   packed->layout = c.gru->layout;
-  packed->input_size = c.inputs;
-  packed->hidden_size = c.hidden;
+  packed->input_size = c.sizes.inputs;
+  packed->hidden_size = c.sizes.hidden;
   if (is_on_cpu(&c)) {
     *(seal *)c.packed.seal = seal_of(packed);
   }
@@ -192,29 +192,30 @@ trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gr
 /* ---- Single steps ---- */
 
 static void plan_step(tt_gru_call *c) {
-  if (c->inputs <= 0) {
+  if (c->sizes.inputs <= 0) {
     const trimtab_tensor *x = tt_gru_is_layer(c) ? NULL : c->tensors.x;
     scan_forward(c, tt_gru_read(c, x, TT_GATES), c->packed.recurrent);
     return;
   }
   const int64_t rows = c->sequences.rows;
-  const tt_rows to = tt_gru_block(c, tt_gru_take_blocks(c, rows, 1, TT_GATES * c->hidden), 0);
+  const tt_rows to = tt_gru_block(c, tt_gru_take_blocks(c, rows, 1, TT_GATES * c->sizes.hidden), 0);
   const tt_rows from = tt_gru_read_rows(c, c->tensors.x);
   if (!c->backend->project) {
     tt_gru_multiply(c, to, from, c->packed.input);
   } else if (tt_gru_runs(c)) {
-    c->backend->project(c->call.context, &(tt_projection){c->dtype, rows, c->hidden, c->inputs,
-                                                          c->packed.input, from, to});
+    c->backend->project(c->call.context,
+                        &(tt_projection){c->dtype, rows, c->sizes.hidden, c->sizes.inputs,
+                                         c->packed.input, from, to});
   }
-  scan_forward(c, (tt_blocks){to.data, TT_GATES, to.pitch, c->hidden}, c->packed.recurrent);
+  scan_forward(c, (tt_blocks){to.data, TT_GATES, to.pitch, c->sizes.hidden}, c->packed.recurrent);
 }
 
 static trimtab_status open_packed(tt_gru_call *c, const trimtab_gru_packed *packed,
                                   trimtab_tensor *memory) {
   static const char *const STALE = "packed: is not as trimtab_gru_pack left it";
   TT_TRY(tt_check_size("packed", packed, sizeof *packed, sizeof *packed));
-  c->hidden = packed->hidden_size, c->inputs = packed->input_size;
-  if (!tt_is_float(packed->dtype) || !tt_gru_sizes_fit(c->hidden, c->inputs)) {
+  c->sizes.hidden = packed->hidden_size, c->sizes.inputs = packed->input_size;
+  if (!tt_is_float(packed->dtype) || !tt_gru_sizes_fit(c->sizes.hidden, c->sizes.inputs)) {
     return TT_INVALID("%s", STALE);
   }
   tt_gru_set_dtype(c, packed->dtype);
@@ -231,7 +232,7 @@ static trimtab_status open_packed(tt_gru_call *c, const trimtab_gru_packed *pack
                       (int)packed->layout, (int)c->gru->layout);
   }
   c->weights.input_bias = c->packed.biases;
-  c->weights.recurrent_bias = tt_array_from(c->packed.biases, TT_GATES * c->hidden);
+  c->weights.recurrent_bias = tt_array_from(c->packed.biases, TT_GATES * c->sizes.hidden);
   return TRIMTAB_OK;
 }
 
@@ -254,7 +255,7 @@ static trimtab_status step(tt_request *given) {
       .rows = batch, .batch = batch, .steps = 1, .time_stride = batch, .batch_stride = 1};
   c.tensors =
       (tt_gru_tensors){.x = x, .h0 = arguments[H].tensor, .h_final = arguments[H_NEXT].tensor};
-  c.is_idle = batch == 0 || c.hidden == 0;
+  c.is_idle = batch == 0 || c.sizes.hidden == 0;
   c.resets = arguments[RESETS].tensor;
   TT_TRY(tt_gru_check_shapes(&c, arguments, COUNT, 1, &batch));
   TT_TRY(tt_check_dtype(&arguments[RESETS], TRIMTAB_BOOL));

@@ -67,12 +67,12 @@ static void sum_biases(tt_gru_call *c, gradients g) {
     return;
   }
   if (input.data && input.dtype == recurrent.dtype) {
-    tt_gru_copy_array(c, shared * c->hidden, recurrent, input);
+    tt_gru_copy_array(c, shared * c->sizes.hidden, recurrent, input);
   } else {
     tt_gru_sum_rows(c, recurrent, g.dx); /* all three, for the same bits */
   }
   if (shared < TT_GATES) {
-    tt_gru_sum_rows(c, tt_array_from(recurrent, shared * c->hidden), g.daux);
+    tt_gru_sum_rows(c, tt_array_from(recurrent, shared * c->sizes.hidden), g.daux);
   }
 }
 
@@ -95,14 +95,15 @@ static void multiply_recurrent(tt_gru_call *c, const relay *r, gradients g) {
   const size_t mark = tt_gru_mark(c);
   const tt_rows aux = c->gru->reset_after ? (tt_rows){0} : tt_gru_block(c, r->gates, TT_SAVED_AUX);
   const tt_by_gate products[] = {product_gradients(c, g), product_gradients(c, r->first)};
-  const tt_by_gate inputs[] = {product_inputs(c, r->previous, tt_gru_live_rows(c, aux, c->hidden)),
-                               product_inputs(c, r->tangent_of_previous, r->tangent_of_aux)};
+  const tt_by_gate inputs[] = {
+      product_inputs(c, r->previous, tt_gru_live_rows(c, aux, c->sizes.hidden)),
+      product_inputs(c, r->tangent_of_previous, r->tangent_of_aux)};
   tt_gru_weight_gradient(c, &c->dweights.recurrent, r->sources.data ? 2 : 1, products, inputs);
   tt_gru_release(c, mark);
 }
 
 static tt_by_gate live_inputs(tt_gru_call *c, const trimtab_tensor *x) {
-  return tt_gru_for_all_gates(tt_gru_live_rows(c, tt_gru_read_rows(c, x), c->inputs));
+  return tt_gru_for_all_gates(tt_gru_live_rows(c, tt_gru_read_rows(c, x), c->sizes.inputs));
 }
 
 /* Writes a layer's dx and its input weight's gradient, from the gradient of the projected input. */

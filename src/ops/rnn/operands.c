@@ -42,7 +42,8 @@ tt_blocks tt_gru_take_blocks(tt_gru_call *c, int64_t rows, int count, int64_t wi
 }
 
 tt_blocks tt_gru_take_operands(tt_gru_call *c, int count, bool is_needed) {
-  return is_needed ? tt_gru_take_blocks(c, c->sequences.rows, count, c->hidden) : (tt_blocks){0};
+  return is_needed ? tt_gru_take_blocks(c, c->sequences.rows, count, c->sizes.hidden)
+                   : (tt_blocks){0};
 }
 
 tt_rows tt_gru_take_operand(tt_gru_call *c, bool is_needed) {

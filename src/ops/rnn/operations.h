@@ -45,7 +45,7 @@ tt_rows tt_gru_take_operand(tt_gru_call *c, bool is_needed);
  * since the mark. */
 void tt_gru_clear_since(tt_gru_call *c, size_t mark);
 
-/* ---- Operands (operands.c) ---- */
+/* ---- The caller's tensors (operands.c) ---- */
 
 /* An operand or a state, or none, with its last axis cut into `count` blocks. One that the back end
  * cannot take as it lies goes through the workspace. */
@@ -64,6 +64,7 @@ tt_rows tt_gru_live_rows(tt_gru_call *c, tt_rows rows, int64_t width);
 
 /* ---- Scans (scans.c) ---- */
 
+/* In the back end's own order, for a scan or a projection. */
 size_t tt_gru_packed_bytes(const tt_gru_call *c, int64_t depth);
 void tt_gru_pack_into(tt_gru_call *c, const tt_gru_matrix *weight, bool transposes, void *packed);
 
@@ -102,11 +103,10 @@ static inline tt_by_gate tt_gru_for_all_gates(tt_rows rows) {
 void tt_gru_apply(tt_gru_call *c, tt_by_gate to, tt_by_gate from, const tt_gru_matrix *weight,
                   bool adds);
 
-/* A scan's x, or ddx. A layer projects it, and adds `moved` through the input weight's direction.
- */
+/* A scan's x or ddx. A layer projects it, and adds `moved` times the input weight's direction. */
 tt_blocks tt_gru_gate_inputs(tt_gru_call *c, const trimtab_tensor *x, const trimtab_tensor *moved);
 
-/* to = from b, where b's rows are `3 * hidden` long and lie as those of `to` do. */
+/* to = from b, for a copy of the input weight with all gates side by side, at the pitch of `to`. */
 void tt_gru_multiply(tt_gru_call *c, tt_rows to, tt_rows from, void *b);
 
 /* to = the sum of from_g W_g over `count` gates from `first`, or adds that. */

@@ -13,7 +13,7 @@ static tt_matrix matrix_of(tt_rows rows) { return (tt_matrix){rows.data, rows.pi
 
 /* An input weight's three products are one, unless the workspace pads between its gates. */
 static bool is_one_product(const tt_gru_call *c, const tt_gru_matrix *weight) {
-  return weight->is_input && tt_gru_padded(c, c->hidden) == c->hidden;
+  return weight->is_input && tt_gru_padded(c, c->sizes.hidden) == c->sizes.hidden;
 }
 
 static tt_product begin_product(const tt_gru_call *c, bool adds) {
@@ -47,7 +47,7 @@ static void multiply(tt_gru_call *c, const tt_product *p, bool allows_blas) {
 static void copy_gates(tt_gru_call *c, const tt_gru_matrix *to, int64_t to_gap,
                        const tt_gru_matrix *from, int first, int count) {
   const tt_matrix a = to->of[first], b = from->of[first];
-  const int64_t hidden = c->hidden;
+  const int64_t hidden = c->sizes.hidden;
   tt_gru_copy(
       c, 3, (int64_t[]){count, hidden, from->depth},
       &(tt_view){a.data, to->dtype, {to_gap, a.row_stride, a.column_stride}},
@@ -57,7 +57,7 @@ static void copy_gates(tt_gru_call *c, const tt_gru_matrix *to, int64_t to_gap,
 /* A copy of some gates in the call's dtype, contiguous along the units or else along the depth. */
 static tt_gru_matrix stage_weight(tt_gru_call *c, const tt_gru_matrix *weight, int first, int count,
                                   bool along_units) {
-  const int64_t hidden = c->hidden, depth = weight->depth;
+  const int64_t hidden = c->sizes.hidden, depth = weight->depth;
   const tt_blocks room = along_units ? tt_gru_take_blocks(c, depth, count, hidden)
                                      : tt_gru_take_blocks(c, count * hidden, 1, depth);
   const int64_t gap = along_units ? room.gap : hidden * room.pitch;
@@ -106,7 +106,7 @@ void tt_gru_apply(tt_gru_call *c, tt_by_gate to, tt_by_gate from, const tt_gru_m
                   bool adds) {
   tt_product p = begin_product(c, adds);
   p.count = is_one_product(c, weight) ? 1 : TT_GATES;
-  p.m = c->sequences.rows, p.n = TT_GATES * c->hidden / p.count, p.k = weight->depth;
+  p.m = c->sequences.rows, p.n = TT_GATES * c->sizes.hidden / p.count, p.k = weight->depth;
   for (int i = 0; i < p.count; i++) {
     p.a[i][0] = matrix_of(from.of[i]);
     p.c[i] = matrix_of(to.of[i]);
@@ -136,7 +136,7 @@ tt_blocks tt_gru_gate_inputs(tt_gru_call *c, const trimtab_tensor *x, const trim
 
 void tt_gru_multiply(tt_gru_call *c, tt_rows to, tt_rows from, void *b) {
   tt_product p = begin_product(c, false);
-  p.m = c->sequences.rows, p.n = TT_GATES * c->hidden, p.k = c->inputs;
+  p.m = c->sequences.rows, p.n = TT_GATES * c->sizes.hidden, p.k = c->sizes.inputs;
   p.a[0][0] = matrix_of(from);
   p.b[0][0] = (tt_matrix){b, to.pitch, 1};
   p.c[0] = matrix_of(to);
@@ -147,7 +147,7 @@ void tt_gru_apply_transpose(tt_gru_call *c, tt_rows to, tt_by_gate from, int fir
                             const tt_gru_matrix *weight, bool adds) {
   tt_product p = begin_product(c, adds);
   p.terms = is_one_product(c, weight) ? 1 : count;
-  p.m = c->sequences.rows, p.n = weight->depth, p.k = count * c->hidden / p.terms;
+  p.m = c->sequences.rows, p.n = weight->depth, p.k = count * c->sizes.hidden / p.terms;
   p.c[0] = matrix_of(to);
   for (int term = 0; term < p.terms; term++) {
     p.a[0][term] = matrix_of(from.of[first + term]);
@@ -161,7 +161,7 @@ void tt_gru_weight_gradient(tt_gru_call *c, const tt_gru_matrix *weight, int ter
   p.c_dtype = weight->dtype;
   p.a_is_transposed = true;
   p.count = is_one_product(c, weight) ? 1 : TT_GATES, p.terms = terms;
-  p.m = TT_GATES * c->hidden / p.count, p.n = weight->depth, p.k = c->sequences.rows;
+  p.m = TT_GATES * c->sizes.hidden / p.count, p.n = weight->depth, p.k = c->sequences.rows;
   for (int i = 0; i < p.count; i++) {
     p.c[i] = weight->of[i];
     for (int term = 0; term < terms; term++) {
@@ -173,7 +173,7 @@ void tt_gru_weight_gradient(tt_gru_call *c, const tt_gru_matrix *weight, int ter
 }
 
 void tt_gru_sum_rows(tt_gru_call *c, tt_array to, tt_blocks from) {
-  const int64_t hidden = c->hidden, shape[] = {c->sequences.rows, from.count, hidden};
+  const int64_t hidden = c->sizes.hidden, shape[] = {c->sequences.rows, from.count, hidden};
   if (shape[0] == 0 || hidden == 0) {
     tt_gru_copy_array(c, from.count * hidden, to, (tt_array){0});
     return;

@@ -7,13 +7,15 @@ static int place_of(const trimtab_gru *gru, int gate) {
 }
 
 size_t tt_gru_packed_bytes(const tt_gru_call *c, int64_t depth) {
-  return c->hidden > 0 && depth > 0 ? c->backend->packed_bytes(c->dtype, c->hidden, depth) : 0;
+  return c->sizes.hidden > 0 && depth > 0
+             ? c->backend->packed_bytes(c->dtype, c->sizes.hidden, depth)
+             : 0;
 }
 
 /* An input weight keeps the layout's order, so that what it gives looks like a scan's x. */
 void tt_gru_pack_into(tt_gru_call *c, const tt_gru_matrix *weight, bool transposes, void *packed) {
-  if (c->hidden > 0 && weight->depth > 0 && tt_gru_runs(c)) {
-    tt_gate_matrices matrices = {c->dtype, weight->dtype, c->hidden, .depth = weight->depth};
+  if (c->sizes.hidden > 0 && weight->depth > 0 && tt_gru_runs(c)) {
+    tt_gate_matrices matrices = {c->dtype, weight->dtype, c->sizes.hidden, .depth = weight->depth};
     for (int gate = 0; gate < TT_GATES; gate++) {
       const tt_matrix own = weight->of[weight->is_input ? gate : place_of(c->gru, gate)];
       matrices.of[gate] = transposes ? tt_transposed(own) : own;
@@ -23,7 +25,7 @@ void tt_gru_pack_into(tt_gru_call *c, const tt_gru_matrix *weight, bool transpos
 }
 
 const void *tt_gru_pack(tt_gru_call *c, tt_scan_kind kind) {
-  void *packed = tt_gru_take(c, tt_gru_packed_bytes(c, c->hidden));
+  void *packed = tt_gru_take(c, tt_gru_packed_bytes(c, c->sizes.hidden));
   tt_gru_pack_into(c, &c->weights.recurrent, kind == TT_SCAN_BACKWARD, packed);
   return packed;
 }
@@ -69,10 +71,10 @@ void tt_gru_begin_scan(const tt_gru_call *c, tt_scan *scan, tt_scan_kind kind, c
                     .descends = gru->reverse != (kind == TT_SCAN_BACKWARD),
                     .rule = rule_of(gru, c->dtype),
                     .sequences = c->sequences,
-                    .hidden = c->hidden,
+                    .hidden = c->sizes.hidden,
                     .packed = packed};
   for (int gate = 0; biases && gate < TT_GATES; gate++) {
-    const int64_t first = place_of(gru, gate) * c->hidden;
+    const int64_t first = place_of(gru, gate) * c->sizes.hidden;
     scan->input_bias[gate] = tt_array_from(biases->input_bias, first);
     scan->recurrent_bias[gate] = tt_array_from(biases->recurrent_bias, first);
   }

@@ -39,13 +39,14 @@ static trimtab_status check_keras_bias(const trimtab_gru *gru, const tt_argument
   return TRIMTAB_OK;
 }
 
-static trimtab_status find_sizes(tt_gru_call *c, const tt_argument *arguments) {
-  TT_TRY(check_keras_bias(c->gru, arguments));
-  TT_TRY(find_depth(c->gru, &arguments[RECURRENT_WEIGHT], "H", &c->hidden));
-  TT_TRY(find_depth(c->gru, &arguments[INPUT_WEIGHT], "I", &c->inputs));
-  if (!tt_gru_sizes_fit(c->hidden, c->inputs)) {
+trimtab_status tt_gru_find_sizes(const trimtab_gru *gru, const tt_argument *arguments,
+                                 tt_gru_sizes *sizes) {
+  TT_TRY(check_keras_bias(gru, arguments));
+  TT_TRY(find_depth(gru, &arguments[RECURRENT_WEIGHT], "H", &sizes->hidden));
+  TT_TRY(find_depth(gru, &arguments[INPUT_WEIGHT], "I", &sizes->inputs));
+  if (!tt_gru_sizes_fit(sizes->hidden, sizes->inputs)) {
     const tt_argument *argument =
-        &arguments[tt_gru_sizes_fit(c->hidden, 0) ? INPUT_WEIGHT : RECURRENT_WEIGHT];
+        &arguments[tt_gru_sizes_fit(sizes->hidden, 0) ? INPUT_WEIGHT : RECURRENT_WEIGHT];
     return TT_INVALID("%s: has shape %s, and H must be below 2^24 and I below 2^27", argument->name,
                       tt_show_shape(argument->tensor->rank, argument->tensor->shape).text);
   }
@@ -144,15 +145,15 @@ static trimtab_status view_set(const tt_gru_call *c, const tt_argument *argument
                       arguments[BIASES].name, alone->name);
   }
   const tt_argument *input = &arguments[INPUT_WEIGHT], *recurrent = &arguments[RECURRENT_WEIGHT];
-  const int64_t hidden = c->hidden;
-  if (input->tensor && c->inputs < 0) {
+  const int64_t hidden = c->sizes.hidden;
+  if (input->tensor && c->sizes.inputs < 0) {
     return TT_INVALID("%s: is given, and the weights have no input_weight", input->name);
   }
   TT_TRY(view_matrix(gru, recurrent, hidden, hidden, &parameters->recurrent));
   if (recurrent->tensor && gru->layout == TRIMTAB_GRU_PADDLE) {
     TT_TRY(split_matrix(recurrent, &parameters->recurrent));
   }
-  TT_TRY(view_matrix(gru, input, hidden, c->inputs, &parameters->input));
+  TT_TRY(view_matrix(gru, input, hidden, c->sizes.inputs, &parameters->input));
   parameters->input.is_input = true;
   if (arguments[BIASES].tensor) {
     return view_both_biases(gru, &arguments[BIASES], TT_GATES * hidden, parameters);
@@ -163,7 +164,7 @@ static trimtab_status view_set(const tt_gru_call *c, const tt_argument *argument
 
 trimtab_status tt_gru_view_weights(tt_gru_call *c, const tt_argument *arguments, int sets) {
   tt_gru_parameters *const each[] = {&c->weights, &c->ddweights, &c->dweights};
-  TT_TRY(find_sizes(c, arguments));
+  TT_TRY(tt_gru_find_sizes(c->gru, arguments, &c->sizes));
   for (int i = 0; i < sets; i++, arguments += TT_WEIGHT_ARGUMENTS) {
     TT_TRY(view_set(c, arguments, each[i]));
   }
