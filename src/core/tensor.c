@@ -78,18 +78,8 @@ trimtab_status tt_check_geometry(const char *name, const trimtab_tensor *tensor)
   return TRIMTAB_OK;
 }
 
-bool tt_is_row_major(const trimtab_tensor *tensor) {
-  int64_t step = 1;
-  for (int axis = tensor->rank - 1; axis >= 0; axis--) {
-    if (tensor->shape[axis] > 1 && tensor->strides[axis] != step) {
-      return false;
-    }
-    step *= tensor->shape[axis];
-  }
-  return true;
-}
-
-bool tt_is_dense(const trimtab_tensor *tensor) {
+/* Whether the elements fill their memory, in any order of axes. */
+static bool is_dense(const trimtab_tensor *tensor) {
   for (int axis = 0; axis < tensor->rank; axis++) {
     int64_t faster = 1;
     for (int other = 0; other < tensor->rank; other++) {
@@ -147,7 +137,7 @@ void tt_set_strides(trimtab_tensor *tensor, const trimtab_tensor *const *guides,
 trimtab_tensor tt_dense_like(const trimtab_tensor *like) {
   trimtab_tensor tensor = *like;
   tensor.data = NULL;
-  if (tt_count(like) > 0 && !tt_is_dense(like)) {
+  if (tt_count(like) > 0 && !is_dense(like)) {
     tt_set_strides(&tensor, &like, 1);
   }
   return tensor;

@@ -15,10 +15,6 @@ trimtab_status tt_check_geometry(const char *name, const trimtab_tensor *tensor)
 
 int64_t tt_count(const trimtab_tensor *tensor);
 
-/* Whether the elements fill their memory: in any order of axes, or in row-major order. */
-bool tt_is_dense(const trimtab_tensor *tensor);
-bool tt_is_row_major(const trimtab_tensor *tensor);
-
 /* Sets dense strides. The axes keep the order that they have in the first of `guides` to tell them
  * apart, as in PyTorch. The guides broadcast to the tensor's shape. */
 void tt_set_strides(trimtab_tensor *tensor, const trimtab_tensor *const *guides, int count);

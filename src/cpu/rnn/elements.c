@@ -1,6 +1,6 @@
 #include "cpu/rnn/elements.h"
 
-#include "cpu/simd/tanh.h"
+#include "cpu/simd/exp.h"
 
 #include "formula/gru.h"
 

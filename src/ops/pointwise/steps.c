@@ -7,7 +7,7 @@
 #include <math.h>
 
 /* The axes along which nothing of an operand varies, and how many elements that makes alike. */
-static unsigned broadcast_axes(const binary_call *c, int operand, int64_t *copies) {
+static void find_still_axes(binary_call *c, int operand) {
   const trimtab_tensor *full = c->full->tensor;
   unsigned axes = tt_axes_below(full->rank);
   bool is_present = false;
@@ -15,11 +15,10 @@ static unsigned broadcast_axes(const binary_call *c, int operand, int64_t *copie
     is_present |= c->view[i].data != NULL;
     axes &= c->view[i].data ? tt_still_axes(full->rank, full->shape, &c->view[i]) : axes;
   }
-  *copies = 1;
+  c->still[operand] = axes, c->copies[operand] = 1;
   for (int axis = 0; is_present && axis < full->rank; axis++) {
-    *copies *= tt_has_axis(axes, axis) ? full->shape[axis] : 1;
+    c->copies[operand] *= tt_has_axis(axes, axis) ? full->shape[axis] : 1;
   }
-  return axes;
 }
 
 /* Follows the memory order of an output, or else of an input, that is not broadcast. */
@@ -42,10 +41,9 @@ static tt_frame frame_of(const binary_call *c, int by_channel) {
       views[count++] = c->view[i];
     }
   }
-  int64_t copies = 0;
   return tt_frame_reduction(full->rank, full->shape, views, count,
                             by_channel == NEITHER ? tt_axes_below(full->rank)
-                                                  : broadcast_axes(c, by_channel, &copies));
+                                                  : c->still[by_channel]);
 }
 
 static double read_narrow(trimtab_dtype dtype, unsigned bits) {
@@ -84,9 +82,8 @@ static void add_step(binary_call *c, int by_channel, bool writes_elements) {
   tt_view inputs[] = {view[X], view[Y], view[UPSTREAM], view[MOVE + X], view[MOVE + Y]};
   tt_view outputs[TT_MAX_OUTPUTS] = {0};
   for (int operand = X; operand < OPERANDS; operand++) {
-    int64_t copies = 0;
-    broadcast_axes(c, operand, &copies);
-    outputs[operand] = writes_elements && copies == 1 ? view[GRADIENT + operand] : outputs[operand];
+    outputs[operand] =
+        writes_elements && c->copies[operand] == 1 ? view[GRADIENT + operand] : (tt_view){0};
     job->settings.moves[operand] = view[MOVE + operand].data != NULL;
   }
   if (writes_elements) {
@@ -127,10 +124,10 @@ static bool add_plain_sums(binary_call *c, const bool *is_summed) {
 }
 
 void tt_add_binary_steps(binary_call *c) {
-  int64_t copies[OPERANDS];
+  const int64_t *copies = c->copies;
   bool is_summed[OPERANDS];
   for (int operand = X; operand < OPERANDS; operand++) {
-    broadcast_axes(c, operand, &copies[operand]);
+    find_still_axes(c, operand);
     is_summed[operand] = copies[operand] > 1 && c->view[GRADIENT + operand].data;
   }
   if (add_plain_sums(c, is_summed)) {

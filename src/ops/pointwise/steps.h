@@ -17,6 +17,8 @@ typedef struct binary_call {
   tt_form form;
   int number; /* the operand that is one */
   tt_view view[COUNT];
+  unsigned still[OPERANDS]; /* the planner finds these two */
+  int64_t copies[OPERANDS];
 } binary_call;
 
 /* For a call that has elements, and an output. */
