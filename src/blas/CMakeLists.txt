@@ -9,8 +9,7 @@ find_library(OPENBLAS_LIBRARY openblas)
 find_path(OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas)
 if(OPENBLAS_LIBRARY AND OPENBLAS_INCLUDE_DIR)
   message(STATUS "trimtab: OpenBLAS: ${OPENBLAS_LIBRARY}")
-  target_sources(trimtab_objects PRIVATE openblas.c)
-  set_property(SOURCE openblas.c TARGET_DIRECTORY trimtab_objects
+  set_property(SOURCE blas.c TARGET_DIRECTORY trimtab_objects
     PROPERTY COMPILE_OPTIONS -isystem${OPENBLAS_INCLUDE_DIR})
   trimtab_depend_on(${OPENBLAS_LIBRARY})
   set_property(SOURCE blas.c TARGET_DIRECTORY trimtab_objects APPEND

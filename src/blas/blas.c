@@ -4,14 +4,33 @@
 
 #include <limits.h>
 
-static const tt_blas *const LIBRARIES[TRIMTAB_CUDA + 1] = {
 #ifdef TT_HAS_OPENBLAS
-    &tt_openblas,
+#include <cblas.h>
+
+static trimtab_status openblas(const trimtab_context *context, const tt_gemm *g, void *scratch,
+                               size_t scratch_bytes) {
+  (void)context, (void)scratch, (void)scratch_bytes;
+  const enum CBLAS_TRANSPOSE of_a = g->a.is_transposed ? CblasTrans : CblasNoTrans;
+  const enum CBLAS_TRANSPOSE of_b = g->b.is_transposed ? CblasTrans : CblasNoTrans;
+  if (g->dtype == TRIMTAB_FLOAT64) {
+    cblas_dgemm(CblasColMajor, of_a, of_b, g->m, g->n, g->k, 1, g->a.data, g->a.pitch, g->b.data,
+                g->b.pitch, g->accumulates, g->c.data, g->c.pitch);
+  } else {
+    cblas_sgemm(CblasColMajor, of_a, of_b, g->m, g->n, g->k, 1, g->a.data, g->a.pitch, g->b.data,
+                g->b.pitch, g->accumulates, g->c.data, g->c.pitch);
+  }
+  return TRIMTAB_OK;
+}
+#endif
+
+static tt_blas *const LIBRARIES[TRIMTAB_CUDA + 1] = {
+#ifdef TT_HAS_OPENBLAS
+    openblas,
 #else
     NULL,
 #endif
 #ifdef TT_HAS_CUBLAS
-    &tt_cublas
+    tt_linked_cublas
 #endif
 };
 
@@ -51,11 +70,11 @@ tt_gemm tt_gemm_of(const tt_product *p, int i, int term) {
 }
 
 bool tt_blas_takes(const trimtab_context *context, const tt_product *product) {
-  const tt_blas *blas = LIBRARIES[context->device.type];
+  const trimtab_device_type device = context->device.type;
   const trimtab_dtype dtype = product->dtype, sum_dtype = tt_compute_dtype(dtype);
   /* Terms meet in c, so a 16-bit c would round their sum on the way. */
   bool takes =
-      blas && (dtype == sum_dtype || blas->has_16_bit) &&
+      LIBRARIES[device] && (dtype == sum_dtype || device == TRIMTAB_CUDA) &&
       (product->c_dtype == sum_dtype || (product->c_dtype == dtype && product->terms == 1)) &&
       tt_max(product->m, tt_max(product->n, product->k)) <= INT_MAX;
   for (int at = 0; takes && at < product->count * product->terms; at++) {
@@ -65,15 +84,20 @@ bool tt_blas_takes(const trimtab_context *context, const tt_product *product) {
   return takes;
 }
 
+/* cuBLAS has room to split the sum in up to 16 float32 parts. NVIDIA suggests the upper bound for
+ * Hopper. */
 size_t tt_blas_bytes(const trimtab_context *context, const tt_product *product) {
-  return LIBRARIES[context->device.type]->scratch_bytes(product->m * product->n);
+  enum { BYTES_EACH = 64, LEAST = 1 << 20, MOST = 32 << 20 };
+  const int64_t results = tt_min(product->m * product->n, MOST / BYTES_EACH);
+  return context->device.type == TRIMTAB_CUDA ? (size_t)tt_max(LEAST, results * BYTES_EACH) : 0;
 }
 
 trimtab_status tt_blas_product(const trimtab_context *context, const tt_product *product,
                                void *scratch) {
   for (int at = 0; at < product->count * product->terms; at++) {
     const tt_gemm gemm = tt_gemm_of(product, at / product->terms, at % product->terms);
-    TT_TRY(LIBRARIES[context->device.type]->gemm(context, &gemm, scratch));
+    TT_TRY(
+        LIBRARIES[context->device.type](context, &gemm, scratch, tt_blas_bytes(context, product)));
   }
   return TRIMTAB_OK;
 }

@@ -30,12 +30,8 @@ typedef struct tt_gemm {
 /* One term of one product. A matrix that BLAS cannot describe has a pitch of 0. */
 tt_gemm tt_gemm_of(const tt_product *p, int i, int term);
 
-typedef struct tt_blas {
-  bool has_16_bit;
-  size_t (*scratch_bytes)(int64_t results);
-  trimtab_status (*gemm)(const trimtab_context *context, const tt_gemm *gemm, void *scratch);
-} tt_blas;
-
-extern const tt_blas tt_openblas, tt_cublas;
+typedef trimtab_status tt_blas(const trimtab_context *context, const tt_gemm *gemm, void *scratch,
+                               size_t scratch_bytes);
+tt_blas tt_linked_cublas;
 
 #endif

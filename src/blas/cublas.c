@@ -26,19 +26,14 @@ static struct owned_handle {
 } handles[TT_CACHED_CONTEXTS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* Room to split the sum in up to 16 float32 parts. NVIDIA suggests the upper bound for Hopper. */
-static size_t scratch_bytes(int64_t results) {
-  enum { BYTES_EACH = 64, LEAST = 1 << 20, MOST = 32 << 20 };
-  return (size_t)tt_max(LEAST, tt_min(results, MOST / BYTES_EACH) * BYTES_EACH);
-}
-
 static trimtab_status check(cublasStatus_t status) {
   return status == CUBLAS_STATUS_SUCCESS
              ? TRIMTAB_OK
              : TT_FAIL(TRIMTAB_DEVICE_ERROR, "device: cuBLAS: %s", cublasGetStatusString(status));
 }
 
-static trimtab_status queue(const trimtab_context *context, const tt_gemm *g, void *scratch) {
+static trimtab_status queue(const trimtab_context *context, const tt_gemm *g, void *scratch,
+                            size_t scratch_bytes) {
   static const tt_cublas_functions linked = {(tt_cublas_function)cublasGetMathMode,
                                              (tt_cublas_function)cublasSetMathMode,
                                              (tt_cublas_function)cublasGemmEx};
@@ -50,17 +45,16 @@ static trimtab_status queue(const trimtab_context *context, const tt_gemm *g, vo
     own->context_id = id;
   }
   TT_TRY(check(cublasSetStream(own->handle, context->stream))); /* first: it drops the workspace */
-  TT_TRY(check(cublasSetWorkspace(own->handle, scratch, scratch_bytes((int64_t)g->m * g->n))));
+  TT_TRY(check(cublasSetWorkspace(own->handle, scratch, scratch_bytes)));
   return check((cublasStatus_t)tt_cublas_gemm(&linked, own->handle, g));
 }
 
-static trimtab_status gemm(const trimtab_context *context, const tt_gemm *g, void *scratch) {
+trimtab_status tt_linked_cublas(const trimtab_context *context, const tt_gemm *g, void *scratch,
+                                size_t scratch_bytes) {
   TT_TRY(tt_cuda_push_context());
   (void)pthread_mutex_lock(&lock);
-  const trimtab_status status = queue(context, g, scratch);
+  const trimtab_status status = queue(context, g, scratch, scratch_bytes);
   (void)pthread_mutex_unlock(&lock);
   tt_cuda_pop_context();
   return status;
 }
-
-const tt_blas tt_cublas = {true, scratch_bytes, gemm};
