@@ -7,18 +7,12 @@ namespace {
 
 /* ---- Scans ---- */
 
-ScanKernels find_kernels(const tt_scan &scan) {
-  switch (scan.dtype) {
-  case TRIMTAB_FLOAT16:
-    return scan_kernels<TRIMTAB_FLOAT16, true>(scan.kind);
-  case TRIMTAB_BFLOAT16:
-    return scan_kernels<TRIMTAB_BFLOAT16, true>(scan.kind);
-  case TRIMTAB_FLOAT64:
-    return scan_kernels<TRIMTAB_FLOAT64, true>(scan.kind);
-  default:
-    return scan.allow_tf32 ? scan_kernels<TRIMTAB_FLOAT32, true>(scan.kind)
-                           : scan_kernels<TRIMTAB_FLOAT32, false>(scan.kind);
-  }
+Kernel &kernel_of(const tt_scan &scan, tt_gru_scope scope) {
+  return scan.dtype == TRIMTAB_FLOAT16    ? scan_kernel<TRIMTAB_FLOAT16, true>(scan.kind, scope)
+         : scan.dtype == TRIMTAB_BFLOAT16 ? scan_kernel<TRIMTAB_BFLOAT16, true>(scan.kind, scope)
+         : scan.dtype == TRIMTAB_FLOAT64  ? scan_kernel<TRIMTAB_FLOAT64, true>(scan.kind, scope)
+         : scan.allow_tf32                ? scan_kernel<TRIMTAB_FLOAT32, true>(scan.kind, scope)
+                                          : scan_kernel<TRIMTAB_FLOAT32, false>(scan.kind, scope);
 }
 
 size_t scan_bytes(const tt_scan *scan) {
@@ -80,7 +74,7 @@ trimtab_status run_choice(const trimtab_context *context, const tt_scan *scan, v
   work.present_inputs = connect(work.inputs, scan->input, scan->dtype);
   work.present_outputs = connect(work.outputs, scan->output, scan->dtype);
   const tt_gru_plan &plan = work.plan;
-  const ScanKernels kernels = find_kernels(*scan);
+  Kernel &kernel = kernel_of(*scan, choice.scope);
   void *arguments[] = {&work};
   for (; work.first_team < plan.teams; work.first_team += plan.launch_teams) {
     const int64_t teams = tt_min(plan.launch_teams, plan.teams - work.first_team);
@@ -88,16 +82,11 @@ trimtab_status run_choice(const trimtab_context *context, const tt_scan *scan, v
                                static_cast<unsigned>(plan.threads), plan.shared_bytes,
                                choice.scope == TT_IN_CLUSTER ? plan.team_blocks : 1,
                                tt_gru_is_cooperative(choice.scope)};
-    if (choice.scope == TT_STEPWISE) {
-      TT_TRY(launch_steps(context, *kernels.stepwise, shape, work));
-    } else if (shape.is_cooperative) {
+    if (shape.is_cooperative) {
       TT_TRY(clear_signals(context, work));
-      TT_TRY(launch(context,
-                    choice.scope == TT_IN_GRID ? *kernels.in_grid : *kernels.in_flagged_grid, shape,
-                    arguments));
-    } else {
-      TT_TRY(launch(context, *kernels.in_cluster, shape, arguments));
     }
+    TT_TRY(choice.scope == TT_STEPWISE ? launch_steps(context, kernel, shape, work)
+                                       : launch(context, kernel, shape, arguments));
   }
   return TRIMTAB_OK;
 }

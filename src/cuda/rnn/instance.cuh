@@ -6,17 +6,19 @@
 
 namespace tt {
 
-template <class A, tt_scan_kind KIND> ScanKernels kernels_of_kind() {
-  return {&kernel<resident_kernel<A, KIND, TT_IN_CLUSTER>>,
-          &kernel<resident_kernel<A, KIND, TT_IN_FLAGGED_GRID>>,
-          &kernel<resident_kernel<A, KIND, TT_IN_GRID>>, &kernel<stepwise_kernel<A, KIND>>};
+template <class A, tt_scan_kind KIND> Kernel &kernel_in(tt_gru_scope scope) {
+  return scope == TT_STEPWISE          ? kernel<stepwise_kernel<A, KIND>>
+         : scope == TT_IN_GRID         ? kernel<resident_kernel<A, KIND, TT_IN_GRID>>
+         : scope == TT_IN_FLAGGED_GRID ? kernel<resident_kernel<A, KIND, TT_IN_FLAGGED_GRID>>
+                                       : kernel<resident_kernel<A, KIND, TT_IN_CLUSTER>>;
 }
 
-template <trimtab_dtype DTYPE, bool TENSOR_CORES> ScanKernels scan_kernels(tt_scan_kind kind) {
+template <trimtab_dtype DTYPE, bool TENSOR_CORES>
+Kernel &scan_kernel(tt_scan_kind kind, tt_gru_scope scope) {
   using A = Arithmetic<DTYPE, TENSOR_CORES>;
-  return kind == TT_SCAN_FORWARD   ? kernels_of_kind<A, TT_SCAN_FORWARD>()
-         : kind == TT_SCAN_TANGENT ? kernels_of_kind<A, TT_SCAN_TANGENT>()
-                                   : kernels_of_kind<A, TT_SCAN_BACKWARD>();
+  return kind == TT_SCAN_FORWARD   ? kernel_in<A, TT_SCAN_FORWARD>(scope)
+         : kind == TT_SCAN_TANGENT ? kernel_in<A, TT_SCAN_TANGENT>(scope)
+                                   : kernel_in<A, TT_SCAN_BACKWARD>(scope);
 }
 
 } // namespace tt

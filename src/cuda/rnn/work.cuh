@@ -23,13 +23,9 @@ struct ScanWork {
   int step, half; /* of a stepwise launch; step -1 only starts the scan */
 };
 
-struct ScanKernels {
-  Kernel *in_cluster, *in_flagged_grid, *in_grid,
-      *stepwise; /* the first also serves a lone block */
-};
-
 /* Defined in instance.cuh, and compiled once for each arithmetic. */
-template <trimtab_dtype DTYPE, bool TENSOR_CORES> ScanKernels scan_kernels(tt_scan_kind kind);
+template <trimtab_dtype DTYPE, bool TENSOR_CORES>
+Kernel &scan_kernel(tt_scan_kind kind, tt_gru_scope scope);
 
 /* A round is a few hundred instructions, with nothing to hide their latency. So each thread finds
  * its addresses once, and this keeps the compiler from finding them again to spare a register. */

@@ -26,13 +26,6 @@ FormKernels find_kernels(tt_form form, tt_gpu_kernel wanted, std::integer_sequen
   return table[form.formula * TT_DTYPES + form.dtype](wanted);
 }
 
-trimtab_status open(const trimtab_context *context, const char **name) {
-  const Card *card = nullptr;
-  TT_TRY(find_card(context, &card));
-  *name = card->is_hopper ? "hopper" : "ampere";
-  return TRIMTAB_OK;
-}
-
 size_t plan(tt_step *step) {
   const tt_gpu_plan &plan = step->plan.gpu = tt_gpu_plan_job(&gpu_of_call(), &step->job);
   return plan.blocks > INT32_MAX ? SIZE_MAX / 2 : plan.scratch_bytes;
@@ -130,5 +123,6 @@ trimtab_status collect(const trimtab_context *context, const tt_collect *one) {
 } // namespace
 } // namespace tt
 
-const tt_backend tt_cuda_backend = {tt::open,    tt::plan,         tt::run,         tt::launch_copy,
-                                    tt::collect, tt::launch_merge, tt::gru_backend, false};
+const tt_backend tt_cuda_backend = {tt::find_card,   tt::plan,    tt::run,
+                                    tt::launch_copy, tt::collect, tt::launch_merge,
+                                    tt::gru_backend, false};

@@ -10,17 +10,8 @@
 
 namespace tt {
 
-/* The part of a card that one context has. */
-struct Card {
-  uint64_t context_id;
-  tt_gpu gpu;
-  bool is_hopper; /* has clusters and overlapping launches, and may use them */
-};
-
-trimtab_status check(cudaError_t error);
-
-/* Chooses the context for this thread's call, and surveys it on first use. */
-trimtab_status find_card(const trimtab_context *context, const Card **card);
+/* Chooses the context for this thread's call, surveys it on first use, and names its code path. */
+trimtab_status find_card(const trimtab_context *context, const char **path);
 
 /* Of the card that this thread found last. */
 const tt_gpu &gpu_of_call();
