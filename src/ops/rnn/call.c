@@ -152,12 +152,22 @@ static trimtab_status check_indices(const tt_sequences *sequences) {
 }
 
 trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request) {
-  enum { SETS = 3, AFTER_TENSORS = SEQUENCE_ARGUMENTS + SETS * TT_WEIGHT_ARGUMENTS };
   const int count = request->pass->count;
-  const tt_argument *arguments = request->arguments, *sequences = arguments + count - AFTER_TENSORS;
+  const tt_argument *arguments = request->arguments,
+                    *dweights = arguments + count - TT_WEIGHT_ARGUMENTS;
+  const tt_argument *ddweights = dweights - TT_WEIGHT_ARGUMENTS,
+                    *weights = ddweights - TT_WEIGHT_ARGUMENTS;
+  const tt_argument *sequences = weights - SEQUENCE_ARGUMENTS;
   TT_TRY(tt_gru_open(c, request));
   TT_TRY(tt_check_arguments(&c->call, arguments, count));
-  TT_TRY(tt_gru_view_weights(c, sequences + SEQUENCE_ARGUMENTS, SETS));
+  TT_TRY(tt_gru_find_sizes(c->gru, weights, &c->sizes));
+  TT_TRY(tt_gru_view_weights(c, weights, &c->weights));
+  TT_TRY(tt_gru_view_weights(c, ddweights, &c->ddweights));
+  TT_TRY(tt_gru_view_weights(c, dweights, &c->dweights));
+  const trimtab_tensor *lead = arguments[0].tensor;
+  tt_gru_set_dtype(c, lead->dtype);
+  TT_TRY(find_sequences(c, &arguments[0], sequences, request->options.longest));
+  TT_TRY(tt_gru_check_shapes(c, arguments, count, lead->rank - 1, lead->shape));
   c->tensors = (tt_gru_tensors){0};
   for (int i = 0; arguments + i < sequences; i++) {
     *(const trimtab_tensor **)((char *)&c->tensors + request->pass->rows[i].slot) =
@@ -167,10 +177,6 @@ trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request) {
   for (int i = 0; i < count; i++) {
     c->is_idle &= !(arguments[i].tensor && arguments[i].use & TT_WRITTEN);
   }
-  const trimtab_tensor *lead = arguments[0].tensor;
-  tt_gru_set_dtype(c, lead->dtype);
-  TT_TRY(find_sequences(c, &arguments[0], sequences, request->options.longest));
-  TT_TRY(tt_gru_check_shapes(c, arguments, count, lead->rank - 1, lead->shape));
   const bool can_read = c->call.context->device.type == TRIMTAB_CPU && !c->call.measure;
   return can_read ? check_indices(&c->sequences) : TRIMTAB_OK;
 }

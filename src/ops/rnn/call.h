@@ -92,7 +92,7 @@ typedef struct tt_gru_call {
         &tt_sequences_struct, offsetof(ARGS, sequences)                                            \
   }
 
-/* The rows of `which` weights, in the order that weights.c takes. */
+/* The rows of `which` weights, in the order that tt_gru_view_weights takes. */
 // NOLINTBEGIN(bugprone-macro-parentheses): the prefix joins a string
 #define TT_WEIGHT_ROW(which, prefix, field, use)                                                   \
   { prefix #field, offsetof(trimtab_gru_weights, field), use, TT_WITHIN(which) }
@@ -121,9 +121,8 @@ trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request);
 
 trimtab_status tt_gru_find_sizes(const trimtab_gru *gru, const tt_argument *arguments,
                                  tt_gru_sizes *sizes);
-
-/* That for a call, and then views the first `sets` of the weights, ddweights and dweights. */
-trimtab_status tt_gru_view_weights(tt_gru_call *c, const tt_argument *arguments, int sets);
+trimtab_status tt_gru_view_weights(const tt_gru_call *c, const tt_argument *arguments,
+                                   tt_gru_parameters *parameters);
 
 /* Checks the dtypes and shapes of those that are like x, y, the gates or h. All but the last start
  * with the `rank` axes of `rows`. */

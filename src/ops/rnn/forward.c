@@ -134,7 +134,8 @@ static trimtab_status measure_weights(tt_gru_call *c, tt_request *request,
   request->measure = bytes;
   TT_TRY(tt_gru_open(c, request));
   TT_TRY(tt_check_arguments(&c->call, request->arguments, TT_WEIGHT_ARGUMENTS));
-  TT_TRY(tt_gru_view_weights(c, request->arguments, 1));
+  TT_TRY(tt_gru_find_sizes(c->gru, request->arguments, &c->sizes));
+  TT_TRY(tt_gru_view_weights(c, request->arguments, &c->weights));
   tt_gru_set_dtype(c, c->weights.recurrent.dtype);
   *bytes = find_parts(c, NULL);
   return TRIMTAB_OK;

@@ -136,8 +136,8 @@ static trimtab_status view_both_biases(const trimtab_gru *gru, const tt_argument
   return TRIMTAB_OK;
 }
 
-static trimtab_status view_set(const tt_gru_call *c, const tt_argument *arguments,
-                               tt_gru_parameters *parameters) {
+trimtab_status tt_gru_view_weights(const tt_gru_call *c, const tt_argument *arguments,
+                                   tt_gru_parameters *parameters) {
   const trimtab_gru *gru = c->gru;
   const tt_argument *alone = &arguments[arguments[INPUT_BIAS].tensor ? INPUT_BIAS : RECURRENT_BIAS];
   if (arguments[BIASES].tensor && alone->tensor) {
@@ -160,13 +160,4 @@ static trimtab_status view_set(const tt_gru_call *c, const tt_argument *argument
   }
   TT_TRY(view_bias(gru, &arguments[INPUT_BIAS], TT_GATES * hidden, &parameters->input_bias));
   return view_bias(gru, &arguments[RECURRENT_BIAS], TT_GATES * hidden, &parameters->recurrent_bias);
-}
-
-trimtab_status tt_gru_view_weights(tt_gru_call *c, const tt_argument *arguments, int sets) {
-  tt_gru_parameters *const each[] = {&c->weights, &c->ddweights, &c->dweights};
-  TT_TRY(tt_gru_find_sizes(c->gru, arguments, &c->sizes));
-  for (int i = 0; i < sets; i++, arguments += TT_WEIGHT_ARGUMENTS) {
-    TT_TRY(view_set(c, arguments, each[i]));
-  }
-  return TRIMTAB_OK;
 }
