@@ -135,7 +135,8 @@ static inline trimtab_tensor trimtab_dense(void *data, trimtab_dtype dtype, int3
 
 /* ---- Norms ----
  *
- *   sum = x + residual        y = activation(weight * (sum - mean) * rstd + bias)
+ *   sum = gate * (x + input_bias) + residual
+ *   y = activation((weight * (sum - mean) * rstd + bias) * (1 + scale) + shift + skip)
  *   rstd = 1 / sqrt(variance + epsilon)
  *
  *   kind       x                  statistics         parameters
@@ -146,9 +147,13 @@ static inline trimtab_tensor trimtab_dense(void *data, trimtab_dtype dtype, int3
  *   batch      [N, C, ...]        [C]                [C]
  *
  * The channel axis is always axis 1; a channels-last tensor is one whose stride there is 1.
- * Statistics and parameters may also be flat, or have further axes of size 1. Tensors of x's shape,
- * the residual and its gradient have x's dtype. `mean` and `rstd` are float32, or float64 when x
- * is. Every other tensor may have any float type of its own. */
+ * Statistics and parameters may also be flat, or have further axes of size 1. gate, input_bias,
+ * residual, scale and shift are broadcast against x by NumPy's rule, and their gradients are summed
+ * to their own shapes.
+ *
+ * Tensors of x's shape, the residual and its gradient have x's dtype, except that 16-bit ones may
+ * stand beside float32 ones. `mean` and `rstd` are float32, or float64 when x is. Every other
+ * tensor may have any float type of its own. */
 
 typedef enum trimtab_norm_kind {
   TRIMTAB_LAYER_NORM = 0,
@@ -163,9 +168,13 @@ typedef enum trimtab_activation {
   TRIMTAB_RELU = 1,
   TRIMTAB_LEAKY_RELU = 2,
   TRIMTAB_SILU = 3,
-  TRIMTAB_SIGMOID = 4, /* these two only in a GRU */
+  TRIMTAB_SIGMOID = 4, /* these two only in a GRU or a pointwise block */
   TRIMTAB_TANH = 5,
-  TRIMTAB_GELU_TANH = 6,   /* GELU's tanh form */
+  TRIMTAB_GELU_TANH = 6, /* GELU's tanh form */
+  TRIMTAB_GELU = 7,
+  TRIMTAB_RELU6 = 8,
+  TRIMTAB_HARDSWISH = 9,
+  TRIMTAB_PRELU = 10,      /* a leaky ReLU whose slopes are the tensor `slope` */
   TRIMTAB_ACTIVATION_COUNT /* not an activation; later releases may raise it */
 } trimtab_activation;
 
@@ -184,12 +193,15 @@ typedef struct trimtab_norm {
   double epsilon;
   double momentum;       /* running = (1 - momentum) * running + momentum * this batch's */
   double negative_slope; /* leaky ReLU */
+  /* Layer and RMS: if not 0, `axis` is the only normalised one, such as C in [N, C, H, W].
+   * Parameters are then shape[axis], and statistics have all the other axes. */
+  int64_t only_axis;
 } trimtab_norm;
 
 #define TRIMTAB_NORM_INIT                                                                          \
   {                                                                                                \
     sizeof(trimtab_norm), TRIMTAB_LAYER_NORM, -1, 1, TRIMTAB_IDENTITY, false, false, 1e-5, 0.1,    \
-        0.01                                                                                       \
+        0.01, 0                                                                                    \
   }
 
 /* Only x is required. With no elements in x, the statistics are NaN and the running ones stay. */
@@ -203,29 +215,35 @@ typedef struct trimtab_norm_forward_args {
    * read. Instance norm updates them with the average of its samples' statistics. */
   const trimtab_tensor *running_mean;
   const trimtab_tensor *running_variance;
-  /* Outputs. The gradient passes need mean and rstd, and sum where there is a residual. */
+  /* Outputs. The gradient passes need mean and rstd, and sum where it is not x. */
   const trimtab_tensor *y;
-  const trimtab_tensor *sum; /* rounded to x's dtype before anything uses it */
+  /* Rounded to its dtype before anything uses it. If absent, to the wider of x's and the
+   * residual's. */
+  const trimtab_tensor *sum;
   const trimtab_tensor *mean;
   const trimtab_tensor *rstd;
   const trimtab_tensor *variance;  /* biased; for RMS norm, the mean square */
   const trimtab_tensor *deviation; /* sqrt(variance + epsilon) */
   /* For a batch that several processes share; see below. */
   const trimtab_tensor *local_sums, *global_sums;
+  /* The block around the norm. Of these only skip may be the same view as an output, which is y. */
+  const trimtab_tensor *gate, *input_bias, *scale, *shift;
+  const trimtab_tensor *skip;  /* of x's shape */
+  const trimtab_tensor *slope; /* PReLU requires it: shaped as the weight, or a single value */
 } trimtab_norm_forward_args;
 
 #define TRIMTAB_NORM_FORWARD_ARGS_INIT                                                             \
   {                                                                                                \
     sizeof(trimtab_norm_forward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
-        NULL, NULL, NULL, NULL                                                                     \
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL                                 \
   }
 
 /* x, dy, rstd and (except for RMS norm) mean are required. */
 typedef struct trimtab_norm_backward_args {
   size_t size;
-  const trimtab_tensor *x; /* the forward pass's sum, if it had a residual */
+  const trimtab_tensor *x; /* the forward pass's sum, if that was not x */
   const trimtab_tensor *weight;
-  const trimtab_tensor *bias; /* matters only with an activation */
+  const trimtab_tensor *bias; /* matters only with an activation or a scale */
   const trimtab_tensor *mean;
   const trimtab_tensor *rstd;
   const trimtab_tensor *dy;
@@ -237,12 +255,23 @@ typedef struct trimtab_norm_backward_args {
   /* dx summed to this tensor's shape. For a residual of x's shape, just use dx. */
   const trimtab_tensor *dresidual;
   const trimtab_tensor *local_sums, *global_sums;
+  /* The block, as in the forward pass. Give each that it had, but shift and skip matter only with
+   * an activation. None of the rest may overlap another argument. */
+  const trimtab_tensor *gate, *input_bias, *scale, *shift, *skip, *slope;
+  const trimtab_tensor *branch; /* the forward pass's x, which dgate requires */
+  /* The forward pass's y may take the place of shift and skip, for ReLU, ReLU6 and a leaky ReLU
+   * whose slope is not negative. */
+  const trimtab_tensor *y;
+  const trimtab_tensor *extra_dy; /* from a second reader of y; adds to dy */
+  /* Outputs. dx is the gradient at the sum. dbranch is that of the forward pass's x: dx * gate. */
+  const trimtab_tensor *dgate, *dinput_bias, *dscale, *dshift, *dskip, *dslope, *dbranch;
 } trimtab_norm_backward_args;
 
 #define TRIMTAB_NORM_BACKWARD_ARGS_INIT                                                            \
   {                                                                                                \
     sizeof(trimtab_norm_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,      \
-        NULL, NULL, NULL, NULL                                                                     \
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,  \
+        NULL, NULL, NULL, NULL, NULL                                                               \
   }
 
 /* The backward pass of the backward pass. It requires what that one does. */
@@ -266,15 +295,26 @@ typedef struct trimtab_norm_double_backward_args {
   const trimtab_tensor *dbias;
   const trimtab_tensor *ddy;
   const trimtab_tensor *local_sums, *global_sums;
+  /* The block, as in the backward pass. dy includes any extra_dy. */
+  const trimtab_tensor *gate, *input_bias, *scale, *shift, *skip, *slope, *branch, *y;
+  const trimtab_tensor *first_dx; /* that pass's dx, which the last three outputs require */
+  const trimtab_tensor *ddgate, *ddinput_bias, *ddscale, *ddshift, *ddskip, *ddslope, *ddbranch;
+  /* Outputs. ddsum is the gradient for dsum: ddx, and what the gate and the branch add to it. */
+  const trimtab_tensor *dscale, *dshift, *dskip, *dslope, *ddsum;
+  /* These leave out what reaches them through the sum. Pass dx back as dsum to get that. */
+  const trimtab_tensor *dgate, *dinput_bias, *dbranch;
 } trimtab_norm_double_backward_args;
 
 #define TRIMTAB_NORM_DOUBLE_BACKWARD_ARGS_INIT                                                     \
   {                                                                                                \
     sizeof(trimtab_norm_double_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,     \
-        NULL, NULL, NULL, NULL, NULL, NULL, NULL                                                   \
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,  \
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,  \
+        NULL                                                                                       \
   }
 
-/* In layer and RMS norm, the bits of a row's y and dx do not depend on the other rows. */
+/* In layer and RMS norm over the last axes, the bits of a row's y and dx do not depend on the other
+ * rows, unless a gate, input_bias, scale or shift varies among them. */
 TRIMTAB_API trimtab_status trimtab_norm_forward(const trimtab_context *context,
                                                 const trimtab_norm *norm,
                                                 const trimtab_norm_forward_args *args);
@@ -502,6 +542,83 @@ trimtab_binary_backward_workspace(const trimtab_context *context, const trimtab_
 TRIMTAB_API trimtab_status trimtab_binary_double_backward_workspace(
     const trimtab_context *context, const trimtab_binary *binary,
     const trimtab_binary_double_backward_args *args, size_t *bytes);
+
+/* ---- Pointwise blocks ----
+ *
+ *   y = activation(x + bias) * gate + skip
+ *
+ * bias, gate, skip and PReLU's slope are broadcast against x by NumPy's rule, and their gradients
+ * are summed to their own shapes. Each tensor may have any float type. Nothing is rounded on the
+ * way. */
+
+typedef struct trimtab_pointwise {
+  size_t size;
+  trimtab_activation activation;
+  double negative_slope; /* leaky ReLU */
+} trimtab_pointwise;
+
+#define TRIMTAB_POINTWISE_INIT                                                                     \
+  { sizeof(trimtab_pointwise), TRIMTAB_IDENTITY, 0.01 }
+
+/* x and y are required, and for PReLU the slope. */
+typedef struct trimtab_pointwise_forward_args {
+  size_t size;
+  const trimtab_tensor *x, *bias, *gate, *skip, *slope;
+  const trimtab_tensor *y;
+} trimtab_pointwise_forward_args;
+
+#define TRIMTAB_POINTWISE_FORWARD_ARGS_INIT                                                        \
+  { sizeof(trimtab_pointwise_forward_args), NULL, NULL, NULL, NULL, NULL, NULL }
+
+/* dy is required. So is x, for an activation or for dgate. */
+typedef struct trimtab_pointwise_backward_args {
+  size_t size;
+  const trimtab_tensor *x, *bias, *gate, *slope, *dy;
+  /* Outputs. For a bias of x's shape just use dx, and for such a skip, dy. */
+  const trimtab_tensor *dx, *dbias, *dgate, *dskip, *dslope;
+} trimtab_pointwise_backward_args;
+
+#define TRIMTAB_POINTWISE_BACKWARD_ARGS_INIT                                                       \
+  {                                                                                                \
+    sizeof(trimtab_pointwise_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
+        NULL                                                                                       \
+  }
+
+/* dy is required. So is x, for an activation or for ddgate. */
+typedef struct trimtab_pointwise_double_backward_args {
+  size_t size;
+  const trimtab_tensor *x, *bias, *gate, *slope, *dy;
+  /* The gradients that arrive for the backward pass's outputs; an absent one is 0. */
+  const trimtab_tensor *ddx, *ddbias, *ddgate, *ddskip, *ddslope;
+  /* Outputs. ddy is also the forward-mode derivative of y along those. */
+  const trimtab_tensor *dx, *dbias, *dgate, *dslope, *ddy;
+} trimtab_pointwise_double_backward_args;
+
+#define TRIMTAB_POINTWISE_DOUBLE_BACKWARD_ARGS_INIT                                                \
+  {                                                                                                \
+    sizeof(trimtab_pointwise_double_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL,      \
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL                                             \
+  }
+
+TRIMTAB_API trimtab_status trimtab_pointwise_forward(const trimtab_context *context,
+                                                     const trimtab_pointwise *pointwise,
+                                                     const trimtab_pointwise_forward_args *args);
+TRIMTAB_API trimtab_status trimtab_pointwise_backward(const trimtab_context *context,
+                                                      const trimtab_pointwise *pointwise,
+                                                      const trimtab_pointwise_backward_args *args);
+TRIMTAB_API trimtab_status trimtab_pointwise_double_backward(
+    const trimtab_context *context, const trimtab_pointwise *pointwise,
+    const trimtab_pointwise_double_backward_args *args);
+
+TRIMTAB_API trimtab_status trimtab_pointwise_forward_workspace(
+    const trimtab_context *context, const trimtab_pointwise *pointwise,
+    const trimtab_pointwise_forward_args *args, size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_pointwise_backward_workspace(
+    const trimtab_context *context, const trimtab_pointwise *pointwise,
+    const trimtab_pointwise_backward_args *args, size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_pointwise_double_backward_workspace(
+    const trimtab_context *context, const trimtab_pointwise *pointwise,
+    const trimtab_pointwise_double_backward_args *args, size_t *bytes);
 
 /* ---- Reductions ----
  *

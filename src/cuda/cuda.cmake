@@ -35,6 +35,11 @@ foreach(formula NORM_DOUBLE_BACKWARD NORM_BACKWARD NORM_FORWARD)
     trimtab_cuda_instances(norm ${dtype} ${formula})
   endforeach()
 endforeach()
+foreach(dtype FLOAT32 FLOAT64 FLOAT16 BFLOAT16)
+  trimtab_cuda_instances(pointwise ${dtype}
+    POINTWISE_FORWARD POINTWISE_BACKWARD POINTWISE_DOUBLE_BACKWARD)
+endforeach()
+trimtab_cuda_instances(modulation "FLOAT32;FLOAT64" MODULATION_FORWARD MODULATION_BACKWARD)
 trimtab_cuda_instances(norm INT8 NORM_FORWARD)
 foreach(dtypes "FLOAT16;FLOAT64" "BFLOAT16;FLOAT32" "INT32;INT64")
   trimtab_cuda_instances(binary "${dtypes}"

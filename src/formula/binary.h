@@ -1,7 +1,6 @@
 /* Broadcast arithmetic, to second order. operators.h has each operator's own mathematics. */
 
-#include "formula/additive.h"
-#include "formula/as_given.h"
+#include "formula/no_sums.h"
 #include "formula/operators.h"
 
 typedef struct formula_constants {
@@ -13,16 +12,6 @@ static inline formula_constants formula_constants_of(const tt_settings *settings
                                        {settings->moves[0], settings->moves[1]},
                                        settings->divides_by_number};
   return constants;
-}
-
-TT_FORMULA void formula_reduce(tt_form form, const formula_constants *k, const lane *input,
-                               const lane *parameter, const lane *coefficient, const lane *sums) {
-  (void)form, (void)k, (void)input, (void)parameter, (void)coefficient, (void)sums;
-}
-
-TT_FORMULA void formula_finalize(tt_form form, const formula_constants *k, const lane *state,
-                                 const lane *coefficient, const lane *result) {
-  (void)form, (void)k, (void)state, (void)coefficient, (void)result;
 }
 
 /* A term of an absent gradient is left out, since 0 times an infinite operand would be NaN. */

@@ -10,6 +10,8 @@
 #define TT_EACH_FORMULA(X)                                                                         \
   X(NORM_FORWARD) X(NORM_BACKWARD) X(NORM_DOUBLE_BACKWARD)                                         \
   X(BINARY_FORWARD) X(BINARY_COMPARE) X(BINARY_BACKWARD) X(BINARY_DOUBLE_BACKWARD)                 \
+  X(POINTWISE_FORWARD) X(POINTWISE_BACKWARD) X(POINTWISE_DOUBLE_BACKWARD)                          \
+  X(MODULATION_FORWARD) X(MODULATION_BACKWARD)                                                     \
   X(SUM_FORWARD) X(SUM_BACKWARD) X(L1_GRADIENT)                                                    \
   X(EXTREME_FORWARD) X(EXTREME_GRADIENT)                                                           \
   X(L2_FORWARD) X(L2_GRADIENT)                                                                     \
@@ -25,39 +27,51 @@ static inline const char *tt_formula_name(tt_formula formula) {
   return NAMES[formula];
 }
 
-/* Kernels exist for each activation below TT_ACTIVATION_CLASSES. Activations that differ only in
- * constants share one, and so do all that have none named here, so that adding one does not
- * lengthen the build. */
-typedef enum tt_activation_class {
+/* What the code of a norm or a pointwise block is specialised on: a class of activations, and for a
+ * norm the operands of its block. Activations that differ only in constants share a class. */
+typedef enum tt_rule {
   TT_IDENTITY,
   TT_RELU,
   TT_SILU,
-  TT_SMOOTH,
-  TT_ACTIVATION_CLASSES
-} tt_activation_class;
+  TT_SMOOTH,      /* a norm with any activation that has curvature */
+  TT_WITH_SKIP,   /* a norm over channels with a skip, and the class of ReLU */
+  TT_WITH_BRANCH, /* a row norm with a gate and an input bias, and no activation */
+  TT_ANY,         /* any activation; in a norm, with a skip and a scale for each element */
+  TT_NORM_RULES,
+  TT_GELU = TT_NORM_RULES,
+  TT_GELU_TANH
+} tt_rule;
 
-/* TT_ACTIVATION_CLASSES for a number that is no activation of a norm's. */
-TT_CONSTEXPR tt_activation_class tt_class_of(trimtab_activation activation) {
+TT_CONSTEXPR tt_rule tt_norm_rule(trimtab_activation activation) {
   switch (activation) {
   case TRIMTAB_IDENTITY:
     return TT_IDENTITY;
   case TRIMTAB_RELU:
   case TRIMTAB_LEAKY_RELU:
+  case TRIMTAB_RELU6:
     return TT_RELU;
   case TRIMTAB_SILU:
     return TT_SILU;
-  case TRIMTAB_SIGMOID:
-  case TRIMTAB_TANH:
-    return TT_ACTIVATION_CLASSES;
+  case TRIMTAB_GELU:
+  case TRIMTAB_GELU_TANH:
+  case TRIMTAB_HARDSWISH:
+    return TT_SMOOTH;
   default:
-    return (unsigned)activation < TRIMTAB_ACTIVATION_COUNT ? TT_SMOOTH : TT_ACTIVATION_CLASSES;
+    return TT_ANY;
   }
+}
+
+TT_CONSTEXPR tt_rule tt_pointwise_rule(trimtab_activation activation) {
+  return activation == TRIMTAB_GELU              ? TT_GELU
+         : activation == TRIMTAB_GELU_TANH       ? TT_GELU_TANH
+         : tt_norm_rule(activation) == TT_SMOOTH ? TT_ANY
+                                                 : tt_norm_rule(activation);
 }
 
 /* What a kernel is specialised on. Formulas expect these to be known when they are compiled. */
 typedef struct tt_form {
   tt_formula formula;
-  int rule; /* a norm's tt_activation_class, a trimtab_binary_kind, or 0 */
+  int rule; /* a tt_rule, a trimtab_binary_kind, or 0 */
   trimtab_dtype dtype;
 } tt_form;
 
@@ -65,9 +79,18 @@ enum { TT_BINARY_KINDS = TRIMTAB_EQUAL + 1 };
 
 TT_CONSTEXPR bool tt_is_norm(tt_formula formula) { return formula <= TT_NORM_DOUBLE_BACKWARD; }
 
-/* Whether it is a norm whose activation has a second derivative. */
+TT_CONSTEXPR bool tt_is_pointwise(tt_formula formula) {
+  return formula >= TT_POINTWISE_FORWARD && formula <= TT_POINTWISE_DOUBLE_BACKWARD;
+}
+
+TT_CONSTEXPR bool tt_is_modulation(tt_formula formula) {
+  return formula == TT_MODULATION_FORWARD || formula == TT_MODULATION_BACKWARD;
+}
+
+/* Whether it has an activation that may have a second derivative. */
 TT_CONSTEXPR bool tt_is_smooth(tt_form form) {
-  return tt_is_norm(form.formula) && form.rule >= TT_SILU;
+  return (tt_is_norm(form.formula) || tt_is_pointwise(form.formula)) && form.rule >= TT_SILU &&
+         form.rule != TT_WITH_SKIP && form.rule != TT_WITH_BRANCH;
 }
 
 /* Whether curvature adds to the sums that are reduced. Otherwise every activation has the same
@@ -99,6 +122,9 @@ TT_CONSTEXPR bool tt_gradient_depends(int kind, int gradient, int value) {
 TT_CONSTEXPR bool tt_has_dtype(tt_formula formula, trimtab_dtype dtype) {
   const bool takes_whole = formula == TT_BINARY_FORWARD || formula == TT_BINARY_COMPARE ||
                            formula == TT_SUM_FORWARD || formula == TT_EXTREME_FORWARD;
+  if (tt_is_modulation(formula)) {
+    return dtype == TRIMTAB_FLOAT32 || dtype == TRIMTAB_FLOAT64;
+  }
   return tt_is_float(dtype) || (tt_is_whole(dtype) && takes_whole) ||
          (dtype == TRIMTAB_INT8 && formula == TT_NORM_FORWARD);
 }
@@ -112,9 +138,25 @@ TT_CONSTEXPR bool tt_has_rule(tt_formula formula, int rule) {
   case TT_BINARY_BACKWARD:
   case TT_BINARY_DOUBLE_BACKWARD:
     return tt_has_gradient(rule);
+  case TT_POINTWISE_FORWARD:
+  case TT_POINTWISE_BACKWARD:
+    return rule <= TT_SILU || (rule >= TT_ANY && rule <= TT_GELU_TANH);
+  case TT_POINTWISE_DOUBLE_BACKWARD:
+    return rule <= TT_RELU || rule == TT_ANY;
+  case TT_NORM_DOUBLE_BACKWARD:
+    return rule < TT_NORM_RULES && rule != TT_WITH_BRANCH;
   default:
-    return rule < (tt_is_norm(formula) ? TT_ACTIVATION_CLASSES : 1);
+    return rule < (tt_is_norm(formula) ? TT_NORM_RULES : 1);
   }
+}
+
+/* Whether a norm has code for its rule in this dtype, along rows or over channels. */
+TT_CONSTEXPR bool tt_norm_has_form(tt_form form, bool is_row_norm) {
+  const bool is_common = tt_is_float(form.dtype) && form.dtype != TRIMTAB_FLOAT64;
+  return tt_has_rule(form.formula, form.rule) &&
+         (form.rule == TT_WITH_SKIP     ? is_common && !is_row_norm
+          : form.rule == TT_WITH_BRANCH ? is_common && is_row_norm
+                                        : form.rule != TT_ANY || tt_is_float(form.dtype));
 }
 
 /* `whole` if the job's dtype is int32 or int64. */
@@ -130,11 +172,16 @@ typedef struct tt_settings {
   bool centred;
   bool fixed; /* the statistics are given, not reduced */
   double epsilon;
+  double weight_offset, scale_offset; /* added to each; -0 changes no bit */
+  /* Norms and pointwise blocks. */
   trimtab_activation activation;
   double relu_slope, relu_floor;
-  /* A gradient is dropped where the activation's input is below the first. Elsewhere the second is
-   * the slope at an input that is not positive: for ReLU that is NaN, which masks nothing. */
-  double masked_below, unmasked_slope;
+  /* A gradient is dropped where the activation's input is outside the first two. Elsewhere the
+   * third is the slope at an input that is not positive: for ReLU that is NaN, which masks nothing.
+   */
+  double masked_below, masked_above, unmasked_slope;
+  bool skip_is_y;     /* and stands for the activation's input */
+  bool gate_is_input; /* and not a parameter */
   double output_gain; /* int8 */
   /* Binary formulas. Each array is for x, then y. */
   bool is_parameter[2]; /* the operand and its gradients go by channel, and not by element */

@@ -2,38 +2,40 @@
  * xh is the normalised input, w = weight * dy * act'(t), u = ddx, and E is the mean over a group.
  */
 
+#include "formula/activation.h"
+#include "formula/moments.h"
+
+/* A source with one pass says which, and so compiles much faster. */
+#ifndef NORM_PASS
+#define NORM_PASS(form) (form).formula
+#endif
+
 typedef struct formula_constants {
-  bool centred, fixed;
-  real epsilon;
-  trimtab_activation activation;
-  real relu_slope, relu_floor, masked_below, unmasked_slope;
-  real inverse_count, output_gain;
+  bool centred, fixed, skip_is_y;
+  real epsilon, inverse_count, output_gain, weight_offset, scale_offset;
+  activation_constants act;
 } formula_constants;
 
 static inline formula_constants formula_constants_of(const tt_settings *settings) {
   const formula_constants constants = {settings->centred,
                                        settings->fixed,
+                                       settings->skip_is_y,
                                        (real)settings->epsilon,
-                                       settings->activation,
-                                       (real)settings->relu_slope,
-                                       (real)settings->relu_floor,
-                                       (real)settings->masked_below,
-                                       (real)settings->unmasked_slope,
                                        (real)(1 / settings->count),
-                                       (real)settings->output_gain};
+                                       (real)settings->output_gain,
+                                       (real)settings->weight_offset,
+                                       (real)settings->scale_offset,
+                                       activation_constants_of(settings)};
   return constants;
 }
-
-#include "formula/activation.h"
-#include "formula/moments.h"
 
 /* Coefficients. Each pass starts with TT_MEAN and TT_RSTD. */
 enum { FORWARD_CORRECTION = 2 };
 enum { BACKWARD_E_W = 2, BACKWARD_E_WX };
 enum { SECOND_E_U = 2, SECOND_E_UX, SECOND_E_WX, SECOND_CONSTANT, SECOND_LINEAR };
 
-/* Sums as they are reduced, with no parameter in them: dt = dy * act'(t), and c = dy * act''(t).
- */
+/* Sums as they are reduced, before the weight: of dt = dy * act'(t) and c = dy * act''(t), which a
+ * scale multiplies once and twice. */
 enum {
   SUM_DT = TT_SUM_DT,
   SUM_DTX = TT_SUM_DTX,
@@ -52,20 +54,52 @@ enum {
  */
 enum { SUM_W, SUM_WX, SUM_UW = SUM_UDT, SUM_Q, SUM_QX, SUM_K, SUM_KX, SUM_KXX };
 
-/* What both gradient passes recompute for an element. */
+TT_FORMULA bool has_skip(tt_form form) { return form.rule == TT_WITH_SKIP || form.rule == TT_ANY; }
+
+TT_FORMULA lane weight_of(const formula_constants *k, const lane *parameter) {
+  return parameter[TT_WEIGHT] + k->weight_offset;
+}
+
+/* What both gradient passes recompute for an element. The scale multiplies `affine` by `gain`. */
 typedef struct norm_point {
-  lane xh, t, slope, dt, c;
+  lane xh, affine, gain, t, slope, dy, dt, c;
 } norm_point;
 
 TT_FORMULA norm_point norm_point_at(tt_form form, const formula_constants *k, const lane *input,
                                     const lane *parameter, const lane *coefficient) {
-  const lane xh = (input[TT_X] - coefficient[TT_MEAN]) * coefficient[TT_RSTD];
-  const lane t = parameter[TT_WEIGHT] * xh + parameter[TT_BIAS];
-  const activated at = activate(form.rule, k, t);
-  const norm_point point = {xh, t, at.slope,
-                            through_activation(form.rule, k, t, at.slope, input[TT_DY]),
-                            input[TT_DY] * at.curvature};
-  return point;
+  const bool is_first = NORM_PASS(form) == TT_NORM_BACKWARD;
+  norm_point p;
+  p.xh = (input[TT_X] - coefficient[TT_MEAN]) * coefficient[TT_RSTD];
+  p.t = p.affine = weight_of(k, parameter) * p.xh + parameter[TT_BIAS];
+  p.gain = form.rule == TT_ANY ? input[TT_SCALE] + k->scale_offset : lane_of(1);
+  p.dy = input[TT_DY];
+  if (has_skip(form)) {
+    p.t = k->skip_is_y ? input[TT_SKIP] : p.affine * p.gain + input[TT_SKIP];
+    p.dy = is_first ? p.dy + input[TT_EXTRA_DY] : p.dy;
+  }
+  const lane leak = form.rule != TT_ANY ? lane_of(0)
+                    : is_first          ? parameter[TT_SLOPE]
+                                        : parameter[TT_SECOND_SLOPE];
+  const activated at = activate(form.rule, &k->act, p.t, leak);
+  p.slope = at.slope;
+  p.dt = unless_masked(form.rule, &k->act, p.t, p.dy * at.slope);
+  p.c = unless_masked(form.rule, &k->act, p.t, p.dy * at.curvature);
+  return p;
+}
+
+/* How t moves with the scale and the skip. */
+TT_FORMULA lane block_move(tt_form form, norm_point p, const lane *input) {
+  return form.rule == TT_ANY         ? p.affine * input[TT_DDSCALE] + input[TT_DDSKIP]
+         : form.rule == TT_WITH_SKIP ? input[TT_DDSKIP]
+                                     : -lane_of(0);
+}
+
+/* The second-order gradient at t, when that moves by td. */
+TT_FORMULA lane gradient_at_t(tt_form form, const formula_constants *k, norm_point p, lane td,
+                              const lane *parameter) {
+  return form.rule == TT_ANY
+             ? p.c * td + where_leaking(form.rule, &k->act, p.t, p.dy * parameter[TT_DDSLOPE])
+             : p.c * td;
 }
 
 /* What gradients are projected along. With fixed statistics nothing is, even if x is not finite.
@@ -76,7 +110,10 @@ TT_FORMULA lane norm_direction(const formula_constants *k, norm_point p) {
 }
 
 TT_FORMULA void formula_prepare(tt_form form, lane *input, const lane *parameter) {
-  if (form.formula == TT_NORM_FORWARD) {
+  if (NORM_PASS(form) == TT_NORM_FORWARD && form.rule == TT_WITH_BRANCH) {
+    input[TT_X] = lane_round(form.dtype, lane_fma(input[TT_X] + parameter[TT_OFFSET],
+                                                  parameter[TT_GATE], input[TT_RESIDUAL]));
+  } else if (NORM_PASS(form) == TT_NORM_FORWARD) {
     input[TT_X] = lane_round(form.dtype, input[TT_X] + (input[TT_RESIDUAL] + parameter[TT_OFFSET]));
   }
 }
@@ -88,40 +125,49 @@ TT_FORMULA lane formula_start(tt_form form, int word) {
 
 TT_FORMULA void formula_reduce(tt_form form, const formula_constants *k, const lane *input,
                                const lane *parameter, const lane *coefficient, lane *sums) {
-  if (form.formula == TT_NORM_FORWARD) {
+  if (NORM_PASS(form) == TT_NORM_FORWARD) {
     moments_reduce(input[TT_X], coefficient[0], sums);
     return;
   }
   const norm_point p = norm_point_at(form, k, input, parameter, coefficient);
-  sums[SUM_DT] += p.dt;
-  sums[SUM_DTX] += p.dt * p.xh;
-  if (form.formula == TT_NORM_BACKWARD) {
+  const lane dt = p.dt * p.gain;
+  sums[SUM_DT] += dt;
+  sums[SUM_DTX] += dt * p.xh;
+  if (NORM_PASS(form) == TT_NORM_BACKWARD) {
     return;
   }
-  const lane u = input[TT_DDX], cx = p.c * p.xh;
+  const lane u = input[TT_DDX], c = p.c * p.gain * p.gain, cx = c * p.xh;
   sums[SUM_U] += u;
   sums[SUM_UX] += u * p.xh;
-  sums[SUM_UDT] += u * p.dt;
-  if (tt_is_smooth(form)) {
-    sums[SUM_CU] += p.c * u;
+  sums[SUM_UDT] += u * dt;
+  if (form.rule == TT_ANY) { /* these two then come with their gain, and the block's own terms */
+    const lane own = p.gain * gradient_at_t(form, k, p, block_move(form, p, input), parameter);
+    const lane cu =
+        c * (weight_of(k, parameter) * coefficient[TT_RSTD] * u) + (own + p.dt * input[TT_DDSCALE]);
+    sums[SUM_CU] += cu;
+    sums[SUM_CUX] += cu * p.xh;
+  } else if (tt_is_smooth(form)) {
+    sums[SUM_CU] += c * u;
     sums[SUM_CUX] += cx * u;
-    sums[SUM_C] += p.c;
+  }
+  if (tt_is_smooth(form)) {
+    sums[SUM_C] += c;
     sums[SUM_CX] += cx;
     sums[SUM_CXX] += cx * p.xh;
   }
 }
 
-TT_FORMULA void formula_weigh(tt_form form, const lane *parameter, const lane *coefficient,
-                              lane *sums) {
-  if (form.formula == TT_NORM_FORWARD) {
+TT_FORMULA void formula_weigh(tt_form form, const formula_constants *k, const lane *parameter,
+                              const lane *coefficient, lane *sums) {
+  if (NORM_PASS(form) == TT_NORM_FORWARD) {
     return;
   }
-  const lane weight = parameter[TT_WEIGHT];
-  if (form.formula == TT_NORM_DOUBLE_BACKWARD) {
+  const lane weight = weight_of(k, parameter);
+  if (NORM_PASS(form) == TT_NORM_DOUBLE_BACKWARD) {
     const lane ddweight = parameter[TT_DDWEIGHT], ddbias = parameter[TT_DDBIAS];
     lane q = ddweight * sums[SUM_DT], qx = ddweight * sums[SUM_DTX];
     if (tt_is_smooth(form)) {
-      const lane gain = weight * coefficient[TT_RSTD];
+      const lane gain = form.rule == TT_ANY ? lane_of(1) : weight * coefficient[TT_RSTD];
       q += weight * (gain * sums[SUM_CU] + ddweight * sums[SUM_CX] + ddbias * sums[SUM_C]);
       qx += weight * (gain * sums[SUM_CUX] + ddweight * sums[SUM_CXX] + ddbias * sums[SUM_CX]);
       sums[SUM_K] = weight * weight * sums[SUM_C];
@@ -144,7 +190,7 @@ TT_FORMULA void formula_empty(tt_form form, lane *state) {
 
 TT_FORMULA void formula_close(tt_form form, lane count, const lane *coefficient, const lane *sums,
                               lane *state) {
-  if (form.formula == TT_NORM_FORWARD) {
+  if (NORM_PASS(form) == TT_NORM_FORWARD) {
     moments_close(count, coefficient[0], sums, state);
     return;
   }
@@ -154,7 +200,7 @@ TT_FORMULA void formula_close(tt_form form, lane count, const lane *coefficient,
 }
 
 TT_FORMULA void formula_merge(tt_form form, lane *state, const lane *other) {
-  if (form.formula == TT_NORM_FORWARD) {
+  if (NORM_PASS(form) == TT_NORM_FORWARD) {
     moments_merge(state, other);
     return;
   }
@@ -190,13 +236,13 @@ TT_FORMULA void norm_finalize_forward(const formula_constants *k, const lane *st
 /* With fixed statistics the state is empty, and every projection vanishes by itself. */
 TT_FORMULA void formula_finalize(tt_form form, const formula_constants *k, const lane *state,
                                  lane *coefficient, lane *result) {
-  if (form.formula == TT_NORM_FORWARD) {
+  if (NORM_PASS(form) == TT_NORM_FORWARD) {
     norm_finalize_forward(k, state, coefficient, result);
     return;
   }
   const real mean = k->inverse_count, centre = k->centred ? mean : 0;
   const lane e_w = state[SUM_W] * centre, e_wx = state[SUM_WX] * mean;
-  if (form.formula == TT_NORM_BACKWARD) {
+  if (NORM_PASS(form) == TT_NORM_BACKWARD) {
     coefficient[BACKWARD_E_W] = e_w;
     coefficient[BACKWARD_E_WX] = e_wx;
     return;
@@ -216,50 +262,84 @@ TT_FORMULA void formula_finalize(tt_form form, const formula_constants *k, const
   coefficient[SECOND_LINEAR] = qx * mean + s * (e_u_pw - e_ux * e_wx);
 }
 
-TT_FORMULA void norm_apply_second(tt_form form, const formula_constants *k, norm_point p, lane u,
-                                  const lane *parameter, const lane *coefficient, lane *output,
-                                  lane *dparam) {
-  const lane s = coefficient[TT_RSTD], weight = parameter[TT_WEIGHT];
-  const lane along = norm_direction(k, p);
-  const lane xd = s * (u - coefficient[SECOND_E_U] - along * coefficient[SECOND_E_UX]);
-  /* How t = weight * xh + bias moves, when xh moves by xd. */
-  const lane td = weight * xd + (parameter[TT_DDWEIGHT] * p.xh + parameter[TT_DDBIAS]);
+TT_FORMULA lane norm_apply_forward(tt_form form, const formula_constants *k, const lane *input,
+                                   const lane *parameter, const lane *coefficient) {
+  const lane xh =
+      (input[TT_X] - coefficient[TT_MEAN]) * coefficient[TT_RSTD] + coefficient[FORWARD_CORRECTION];
+  lane t = weight_of(k, parameter) * xh + parameter[TT_BIAS];
+  t = form.rule == TT_ANY ? t * (input[TT_FORWARD_SCALE] + k->scale_offset) : t;
+  t = has_skip(form) ? t + input[TT_FORWARD_SKIP] : t;
+  const lane y =
+      activate(form.rule, &k->act, t, form.rule == TT_ANY ? parameter[TT_SLOPE] : t).value;
+  return form.dtype == TRIMTAB_INT8 ? y * k->output_gain : y;
+}
+
+TT_FORMULA void norm_apply_backward(tt_form form, const formula_constants *k, norm_point p,
+                                    const lane *input, const lane *parameter,
+                                    const lane *coefficient, lane *output, lane *dparam) {
+  const lane dt = p.dt * p.gain;
+  const lane projected = weight_of(k, parameter) * dt - coefficient[BACKWARD_E_W] -
+                         norm_direction(k, p) * coefficient[BACKWARD_E_WX];
+  const lane dsum = form.rule == TT_WITH_SKIP ? -lane_of(0)
+                    : form.rule == TT_ANY     ? input[TT_LATE_DSUM]
+                                              : input[TT_DSUM];
+  const lane dx = output[TT_DX] = coefficient[TT_RSTD] * projected + dsum;
+  dparam[TT_DWEIGHT] += dt * p.xh;
+  dparam[TT_DBIAS] += dt;
+  if (has_skip(form)) {
+    output[TT_DSKIP] = p.dt;
+    output[TT_DSCALE] = p.dt * p.affine;
+    dparam[TT_DSLOPE] += where_leaking(form.rule, &k->act, p.t, p.dy * p.t);
+  } else if (form.rule == TT_WITH_BRANCH) {
+    output[TT_DBRANCH] = dx * parameter[TT_GATE];
+    dparam[TT_DRESIDUAL] += output[TT_DBRANCH];
+    dparam[TT_DGATE] += dx * (input[TT_BRANCH] + parameter[TT_OFFSET]);
+  } else {
+    dparam[TT_DRESIDUAL] += dx;
+  }
+}
+
+TT_FORMULA void norm_apply_second(tt_form form, const formula_constants *k, norm_point p,
+                                  const lane *input, const lane *parameter, const lane *coefficient,
+                                  lane *output, lane *dparam) {
+  const lane s = coefficient[TT_RSTD], weight = weight_of(k, parameter);
+  const lane along = norm_direction(k, p), dt = p.dt * p.gain;
+  const lane xd = s * (input[TT_DDX] - coefficient[SECOND_E_U] - along * coefficient[SECOND_E_UX]);
+  /* How weight * xh + bias moves when xh moves by xd, and how t does. */
+  const lane moved = weight * xd + (parameter[TT_DDWEIGHT] * p.xh + parameter[TT_DDBIAS]);
+  const lane td = moved * p.gain + block_move(form, p, input);
   const lane gain = parameter[TT_DDWEIGHT] - weight * (s * coefficient[SECOND_E_UX]);
-  lane q = gain * p.dt - coefficient[SECOND_CONSTANT];
-  dparam[TT_DWEIGHT] += p.dt * xd;
+  lane q = gain * dt - coefficient[SECOND_CONSTANT];
+  dparam[TT_DWEIGHT] += dt * xd;
+  output[TT_DDY] = unless_masked(form.rule, &k->act, p.t, td * p.slope);
   if (tt_is_smooth(form)) {
-    const lane e = p.c * td;
+    lane e = gradient_at_t(form, k, p, td, parameter);
+    if (form.rule == TT_ANY) {
+      output[TT_SECOND_DSKIP] = e;
+      output[TT_DSCALE] = e * p.affine + p.dt * moved;
+      output[TT_DDY] += where_leaking(form.rule, &k->act, p.t, p.t * parameter[TT_DDSLOPE]);
+      dparam[TT_DSLOPE] += where_leaking(form.rule, &k->act, p.t, p.dy * td);
+      e = e * p.gain + p.dt * input[TT_DDSCALE];
+    }
     q += weight * e;
     dparam[TT_DWEIGHT] += e * p.xh;
     dparam[TT_DBIAS] += e;
   }
-  output[TT_DDY] = through_activation(form.rule, k, p.t, p.slope, td);
   output[TT_DX] = s * (q - along * coefficient[SECOND_LINEAR] - xd * coefficient[SECOND_E_WX]);
 }
 
 TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const lane *input,
                               const lane *parameter, const lane *coefficient, lane *output,
                               lane *dparam) {
-  if (form.formula == TT_NORM_FORWARD) {
-    const lane xh = (input[TT_X] - coefficient[TT_MEAN]) * coefficient[TT_RSTD] +
-                    coefficient[FORWARD_CORRECTION];
-    output[TT_Y] = activate(form.rule, k, parameter[TT_WEIGHT] * xh + parameter[TT_BIAS]).value;
-    if (form.dtype == TRIMTAB_INT8) {
-      output[TT_Y] *= k->output_gain;
-    }
+  if (NORM_PASS(form) == TT_NORM_FORWARD) {
+    output[TT_Y] = norm_apply_forward(form, k, input, parameter, coefficient);
     output[TT_SUM] = input[TT_X];
     return;
   }
   const norm_point p = norm_point_at(form, k, input, parameter, coefficient);
-  if (form.formula == TT_NORM_DOUBLE_BACKWARD) {
-    norm_apply_second(form, k, p, input[TT_DDX], parameter, coefficient, output, dparam);
-    return;
+  if (NORM_PASS(form) == TT_NORM_BACKWARD) {
+    norm_apply_backward(form, k, p, input, parameter, coefficient, output, dparam);
+  } else {
+    norm_apply_second(form, k, p, input, parameter, coefficient, output, dparam);
   }
-  const lane w = parameter[TT_WEIGHT] * p.dt;
-  const lane projected =
-      w - coefficient[BACKWARD_E_W] - norm_direction(k, p) * coefficient[BACKWARD_E_WX];
-  output[TT_DX] = coefficient[TT_RSTD] * projected + input[TT_DSUM];
-  dparam[TT_DWEIGHT] += p.dt * p.xh;
-  dparam[TT_DBIAS] += p.dt;
-  dparam[TT_DRESIDUAL] += output[TT_DX];
 }

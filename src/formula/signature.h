@@ -40,7 +40,7 @@
  * and for float types:
  *
  *   lane_reciprocal(a)             within an ulp or two
- *   lane_sqrt(a), lane_rsqrt(a)
+ *   lane_sqrt(a), lane_rsqrt(a), lane_tanh(a)
  *   lane_exp(a)                    as exact as `a` is; may flush to 0, or saturate on overflow
  *   lane_surely_between(a, low, high)   a bool, for short cuts: true only if all lanes are inside
  */
@@ -50,16 +50,22 @@
 #include "formula/form.h"
 
 enum {
-  TT_MAX_INPUTS = 5,
-  TT_MAX_OUTPUTS = 3,
-  TT_MAX_PARAMETERS = 4,
+  TT_MAX_INPUTS = 7,
+  TT_MAX_OUTPUTS = 4,
+  TT_MAX_PARAMETERS = 6,
   TT_MAX_SAVED = 2,
   TT_MAX_SUMS = 10,
   TT_MAX_STATE = 10,
   TT_MAX_COEFFICIENTS = 7,
   TT_MAX_RESULTS = 6,
-  TT_MAX_DPARAMS = 3
+  TT_MAX_DPARAMS = 4
 };
+
+#ifdef __CUDACC__
+#define TT_UNROLLED _Pragma("unroll")
+#else
+#define TT_UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 /* A set of operands is a mask, with a byte for each kind. */
 #define TT_INPUT(i) (1U << (i))
@@ -87,13 +93,15 @@ typedef struct tt_signature {
   bool shifted;
   /* Inputs may be splats, and any of them absent. Otherwise input 0 is always there. */
   bool broadcasts;
+  bool mixes; /* in float32, inputs and outputs may be narrow: of one 16-bit type */
 
   /* The operands' roles. */
   unsigned prologue; /* only formula_prepare reads these; an output among them stores its result */
   unsigned rare;     /* most calls lack these and the prologue's, and so does the fast path */
   unsigned unread;   /* by this form */
-  unsigned ones;     /* parameters that read as 1 where they are absent, and not as 0 */
-  unsigned running;  /* results, by index, that are blended with their old values */
+  unsigned not_in_rows; /* a row norm never has these */
+  unsigned ones;        /* parameters that read as 1 where they are absent, and not as 0 */
+  unsigned running;     /* results, by index, that are blended with their old values */
   /* In a group of one channel these dparams equal sums that are not yet weighed, by index. */
   unsigned summed;
   int sum_of_dparam[TT_MAX_DPARAMS];
@@ -108,7 +116,7 @@ TT_CONSTEXPR unsigned tt_operands_of(tt_form form) {
           (TT_OUTPUT(signature.outputs) - TT_OUTPUT(0)) |
           (TT_PARAMETER(signature.parameters) - TT_PARAMETER(0)) |
           (TT_DPARAM(signature.dparams) - TT_DPARAM(0))) &
-         ~signature.unread;
+         ~(form.dtype == TRIMTAB_INT8 ? signature.prologue : signature.unread);
 }
 
 TT_CONSTEXPR unsigned tt_fast_operands(tt_form form) {
@@ -122,6 +130,14 @@ TT_CONSTEXPR int tt_dparam_span(unsigned operands) {
     count--;
   }
   return count;
+}
+
+TT_CONSTEXPR int tt_row_dparams(tt_form form) {
+  return tt_dparam_span(tt_operands_of(form) & ~tt_signature_of(form).not_in_rows);
+}
+
+TT_CONSTEXPR bool tt_mixes(tt_form form) {
+  return form.dtype == TRIMTAB_FLOAT32 && tt_signature_of(form).mixes;
 }
 
 #endif

@@ -7,7 +7,7 @@
 #include "ops/pass.h"
 #include "plan/step.h"
 
-enum { TT_MAX_STEPS = 2, TT_MAX_COLLECTS = 2, TT_MAX_COPIES = 4 };
+enum { TT_MAX_STEPS = 16, TT_MAX_COLLECTS = 2, TT_MAX_COPIES = 12 };
 
 typedef struct tt_call {
   const trimtab_context *context;

@@ -8,6 +8,7 @@
 
 DESCRIPTION(norm, TRIMTAB_NORM_INIT);
 DESCRIPTION(binary, TRIMTAB_BINARY_INIT);
+DESCRIPTION(pointwise, TRIMTAB_POINTWISE_INIT);
 DESCRIPTION(reduction, TRIMTAB_REDUCTION_INIT);
 DESCRIPTION(gru, TRIMTAB_GRU_INIT);
 
@@ -17,7 +18,7 @@ void tt_begin_request(tt_request *request, const tt_pass *pass) {
   request->measure = NULL;
   request->allocator = NULL;
   static const tt_options initial_options = {
-      .longest = -1, .input_scale = 1, .output_scale = 1, .scale = 1};
+      .longest = -1, .input_scale = 1, .output_scale = 1, .scale = 1, .y_dtype = -1};
   memcpy(&request->options, &initial_options, sizeof initial_options); /* with its padding */
   if (pass->description) {
     const void *initial = pass->description->initial;

@@ -17,7 +17,7 @@ enum {
   TT_OWN_USE = 32   /* this bit and higher ones are each family's own, and say what shape it has */
 };
 
-enum { TT_MAX_ARGUMENTS = 32 };
+enum { TT_MAX_ARGUMENTS = 40 };
 
 typedef struct tt_argument {
   const char *name;
@@ -30,6 +30,7 @@ typedef struct tt_options {
   union {
     trimtab_norm norm;
     trimtab_binary binary;
+    trimtab_pointwise pointwise;
     trimtab_reduction reduction;
     trimtab_gru gru;
   };
@@ -40,9 +41,10 @@ typedef struct tt_options {
   trimtab_pass pass;
   /* These serve only to describe outputs. */
   trimtab_dtype dtype; /* of a reduction */
-  bool keeps_axes;     /* and whether it keeps those that it reduces */
-  bool is_row_major;   /* a norm's y */
-  unsigned numbers;    /* the rows that hold a number, and no tensor of the caller's */
+  int32_t y_dtype;   /* of a norm or a pointwise block, or -1 for the one that its operands give */
+  bool keeps_axes;   /* whether a reduction keeps those that it reduces */
+  bool is_row_major; /* a norm's y */
+  uint64_t numbers;  /* the rows that hold a number, and no tensor of the caller's */
 } tt_options;
 
 typedef struct tt_struct {
@@ -113,12 +115,14 @@ int tt_find_row(const tt_pass *pass, const char *name);
 #define TT_EACH_PASS(X)                                                                            \
   TT_ALL_ORDERS(X, norm)                                                                           \
   TT_ALL_ORDERS(X, binary)                                                                         \
+  TT_ALL_ORDERS(X, pointwise)                                                                      \
   TT_ALL_ORDERS(X, reduction)                                                                      \
   TT_ALL_ORDERS(X, gru) X(norm_merge) X(gru_step) X(int8_norm_forward) X(quantize) X(dequantize)
 #define TT_DECLARE_PASS(name) extern const tt_pass tt_##name##_pass;
 TT_EACH_PASS(TT_DECLARE_PASS)
 
-extern const tt_struct tt_norm_struct, tt_binary_struct, tt_reduction_struct, tt_gru_struct;
+extern const tt_struct tt_norm_struct, tt_binary_struct, tt_pointwise_struct, tt_reduction_struct,
+    tt_gru_struct;
 
 /* For a table, where ARGS is the type of the pass's `args`. */
 #define TT_ROW(field, ...)                                                                         \

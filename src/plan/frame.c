@@ -50,10 +50,6 @@ tt_frame tt_frame_memory_order(int rank, const int64_t *shape, const tt_view *le
   return frame;
 }
 
-tt_frame tt_frame_row_norm(int rank, const int64_t *shape, const tt_view *lead, int first) {
-  return frame_of(rank, shape, lead, 0, tt_axes_below(rank) & ~tt_axes_below(first), 0);
-}
-
 tt_frame tt_frame_channels(int rank, const int64_t *shape, const tt_view *lead, unsigned channels,
                            unsigned reduced) {
   const tt_frame memory = tt_frame_memory_order(rank, shape, lead);

@@ -29,9 +29,6 @@ static inline bool tt_has_axis(unsigned axes, int axis) { return (axes >> axis &
 /* The axes of more than one element along which a view stays put. */
 unsigned tt_still_axes(int rank, const int64_t *shape, const tt_view *view);
 
-/* Layer and RMS norm: the axes from `first` on are channels. */
-tt_frame tt_frame_row_norm(int rank, const int64_t *shape, const tt_view *lead, int first);
-
 /* The `reduced` axes that lie inside the `channels` in memory are positions, and the rest of them
  * are segments. All other axes are outer. */
 tt_frame tt_frame_channels(int rank, const int64_t *shape, const tt_view *lead, unsigned channels,

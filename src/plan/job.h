@@ -28,19 +28,19 @@
 typedef enum tt_traversal {
   TT_INNER_REDUCTION, /* positions are contiguous */
   TT_OUTER_REDUCTION, /* channels are contiguous, and length is 1 */
-  /* Channels are contiguous single elements, and all in one group. Parameters and parameter
-   * gradients do not vary with outer, there are at most TT_ROW_DPARAMS parameter gradients, and
-   * `saved` has the compute type. A prologue has no parameters. The bits of a group's outputs must
-   * not depend on `outer`. */
+  /* Channels are contiguous single elements, and all in one group. The outer index of a parameter
+   * or a dparam counts samples, and `saved` has the compute type. The bits of a group's outputs
+   * must not depend on `outer`. */
   TT_ROW_NORM
 } tt_traversal;
 
-enum { TT_ROW_DPARAMS = 2, TT_BLOCK_CHANNELS = 32 };
+enum { TT_BLOCK_CHANNELS = 32 };
 
 /* One value for each element, at any alignment. Strides are in elements. */
 typedef struct tt_operand {
-  void *data;    /* NULL: absent */
-  bool is_splat; /* its stride is 0, and not 1, along the traversal's contiguous axis */
+  void *data;     /* NULL: absent */
+  bool is_splat;  /* its stride is 0, and not 1, along the traversal's contiguous axis */
+  bool is_narrow; /* it has the job's narrow dtype */
   int64_t channel_stride;
   int64_t strides[TRIMTAB_MAX_RANK]; /* along tt_job.extents */
 } tt_operand;
@@ -62,12 +62,14 @@ typedef struct tt_output_array {
 
 typedef struct tt_job {
   tt_form form;
+  trimtab_dtype narrow_dtype; /* float32 if no operand is narrow */
   tt_traversal traversal;
   tt_settings settings;
   bool reduces;   /* if not, each group is finalized from an empty state */
   bool prepares;  /* it has an input or a parameter for formula_prepare */
   bool is_shared; /* it runs in the halves of share.h */
   int64_t outer, channels, group_size, segments, length;
+  int64_t samples;   /* in a row norm, equal shares of the rows that have their own parameters */
   int64_t block_gap; /* int8 columns: the elements that operands skip after each TT_BLOCK_CHANNELS
                         channels */
   /* Outer and segment indices are each a row-major index into several axes, where strides kept
@@ -86,6 +88,17 @@ enum { TT_OPERANDS = TT_MAX_INPUTS + TT_MAX_OUTPUTS }; /* the inputs, then the o
 
 static inline const tt_operand *tt_operand_at(const tt_job *job, int operand) {
   return operand < TT_MAX_INPUTS ? &job->input[operand] : &job->output[operand - TT_MAX_INPUTS];
+}
+
+static inline int tt_operand_bytes(const tt_job *job, int operand) {
+  return tt_operand_at(job, operand)->is_narrow ? 2
+         : operand < TT_MAX_INPUTS              ? tt_dtype_bytes(job->form.dtype)
+                                                : tt_dtype_bytes(tt_output_dtype(job->form));
+}
+
+/* How many outer indices a parameter or a dparam has. */
+TT_CONSTEXPR int64_t tt_array_outers(const tt_job *job, const tt_array *given) {
+  return given->outer_stride == 0 ? 1 : job->traversal == TT_ROW_NORM ? job->samples : job->outer;
 }
 
 /* A GPU takes such rows as columns, if in every operand the segments of neighbouring channels

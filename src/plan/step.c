@@ -57,6 +57,7 @@ void tt_step_begin(tt_step *step, tt_arena *arena, const tt_frame *frame, tt_for
                        .outer = tt_frame_extent(frame, TT_OUTER),
                        .channels = tt_frame_extent(frame, TT_CHANNEL),
                        .group_size = 1,
+                       .samples = 1,
                        .segments = segments,
                        .length = length};
 }
@@ -80,6 +81,20 @@ static bool as_operand(const tt_step *step, const tt_view *view, tt_operand *ope
   /* A norm's order of sums must not depend on its strides, so its short rows always adjoin. */
   return (fastest == 1 || (fastest == 0 && broadcasts)) &&
          (channels_adjoin || !tt_has_short_rows(job) || !tt_is_norm(job->form.formula));
+}
+
+/* The same, and whether it has the dtype `own` or may be narrow. */
+static bool take_operand(tt_step *step, const tt_view *view, trimtab_dtype own,
+                         tt_operand *operand) {
+  tt_job *job = &step->job;
+  if (view->dtype == own) {
+    return as_operand(step, view, operand);
+  }
+  operand->is_narrow = tt_mixes(job->form) && tt_dtype_bytes(view->dtype) == 2 &&
+                       (job->narrow_dtype == own || job->narrow_dtype == view->dtype) &&
+                       as_operand(step, view, operand);
+  job->narrow_dtype = operand->is_narrow ? view->dtype : job->narrow_dtype;
+  return operand->is_narrow;
 }
 
 /* Whether an input can be staged in this output's memory, which the job then overwrites. */
@@ -133,8 +148,8 @@ void tt_step_operands(tt_step *step, const tt_view *inputs, const tt_view *outpu
   for (int i = 0; i < signature.outputs; i++) {
     if (outputs[i].data) {
       views[count] = outputs[i];
-      if (!as_operand(step, &outputs[i], &job->output[i])) {
-        views[count] = tt_dense_view(step->arena, &step->frame, outputs[i].dtype);
+      if (!take_operand(step, &outputs[i], tt_output_dtype(job->form), &job->output[i])) {
+        views[count] = tt_dense_view(step->arena, &step->frame, tt_output_dtype(job->form));
         step->store[step->stores++] = tt_copy_of(&step->frame, &outputs[i], &views[count]);
       }
       operands[count++] = &job->output[i];
@@ -144,7 +159,7 @@ void tt_step_operands(tt_step *step, const tt_view *inputs, const tt_view *outpu
   for (int i = 0, lender = 0; i < signature.inputs; i++) {
     if (inputs[i].data) {
       views[count] = inputs[i];
-      if (!as_operand(step, &inputs[i], &job->input[i])) {
+      if (!take_operand(step, &inputs[i], job->form.dtype, &job->input[i])) {
         while (lender < output_count &&
                !is_free(&views[lender], job->form.dtype, inputs, signature.inputs)) {
           lender++;

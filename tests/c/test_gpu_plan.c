@@ -26,11 +26,11 @@ static void choose_shape(uint64_t *random, tt_job *job) {
 }
 
 static tt_job random_job(uint64_t *random) {
-  tt_job job = {.outer_rank = 1, .segment_rank = 1};
+  tt_job job = {.samples = 1, .outer_rank = 1, .segment_rank = 1};
   do {
-    job.form = (tt_form){
-        random_below(random, 2) ? random_below(random, TT_FORMULAS) : random_below(random, 3),
-        random_below(random, TT_ACTIVATION_CLASSES), random_below(random, TT_DTYPES)};
+    job.form = (tt_form){random_below(random, 2) ? random_below(random, TT_FORMULAS)
+                                                 : random_below(random, 3),
+                         random_below(random, TT_NORM_RULES), random_below(random, TT_DTYPES)};
   } while (!tt_has_dtype(job.form.formula, job.form.dtype));
   choose_shape(random, &job);
   const tt_signature signature = tt_signature_of(job.form);
@@ -42,7 +42,7 @@ static tt_job random_job(uint64_t *random) {
   job.extents[0] = job.outer, job.extents[1] = job.segments;
   const int64_t segment = job.channels * job.length;
   const int64_t outer_stride = job.outer > 1 ? job.segments * segment : 0;
-  const tt_operand dense = {somewhere, false, job.length, {outer_stride, segment}};
+  const tt_operand dense = {somewhere, false, false, job.length, {outer_stride, segment}};
   for (int i = 0; i < signature.inputs; i++) {
     job.input[i] = i == 0 || random_below(random, 4) ? dense : job.input[i];
   }
@@ -52,7 +52,8 @@ static tt_job random_job(uint64_t *random) {
   for (int i = 0; i < signature.parameters; i++) {
     job.parameter[i].data = random_below(random, 4) ? somewhere : NULL;
   }
-  for (int i = 0; i < tt_min(signature.dparams, is_row_norm ? TT_ROW_DPARAMS : TT_MAX_DPARAMS);
+  for (int i = 0;
+       i < tt_min(signature.dparams, is_row_norm ? tt_row_dparams(job.form) : TT_MAX_DPARAMS);
        i++) {
     job.dparam[i].to.data = random_below(random, 3) ? somewhere : NULL;
     job.dparam[i].to.outer_stride =
@@ -257,10 +258,11 @@ static void a_prefetch_leaves_out_an_input_with_gaps(void **state) {
                 .length = 1,
                 .outer_rank = 1,
                 .segment_rank = 1,
+                .samples = 1,
                 .extents = {64, 1}};
   const int64_t pitches[] = {1024, 2048, -1024, 0};
   for (int i = 0; i < COUNT_OF(pitches); i++) {
-    job.input[TT_X] = (tt_operand){somewhere, false, 1, {pitches[i]}};
+    job.input[TT_X] = (tt_operand){somewhere, false, false, 1, {pitches[i]}};
     const tt_gpu_plan plan = tt_gpu_plan_job(gpus(), &job);
     assert_int_equal(tt_gpu_plan_prefetch(&job, &plan).count, i == 0);
   }

@@ -72,7 +72,7 @@ static bool read_tensors(PyObject *given, array_call *call) {
     } else if (convert_value(object, PyLong_Check(object) ? WHOLE : FRACTION, name,
                              &call->numbers[row])) {
       call->views[row] = view_number(&call->numbers[row]);
-      call->request.options.numbers |= 1U << row;
+      call->request.options.numbers |= UINT64_C(1) << row;
     }
     if (PyErr_Occurred()) {
       break;

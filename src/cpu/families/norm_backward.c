@@ -1,5 +1,12 @@
+#define NORM_PASS(form) ((void)(form), TT_NORM_BACKWARD)
 #include "cpu/families/norm.h"
 
-#define FORMULAS(X) CLASSES(X, NORM_BACKWARD, FLOATS, TRAVERSALS)
+/* clang-format off */
+#define FORMULAS(X)                                                                                \
+  CLASSES(X, NORM_BACKWARD, FLOATS, TRAVERSALS)                                                    \
+  X(NORM_BACKWARD, TT_WITH_SKIP, COMMON, REDUCES_AND_APPLIES)                                      \
+  X(NORM_BACKWARD, TT_WITH_BRANCH, COMMON, ROW_NORMS)                                              \
+  X(NORM_BACKWARD, TT_ANY, FLOATS, TRAVERSALS)
+/* clang-format on */
 
 DEFINE_FAMILY(norm_backward);

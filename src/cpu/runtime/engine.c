@@ -53,14 +53,13 @@ static void collect_dparams(const trimtab_context *context, const work *w) {
   for (int i = 0; i < w->signature.dparams; i++) {
     const struct tt_partials partials = w->tiling.partials[i];
     if (partials.rows > 0) {
-      const bool sums_outer = w->job->dparam[i].to.outer_stride == 0;
-      collect(context,
-              &(tt_collect){.from = w->scratch + partials.at,
-                            .dtype = REAL_DTYPE,
-                            .outer = sums_outer ? 1 : partials.rows,
-                            .parts = w->tiling.channel_parts * (sums_outer ? partials.rows : 1),
-                            .channels = w->job->channels,
-                            .out = w->job->dparam[i]});
+      const int64_t outers = tt_array_outers(w->job, &w->job->dparam[i].to);
+      collect(context, &(tt_collect){.from = w->scratch + partials.at,
+                                     .dtype = REAL_DTYPE,
+                                     .outer = outers,
+                                     .parts = w->tiling.channel_parts * (partials.rows / outers),
+                                     .channels = w->job->channels,
+                                     .out = w->job->dparam[i]});
     }
   }
 }
@@ -113,7 +112,9 @@ static void fused_phase(worker *self, const tile *t, int64_t part) {
 /* A tile's sheet in scratch. */
 static sheet sheet_of(const work *w, const tile *t, size_t at, int count, int64_t pitch) {
   const tt_tiling *tiling = &w->tiling;
-  const int64_t index = t->outers.first / tiling->tile_outers * tiling->groups.count +
+  const int64_t within = t->outers.first - t->sample * tiling->bands.extent;
+  const int64_t before = t->sample * tt_divide_up(tiling->bands.extent, tiling->tile_outers);
+  const int64_t index = (before + within / tiling->tile_outers) * tiling->groups.count +
                         t->groups.first / tiling->groups.step;
   return (sheet){(real *)(w->scratch + at) + index * count * pitch, pitch};
 }
@@ -193,7 +194,9 @@ static void do_task(worker *self, const phase *ph, int64_t task) {
   /* Groups vary fastest, since neighbouring tiles of columns share pages and cache lines. */
   t.groups = tt_take_range(tiling->groups, &t.band);
   const int64_t part = tt_take_range((tt_cut){ph->parts, 1, ph->parts}, &t.band).first;
-  const tt_range band = tt_range_at(tiling->bands, t.band);
+  t.sample = t.band;
+  tt_range band = tt_take_range(tiling->bands, &t.sample);
+  band.first += t.sample * tiling->bands.extent;
   for (int64_t index = 0; index * tiling->tile_outers < band.count; index++) {
     t.outers = range_within(band, tiling->tile_outers, index);
     t.count = t.outers.count * t.groups.count;
@@ -218,7 +221,8 @@ static void do_tasks(tt_thief *thief, void *state) {
 
 static void run_phase(const trimtab_context *context, phase ph, int64_t elements) {
   const tt_tiling *tiling = &ph.work->tiling;
-  const int64_t tasks = tiling->bands.count * tiling->groups.count * ph.parts;
+  const int64_t tasks =
+      ph.work->job->samples * tiling->bands.count * tiling->groups.count * ph.parts;
   tt_parallel_stealing(context, tasks, elements, ph.backwards, do_tasks, &ph);
 }
 
@@ -228,6 +232,8 @@ static const kernel *kernel_of(tt_form form) {
     &VARIANT(norm_forward),
     &VARIANT(norm_backward),
     &VARIANT(norm_double_backward),
+    &VARIANT(pointwise),
+    &VARIANT(modulation),
     &VARIANT(l2),
     &VARIANT(variance),
 #endif
@@ -248,11 +254,11 @@ static const kernel *kernel_of(tt_form form) {
 }
 
 static int64_t moved_bytes(const tt_job *job) {
-  int64_t streams = 0;
+  int64_t bytes = 0;
   for (int i = 0; i < TT_OPERANDS; i++) {
-    streams += tt_operand_at(job, i)->data != NULL;
+    bytes += tt_operand_at(job, i)->data ? tt_operand_bytes(job, i) : 0;
   }
-  return streams * tt_elements_of(job) * tt_dtype_bytes(job->form.dtype);
+  return bytes * tt_elements_of(job);
 }
 
 /* An output that no cache will keep need not be read before it is written. One that is also an

@@ -22,7 +22,7 @@ typedef struct work {
 } work;
 
 typedef struct tile {
-  int64_t band;
+  int64_t band, sample;
   tt_range outers, groups; /* groups of each outer index */
   int64_t count;           /* groups in all */
 } tile;
@@ -100,8 +100,10 @@ static inline block common_block(const work *w, bool streams) {
   block b = {.present = tt_present_operands(job),
              .prepares = job->prepares,
              .streams = streams,
+             .narrow_dtype = job->narrow_dtype,
              .settings = &job->settings};
   for (int i = 0; i < TT_OPERANDS; i++) {
+    b.is_narrow[i] = tt_operand_at(job, i)->is_narrow;
     b.stride[i] = w->tiling.traversal == TT_OUTER_REDUCTION
                       ? w->layout.segments.strides[0][i] * w->tiling.layers
                       : (w->tiling.stacks ? &w->layout.segments : &w->layout.slots)->strides[0][i];

@@ -25,7 +25,8 @@ typedef struct worker {
 static inline void load_parameters(worker *self, const piece *p) {
   const work *w = self->work;
   const tt_tiling *tiling = &w->tiling;
-  const tt_range outers = tiling->traversal == TT_ROW_NORM ? (tt_range){0, 1} : p->tile->outers;
+  const tt_range outers =
+      tiling->traversal == TT_ROW_NORM ? (tt_range){p->tile->sample, 1} : p->tile->outers;
   for (int i = 0; i < w->signature.parameters; i++) {
     const tt_array *parameter = &w->job->parameter[i];
     const struct loaded wanted = {
@@ -105,8 +106,8 @@ static inline sheet reduce_piece(worker *self, const piece *p) {
     }
     open_run(self, p, b, r, index == 0);
     sweep_run(w, p, k->reduce[w->tiling.traversal], b, r);
-    k->close(&self->tables, p->slots.count * p->layers, w->tiling.traversal != TT_ROW_NORM,
-             index > 0);
+    k->close(&w->job->settings, &self->tables, p->slots.count * p->layers,
+             w->tiling.traversal != TT_ROW_NORM, index > 0);
   }
   const sheet state = {(real *)self->tables.state, TABLE_PITCH};
   merge_layers(k->merge, state, p->slots.count, p->layers);
@@ -139,7 +140,7 @@ static inline void finalize_tile(worker *self, const tile *t, sheet states, int6
 static inline void deliver_dparam(const work *w, const piece *p, int i, real *values) {
   const tt_tiling *tiling = &w->tiling;
   const tt_output_array *out = &w->job->dparam[i];
-  const bool sums_outer = out->to.outer_stride == 0;
+  const bool sums_outer = tt_sums_bands(w->job, i);
   const tt_range rows = sums_outer ? (tt_range){p->tile->band, 1} : p->tile->outers;
   if (tiling->traversal != TT_ROW_NORM) {
     const sheet slots = {values, 0};
@@ -149,14 +150,14 @@ static inline void deliver_dparam(const work *w, const piece *p, int i, real *va
     merge_layers(merge_dparams, slots, p->channels.count, sums_outer ? p->tile->outers.count : 1);
   }
   if (tiling->partials[i].rows == 0) {
-    write_array(out, rows, p->channels, values);
+    write_array(out, sums_outer ? (tt_range){p->tile->sample, 1} : rows, p->channels, values);
     return;
   }
   real *partials = (real *)(w->scratch + tiling->partials[i].at) + p->channels.first;
   for (int64_t row = rows.first; row < rows.first + rows.count;
        row++, values += p->channels.count) {
     real *to = partials + (row * tiling->channel_parts + p->channel_part) * w->job->channels;
-    if (sums_outer && p->tile->outers.first > row * tiling->bands.step) {
+    if (sums_outer && p->tile->outers.first % tiling->bands.extent % tiling->bands.step > 0) {
       add_values(to, values, p->channels.count);
     } else {
       memcpy(to, values, (size_t)p->channels.count * sizeof(real));
@@ -190,7 +191,7 @@ static inline void run_in_l1_blocks(worker *self, const piece *p, block *b, run 
     }
     look_l1_blocks_ahead(w, false, b);
     k->reduce[TT_ROW_NORM](b);
-    k->close(t, b->rows, false, false);
+    k->close(&w->job->settings, t, b->rows, false, false);
     k->finalize(&w->job->settings, (sheet){(real *)t->state, TABLE_PITCH}, t->coefficient,
                 (table *)(t->result[0] + first), b->rows);
     look_l1_blocks_ahead(w, true, b);

@@ -22,6 +22,8 @@ enum { TRIES_HASTE = true };
 typedef struct cursor {
   formula_constants constants;
   bool is_fast, streams, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
+  bool is_narrow[TT_OPERANDS];
+  trimtab_dtype narrow_dtype;
   char *row[TT_OPERANDS];
   int64_t moving[TT_MAX_INPUTS];
   lane parameter[TT_MAX_PARAMETERS], coefficient[TT_MAX_COEFFICIENTS];
@@ -46,7 +48,11 @@ INLINE void begin(tt_form form, const block *given, bool is_fast, cursor *c) {
   }
   const unsigned written = operands_on(form, is_fast) & (is_fast ? ~0U : given->present);
   EACH(i, TT_MAX_OUTPUTS) { c->writes[i] = written & TT_OUTPUT(i); }
-  EACH(i, TT_OPERANDS) { c->row[i] = given->data[i]; }
+  EACH(i, TT_OPERANDS) {
+    c->row[i] = given->data[i];
+    c->is_narrow[i] = tt_mixes(form) && given->is_narrow[i];
+  }
+  c->narrow_dtype = given->narrow_dtype;
   uintptr_t misalignment = 0;
   EACH(i, tt_signature_of(form).outputs) {
     misalignment |= (uintptr_t)given->data[TT_MAX_INPUTS + i];
@@ -80,8 +86,31 @@ INLINE char *element_at(tt_form form, const cursor *c, int operand, int64_t at) 
   const trimtab_dtype dtype = operand < TT_MAX_INPUTS ? form.dtype : tt_output_dtype(form);
   const bool may_stay =
       operand < TT_MAX_INPUTS && (operand > 0 || tt_signature_of(form).broadcasts);
-  return c->row[operand] +
-         (may_stay && !c->is_fast ? at & c->moving[operand] : at) * tt_dtype_bytes(dtype);
+  return c->row[operand] + (may_stay && !c->is_fast ? at & c->moving[operand] : at) *
+                               (c->is_narrow[operand] ? 2 : tt_dtype_bytes(dtype));
+}
+
+/* With a count of 0 it is a splat. Out of line, since it is rare. */
+static __attribute__((noinline, unused)) lane load_few(trimtab_dtype dtype, const char *from,
+                                                       int count) {
+  return count == 0 ? lane_splat(dtype, from) : lane_load_some(dtype, from, count);
+}
+
+static __attribute__((noinline, unused)) void store_few(trimtab_dtype dtype, char *to, lane value,
+                                                        int count) {
+  lane_store_some(dtype, to, value, count);
+}
+
+INLINE lane load_narrow(trimtab_dtype dtype, const char *from, int count) {
+  return count != LANES              ? load_few(dtype, from, count)
+         : dtype == TRIMTAB_BFLOAT16 ? lane_load(TRIMTAB_BFLOAT16, from)
+                                     : lane_load(TRIMTAB_FLOAT16, from);
+}
+
+INLINE void store_narrow(trimtab_dtype dtype, char *to, lane value, int count) {
+  count != LANES              ? store_few(dtype, to, value, count)
+  : dtype == TRIMTAB_BFLOAT16 ? lane_store(TRIMTAB_BFLOAT16, to, value)
+                              : lane_store(TRIMTAB_FLOAT16, to, value);
 }
 
 /* ---- One vector of elements, of which the first `count` exist ---- */
@@ -90,7 +119,9 @@ INLINE void read_inputs(tt_form form, action now, const cursor *c, int64_t at, i
                         lane *input) {
   EACH(i, inputs_of(form, now)) {
     const char *from = element_at(form, c, i, at);
-    input[i] = is_absent(form, c, i)                       ? lane_of(0)
+    input[i] = is_absent(form, c, i) ? lane_of(0)
+               : c->is_narrow[i]
+                   ? load_narrow(c->narrow_dtype, from, is_splat(form, c, i) ? 0 : count)
                : __builtin_expect(is_splat(form, c, i), 0) ? lane_splat(form.dtype, from)
                : count == LANES                            ? lane_load(form.dtype, from)
                                 : lane_load_some(form.dtype, from, count);
@@ -101,7 +132,9 @@ INLINE void write_outputs(tt_form form, const cursor *c, int64_t at, int count,
                           const lane *output) {
   EACH(i, tt_signature_of(form).outputs) {
     char *to = element_at(form, c, TT_MAX_INPUTS + i, at);
-    if (c->writes[i] && count == LANES) {
+    if (c->is_narrow[TT_MAX_INPUTS + i]) {
+      store_narrow(c->narrow_dtype, to, output[i], count);
+    } else if (c->writes[i] && count == LANES) {
       lane_put(tt_output_dtype(form), to, output[i], c->streams);
     } else if (c->writes[i]) {
       lane_store_some(tt_output_dtype(form), to, output[i], count);
@@ -120,7 +153,7 @@ INLINE void compute(tt_form form, action now, const cursor *c, const lane *input
     lane terms[TT_MAX_SUMS];
     EACH(i, TT_MAX_SUMS) { terms[i] = -lane_of(0); } /* adding to this compiles to nothing */
     formula_reduce(form, &c->constants, input, c->parameter, c->coefficient, terms);
-    formula_weigh(form, c->parameter, c->coefficient, terms);
+    formula_weigh(form, &c->constants, c->parameter, c->coefficient, terms);
     EACH(i, tt_signature_of(form).sums) { sums[i] += terms[i]; }
   } else {
     formula_apply(form, &c->constants, input, c->parameter, c->coefficient, output, sums);
@@ -147,7 +180,10 @@ INLINE void visit_pair(tt_form form, action now, const cursor *first, const curs
   compute(form, now, second, input[1], output[1], second_sums);
   EACH(i, now == APPLY ? tt_signature_of(form).outputs : 0) {
     char *to = element_at(form, first, TT_MAX_INPUTS + i, at);
-    if (first->writes[i]) {
+    if (first->is_narrow[TT_MAX_INPUTS + i]) {
+      store_narrow(first->narrow_dtype, to, output[0][i], LANES);
+      store_narrow(first->narrow_dtype, to + 2 * (int64_t)LANES, output[1][i], LANES);
+    } else if (first->writes[i]) {
       lane_put_pair(tt_output_dtype(form), to, output[0][i], output[1][i], first->streams);
     }
   }

@@ -16,10 +16,14 @@
 #elif TT_REAL_BITS == 64
 #define FLOATS(X, ...) X(__VA_ARGS__, FLOAT64)
 #define NUMBERS FLOATS
+#define WIDE FLOATS
+#define COMMON(X, ...)
 #define QUANTIZED(X, ...)
 #else
 #define FLOATS(X, ...) X(__VA_ARGS__, FLOAT32) X(__VA_ARGS__, FLOAT16) X(__VA_ARGS__, BFLOAT16)
 #define NUMBERS FLOATS
+#define WIDE(X, ...) X(__VA_ARGS__, FLOAT32)
+#define COMMON FLOATS
 #define QUANTIZED(X, ...) X(__VA_ARGS__, INT8)
 #endif
 
@@ -30,22 +34,26 @@
     __VA_ARGS__)                                                                                   \
   X(reduce_columns, reduce[TT_OUTER_REDUCTION], sweep_columns(form, REDUCE, fast, given),          \
     __VA_ARGS__)
+#define APPLIES_COLUMNS(X, ...)                                                                    \
+  X(apply_columns, apply[TT_OUTER_REDUCTION], sweep_columns(form, APPLY, fast, given), __VA_ARGS__)
 #define APPLIES(X, ...)                                                                            \
   X(apply_rows, apply[TT_INNER_REDUCTION], apply_rows(form, false, fast, given), __VA_ARGS__)      \
-  X(apply_columns, apply[TT_OUTER_REDUCTION], sweep_columns(form, APPLY, fast, given), __VA_ARGS__)
+  APPLIES_COLUMNS(X, __VA_ARGS__)
 #define SHIFTS(X, ...)                                                                             \
   X(shift, shift_columns, sweep_columns(form, SHIFT, false, given), __VA_ARGS__)
 #define ROW_NORMS(X, ...)                                                                          \
   X(reduce_rows_of_norm, reduce[TT_ROW_NORM], reduce_any_rows(form, true, fast, given),            \
     __VA_ARGS__)                                                                                   \
   X(apply_rows_of_norm, apply[TT_ROW_NORM], apply_row_norm(form, fast, given), __VA_ARGS__)
+#define PREPARES_ROWS(X, ...)                                                                      \
+  X(prepare_rows_of_norm, prologue[TT_ROW_NORM], sweep_prologue(form, TT_ROW_NORM, given),         \
+    __VA_ARGS__)
 #define PREPARES(X, ...)                                                                           \
   X(prepare_rows, prologue[TT_INNER_REDUCTION], sweep_prologue(form, TT_INNER_REDUCTION, given),   \
     __VA_ARGS__)                                                                                   \
   X(prepare_columns, prologue[TT_OUTER_REDUCTION],                                                 \
     sweep_prologue(form, TT_OUTER_REDUCTION, given), __VA_ARGS__)                                  \
-  X(prepare_rows_of_norm, prologue[TT_ROW_NORM], sweep_prologue(form, TT_ROW_NORM, given),         \
-    __VA_ARGS__)
+  PREPARES_ROWS(X, __VA_ARGS__)
 #define REDUCES_AND_APPLIES(X, ...) REDUCES(X, __VA_ARGS__) APPLIES(X, __VA_ARGS__)
 
 #define FORM(formula, rule, dtype) ((tt_form){TT_##formula, rule, dtype})
@@ -70,9 +78,9 @@
   IF_USED void open_##formula##_##rule##_##DTYPES(tables *t, int64_t count) {                      \
     open_runs(FORM(formula, rule, REAL_DTYPE), t, count);                                          \
   }                                                                                                \
-  IF_USED void close_##formula##_##rule##_##DTYPES(tables *t, int64_t count, bool weighs,          \
-                                                   bool merges) {                                  \
-    close_runs(FORM(formula, rule, REAL_DTYPE), t, count, weighs, merges);                         \
+  IF_USED void close_##formula##_##rule##_##DTYPES(const tt_settings *settings, tables *t,         \
+                                                   int64_t count, bool weighs, bool merges) {      \
+    close_runs(FORM(formula, rule, REAL_DTYPE), settings, t, count, weighs, merges);               \
   }                                                                                                \
   IF_USED void merge_##formula##_##rule##_##DTYPES(sheet into, const real *other, int64_t count) { \
     merge_states(FORM(formula, rule, REAL_DTYPE), into, other, count);                             \

@@ -6,7 +6,7 @@
 
 INLINE bool has_fast_path(tt_form form) {
   if (tt_is_norm(form.formula)) {
-    return form.dtype != TRIMTAB_FLOAT64 && form.rule != TT_SMOOTH;
+    return form.dtype != TRIMTAB_FLOAT64 && form.rule < TT_SMOOTH;
   }
   const bool multiplies = form.rule == TRIMTAB_MUL || form.rule == TRIMTAB_DIV;
   const bool adds = form.rule == TRIMTAB_ADD || form.rule == TRIMTAB_SUB;
@@ -27,6 +27,7 @@ INLINE int fast_outputs(tt_form form) {
 
 /* Makes constants of what takes_fast_path has tested. */
 INLINE tt_settings fast_settings(tt_settings settings) {
+  settings.weight_offset = -0.0;
   settings.is_parameter[0] = false;
   settings.is_parameter[1] = true;
   return settings;
@@ -35,7 +36,7 @@ INLINE tt_settings fast_settings(tt_settings settings) {
 INLINE bool takes_fast_path(tt_form form, const block *given) {
   const unsigned arrays = TT_EVERY(TT_PARAMETER) | TT_EVERY(TT_DPARAM);
   const unsigned all = operands_on(form, false), fast = operands_on(form, true);
-  if (!has_fast_path(form)) {
+  if (!has_fast_path(form) || given->settings->weight_offset != 0) {
     return false;
   }
   if ((all & ~TT_EVERY(TT_PARAMETER)) == (TT_INPUT(0) | TT_OUTPUT(0))) {

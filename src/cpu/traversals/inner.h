@@ -50,16 +50,14 @@ INLINE void visit_along(tt_form form, action now, bool is_row_norm, row_cursor *
   if (!by_position) {
     EACH(i, word_count) { sums[i] = lane_splice(next[i], sums[i], count); }
   } else if (r->dparams) {
-    EACH(i, tt_min(word_count, TT_ROW_DPARAMS)) {
-      lane_store(REAL_DTYPE, &r->tables->dparam[i][at], next[i]);
-    }
+    EACH(i, tt_row_dparams(form)) { lane_store(REAL_DTYPE, &r->tables->dparam[i][at], next[i]); }
   }
 }
 
 INLINE void visit_pair_along(tt_form form, action now, bool is_row_norm, row_cursor *r, int64_t at,
                              lane *sums, lane *second_sums) {
   const bool by_position = is_row_norm && now == APPLY;
-  const int dparams = by_position ? (int)tt_min(sums_of(form, now), TT_ROW_DPARAMS) : 0;
+  const int dparams = by_position ? tt_row_dparams(form) : 0;
   cursor second = r->c;
   lane dparam[2][TT_MAX_DPARAMS] = {{{0}}};
   prefetch_pair(form, now, is_row_norm, r, at);

@@ -59,7 +59,8 @@ typedef struct block {
   int dparam_count;     /* of the first parameter gradients, which include all that are wanted */
   unsigned present;     /* the operands, less any splats */
   bool prepares, streams, fetches_outputs, fetches_columns;
-  bool is_splat[TT_MAX_INPUTS];
+  bool is_splat[TT_MAX_INPUTS], is_narrow[TT_OPERANDS];
+  trimtab_dtype narrow_dtype;
   tables *tables;
   const tt_settings *settings;
 } block;
@@ -75,7 +76,7 @@ typedef struct kernel {
   sweep_function *shift_columns;
   void (*open)(tables *t, int64_t count);
   /* Sets `state` from `sums`, or merges them into it. Only those of a row norm come weighed. */
-  void (*close)(tables *t, int64_t count, bool weighs, bool merges);
+  void (*close)(const tt_settings *settings, tables *t, int64_t count, bool weighs, bool merges);
   merge_function *merge;
   /* Adds to the saved values in `coefficient`. A state with no values is an empty one. */
   void (*finalize)(const tt_settings *settings, sheet state, table *coefficient, table *result,
@@ -89,7 +90,7 @@ typedef struct family {
 
 extern const family VARIANT(binary), VARIANT(extreme), VARIANT(sum);
 /* Only for floats. */
-extern const family VARIANT(l2), VARIANT(variance);
+extern const family VARIANT(l2), VARIANT(modulation), VARIANT(pointwise), VARIANT(variance);
 extern const family VARIANT(norm_forward), VARIANT(norm_backward), VARIANT(norm_double_backward);
 
 INLINE int64_t pair_bytes(tt_form form) { return (int64_t)2 * LANES * tt_dtype_bytes(form.dtype); }

@@ -11,17 +11,22 @@ INLINE lane prepared_at(tt_form form, tt_traversal traversal, const block *b, in
   lane input[TT_MAX_INPUTS] = {{0}}, parameter[TT_MAX_PARAMETERS] = {{0}};
   EACH(i, tt_signature_of(form).inputs) {
     const int operand = i == 0 ? RAW_INPUT : i;
-    const char *from = b->data[operand] + row * b->stride[operand] +
-                       (i == 0 ? at : at & b->moving[i]) * tt_dtype_bytes(form.dtype);
+    const bool is_narrow = tt_mixes(form) && b->is_narrow[operand];
+    const char *from =
+        b->data[operand] + row * b->stride[operand] +
+        (i == 0 ? at : at & b->moving[i]) * (is_narrow ? 2 : tt_dtype_bytes(form.dtype));
     if (operands & TT_INPUT(i)) {
-      input[i] =
-          count == LANES ? lane_load(form.dtype, from) : lane_load_some(form.dtype, from, count);
+      input[i] = is_narrow        ? load_narrow(b->narrow_dtype, from, count)
+                 : count == LANES ? lane_load(form.dtype, from)
+                                  : lane_load_some(form.dtype, from, count);
     }
   }
-  EACH(i, traversal == TT_ROW_NORM ? 0 : tt_signature_of(form).parameters) {
-    const real *values = &b->tables->parameter[i][b->slot];
-    parameter[i] =
-        traversal == TT_OUTER_REDUCTION ? table_load(values + at, count) : lane_of(values[row]);
+  EACH(i, tt_signature_of(form).parameters) {
+    const real *values = &b->tables->parameter[i][traversal == TT_ROW_NORM ? 0 : b->slot];
+    if (traversal != TT_ROW_NORM || !(tt_signature_of(form).not_in_rows & TT_PARAMETER(i))) {
+      parameter[i] =
+          traversal == TT_INNER_REDUCTION ? lane_of(values[row]) : table_load(values + at, count);
+    }
   }
   if (__builtin_expect(b->prepares, 1)) { /* the store does the rounding */
     formula_prepare((tt_form){form.formula, form.rule, REAL_DTYPE}, input, parameter);

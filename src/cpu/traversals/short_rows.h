@@ -89,8 +89,12 @@ INLINE void reduce_short_rows(tt_form form, bool is_row_norm, bool is_fast, cons
     const int rows = (int)slots.count;
     positions bunch[TT_MAX_INPUTS];
     EACH(i, inputs_of(form, REDUCE)) {
+      const trimtab_dtype dtype = r.c.is_narrow[i] ? r.c.narrow_dtype : form.dtype;
       if (given->moving[i] && !is_absent(form, &r.c, i)) {
-        read_positions(form.dtype, r.c.row[i], given->stride[i], rows, width, bunch[i]);
+        read_positions(dtype, r.c.row[i], given->stride[i], rows, width, bunch[i]);
+      } else if (is_splat(form, &r.c, i)) {
+        read_positions(dtype, r.c.row[i], given->stride[i], rows, 1, bunch[i]);
+        spread((real *)&bunch[i][1], (real *)bunch[i], LANES, 1, width - 1);
       } else if (!is_absent(form, &r.c, i)) {
         fill_values((real *)bunch[i], 0, width * LANES);
       }
@@ -128,7 +132,7 @@ INLINE void reduce_any_rows(tt_form form, bool is_row_norm, bool is_fast, const 
 /* Their parameters and parameter gradients stay in registers. */
 INLINE void apply_short_rows(tt_form form, bool is_fast, const block *given, int vectors) {
   const block b = *given; /* which no store can change */
-  const int dparams = (int)tt_min(sums_of(form, APPLY), TT_ROW_DPARAMS);
+  const int dparams = tt_row_dparams(form);
   const int last_count = (int)b.width - (vectors - 1) * LANES;
   lane parameter[2][TT_MAX_PARAMETERS], dparam[2][TT_MAX_DPARAMS] = {{{0}}};
   row_cursor r;

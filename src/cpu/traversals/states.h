@@ -21,7 +21,9 @@ INLINE void open_runs(tt_form form, tables *t, int64_t count) {
   }
 }
 
-INLINE void close_runs(tt_form form, tables *t, int64_t count, bool weighs, bool merges) {
+INLINE void close_runs(tt_form form, const tt_settings *settings, tables *t, int64_t count,
+                       bool weighs, bool merges) {
+  const formula_constants constants = formula_constants_of(settings);
   const tt_signature signature = tt_signature_of(form);
   for (int64_t at = 0; at < count; at += LANES) {
     const int live = lanes_left(at, count);
@@ -31,7 +33,7 @@ INLINE void close_runs(tt_form form, tables *t, int64_t count, bool weighs, bool
     if (weighs) {
       lane parameter[TT_MAX_PARAMETERS];
       load_words((real *)t->parameter + at, PACK_PITCH, signature.parameters, live, parameter);
-      formula_weigh(form, parameter, coefficient, sums);
+      formula_weigh(form, &constants, parameter, coefficient, sums);
     }
     formula_close(form, table_load(&t->count[at], live), coefficient, sums, run);
     if (merges) {

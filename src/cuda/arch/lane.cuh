@@ -61,6 +61,18 @@ TT_DEVICE float lane_exp(float a) {
   return a;
 }
 
+/* Near 0, where the exponential would cancel, it is a minimax fit. */
+TT_DEVICE float lane_tanh(float a) {
+  const float s = a * a;
+  const float series = fmaf(
+      fmaf(fmaf(fmaf(0.0156126264F, s, -0.0522118025F), s, 0.133131161F), s, -0.333325982F) * s, a,
+      a);
+  const float far = fmaf(-2.0F, lane_reciprocal(1 + lane_exp(2 * fabsf(a))), 1);
+  return fabsf(a) < 0.6F ? series : copysignf(far, a);
+}
+
+TT_DEVICE double lane_tanh(double a) { return tanh(a); }
+
 /* ---- Integers ---- */
 
 template <> TT_DEVICE uint64_t lowest() { return uint64_t{1} << 63; }

@@ -234,6 +234,45 @@ template <class T> TT_DEVICE void store_ragged(T *to, Vector vector, int count) 
   }
 }
 
+/* A narrow operand of a float32 job has the four elements of a vector in the first half of one. */
+TT_DEVICE void cp_async_narrow(unsigned slot, const void *from, int is_wanted) {
+  asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %2, 0;"
+               "@wanted cp.async.ca.shared.global [%0], [%1], 8; }" ::"r"(slot),
+               "l"(from), "r"(is_wanted)
+               : "memory");
+}
+
+TT_DEVICE void load_narrow(Vector &vector, const void *from, int is_wanted) {
+  asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %3, 0;"
+               "@wanted ld.global.v2.u32 {%0, %1}, [%2]; }"
+               : "+r"(vector.x), "+r"(vector.y)
+               : "l"(from), "r"(is_wanted));
+}
+
+TT_DEVICE void store_narrow(void *to, Vector vector, int is_wanted) {
+  asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %3, 0;"
+               "@wanted st.global.v2.u32 [%0], {%1, %2}; }" ::"l"(to),
+               "r"(vector.x), "r"(vector.y), "r"(is_wanted));
+}
+
+template <class Pairs> TT_DEVICE Vector widened(Vector narrow) {
+  const float2 low = Pairs::widen(narrow.x), high = Pairs::widen(narrow.y);
+  return bits_as<Vector>(make_float4(low.x, low.y, high.x, high.y));
+}
+
+TT_DEVICE Vector widened(trimtab_dtype dtype, Vector narrow) {
+  return dtype == TRIMTAB_BFLOAT16 ? widened<BfloatPairs>(narrow) : widened<HalfPairs>(narrow);
+}
+
+template <class Pairs> TT_DEVICE Vector narrowed(float4 wide) {
+  return {Pairs::narrow(wide.x, wide.y), Pairs::narrow(wide.z, wide.w), 0, 0};
+}
+
+TT_DEVICE Vector narrowed(trimtab_dtype dtype, Vector wide) {
+  return dtype == TRIMTAB_BFLOAT16 ? narrowed<BfloatPairs>(bits_as<float4>(wide))
+                                   : narrowed<HalfPairs>(bits_as<float4>(wide));
+}
+
 /* With nothing wanted it reads no memory, and fills the slot with zeros. */
 TT_DEVICE void cp_async_or_clear(unsigned slot, const void *from, bool is_wanted) {
   asm volatile("{ .reg .pred clear; setp.eq.s32 clear, %2, 0;"

@@ -13,6 +13,7 @@ template <class Op> class Elementwise {
   using T = typename Op::type;
   using real = typename Op::real;
   static constexpr int V = Op::V, ITEMS = TT_ELEMENTWISE_ITEMS;
+  using Narrow = unsigned short;
   using Values = real[ITEMS][V];
 
   const Work &work;
@@ -41,7 +42,11 @@ public:
     for (int item = 0; item < ITEMS; item++) {
 #pragma unroll
       for (int i = 0; i < Op::INPUTS; i++) {
-        vectors[item][i] = load_whole(input(i, item), work.fetches[i] && count[item] >= V);
+        const bool narrow = is_narrow<Op>(work.job.input[i]), is_whole = count[item] >= V;
+        vectors[item][i] = load_whole(input<T>(i, item), work.fetches[i] && is_whole && !narrow);
+        if (Op::MIXES) {
+          load_narrow(vectors[item][i], input<Narrow>(i, item), narrow && is_whole);
+        }
       }
     }
 #pragma unroll
@@ -55,8 +60,8 @@ public:
   }
 
 private:
-  TT_DEVICE const T *input(int i, int item) const {
-    return static_cast<T *>(work.job.input[i].data) + first[item];
+  template <class Stored> TT_DEVICE const Stored *input(int i, int item) const {
+    return static_cast<Stored *>(work.job.input[i].data) + first[item];
   }
 
   TT_DEVICE bool is_cut_short(int item) const {
@@ -68,11 +73,15 @@ private:
     real inputs[TT_MAX_INPUTS][V], outputs[TT_MAX_OUTPUTS][V];
 #pragma unroll
     for (int i = 0; i < Op::INPUTS && is_cut_short(item); i++) {
-      vectors[i] = load_ragged(input(i, item), work.fetches[i] ? count[item] : 0);
+      vectors[i] = is_narrow<Op>(work.job.input[i])
+                       ? load_ragged(input<Narrow>(i, item), count[item])
+                       : load_ragged(input<T>(i, item), work.fetches[i] ? count[item] : 0);
     }
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; i++) {
-      Op::unpack(vectors[i], inputs[i]);
+      Op::unpack(is_narrow<Op>(work.job.input[i]) ? widened(work.job.narrow_dtype, vectors[i])
+                                                  : vectors[i],
+                 inputs[i]);
     }
     Op::with_rule(work, [&](auto rule) {
 #pragma unroll
@@ -99,14 +108,22 @@ private:
 #pragma unroll
     for (int i = 0; i < Op::OUTPUTS; i++) {
       if (Op::OUTPUTS == 1 ? work.plan.applies : work.stores[i]) {
-        store(work.job.output[i].data, item, outputs[i]);
+        store(work.job.output[i], item, outputs[i]);
       }
     }
   }
 
-  TT_DEVICE void store(void *data, int item, const real (&values)[V]) const {
+  TT_DEVICE void store(const tt_operand &output, int item, const real (&values)[V]) const {
+    void *data = output.data;
     if constexpr (tt_output_dtype(Op::form()) == TRIMTAB_BOOL) {
       store_flags(static_cast<bool *>(data) + first[item], values, count[item], count[item] >= V);
+    } else if (is_narrow<Op>(output)) {
+      Narrow *to = static_cast<Narrow *>(data) + first[item];
+      const Vector vector = narrowed(work.job.narrow_dtype, Op::pack(values));
+      store_narrow(to, vector, count[item] >= V);
+      if (is_cut_short(item)) {
+        store_ragged(to, vector, count[item]);
+      }
     } else {
       T *to = static_cast<T *>(data) + first[item];
       store_whole(to, Op::pack(values), count[item] >= V);
@@ -122,16 +139,26 @@ private:
       for (int e = 0; e < ITEMS * V; e++) {
         values[e / V][e % V] = number_as<real>(array.absent);
       }
-    } else if (work.plan.has_aligned_parameters) {
-#pragma unroll
-      for (int item = 0; item < ITEMS; item++) {
-        const T *from = row_of<T>(array, item) + channel_of(first[item]);
-        Op::unpack(*reinterpret_cast<const Vector *>(from), values[item]);
-      }
     } else if (sizeof(T) < sizeof(real) && work.plan.has_wide_parameters) {
-      load_elements<real>(array, values);
+      load_stored<WideStorage<real>>(array, values);
     } else {
-      load_elements<T>(array, values);
+      load_stored<Storage<Op::form().dtype>>(array, values);
+    }
+  }
+
+  template <class As> TT_DEVICE void load_stored(const tt_array &array, Values &values) const {
+    using Stored = typename As::type;
+    constexpr int PIECE = TT_VECTOR_BYTES / sizeof(Stored);
+    if (!work.plan.has_aligned_parameters) {
+      return load_elements<Stored>(array, values);
+    }
+#pragma unroll
+    for (int item = 0; item < ITEMS; item++) {
+      const Stored *from = row_of<Stored>(array, item) + channel_of(first[item]);
+#pragma unroll
+      for (int e = 0; e < V; e += PIECE) {
+        As::unpack(*reinterpret_cast<const Vector *>(from + e), values[item] + e);
+      }
     }
   }
 

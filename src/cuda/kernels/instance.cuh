@@ -78,7 +78,7 @@ FormKernels look_up(int number, std::integer_sequence<int, NUMBER...>) {
 
 template <tt_formula FORMULA, trimtab_dtype DTYPE> FormKernels kernels_of(tt_gpu_kernel wanted) {
   if constexpr (tt_has_dtype(FORMULA, DTYPE)) {
-    constexpr int COUNT = KERNELS_OF_A_RULE * (tt_is_norm(FORMULA) ? TT_ACTIVATION_CLASSES : 1);
+    constexpr int COUNT = KERNELS_OF_A_RULE * (tt_is_norm(FORMULA) ? TT_NORM_RULES : 1);
     return look_up<FORMULA, DTYPE>(number_of(wanted), std::make_integer_sequence<int, COUNT>());
   } else {
     return {};

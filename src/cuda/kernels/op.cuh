@@ -47,7 +47,7 @@ struct Op : Storage<DTYPE> {
   static constexpr int COEFFICIENTS = SIGNATURE.coefficients, RESULTS = SIGNATURE.results;
   static constexpr int DPARAMS = SIGNATURE.dparams;
   static constexpr bool ADDITIVE = SIGNATURE.additive, SHIFTED = SIGNATURE.shifted;
-  static constexpr bool BROADCASTS = SIGNATURE.broadcasts;
+  static constexpr bool BROADCASTS = SIGNATURE.broadcasts, MIXES = tt_mixes({FORMULA, RULE, DTYPE});
   static constexpr bool IS_ALIGNED = VARIANT >= TT_ALIGNED, IS_FAST = VARIANT == TT_FAST;
 
   /* The operands that its kernels have code for. The main ones are not the prologue's. */
@@ -56,6 +56,8 @@ struct Op : Storage<DTYPE> {
   static constexpr unsigned PROLOGUE = PRESENT & SIGNATURE.prologue, MAIN = PRESENT & ~PROLOGUE;
   static constexpr unsigned ONES = SIGNATURE.ones, SUMMED = SIGNATURE.summed;
   static constexpr unsigned RUNNING = SIGNATURE.running;
+  static constexpr unsigned IN_ROWS = PRESENT & ~SIGNATURE.not_in_rows;
+  static constexpr int ROW_DPARAMS = tt_row_dparams({FORMULA, RULE, DTYPE});
   static constexpr int PRESENT_DPARAMS = tt_dparam_span(PRESENT);
 
   /* Sized for any formula, since each family's code names the operands of all of its own. The
@@ -92,7 +94,7 @@ struct Op : Storage<DTYPE> {
     }
     Math::formula_reduce(form(), &k, input, parameter, coefficient, next);
     if constexpr (WEIGHED) {
-      weigh(parameter, coefficient, next);
+      weigh(k, parameter, coefficient, next);
     }
 #pragma unroll
     for (int i = 0; i < SUMS; i++) {
@@ -100,9 +102,9 @@ struct Op : Storage<DTYPE> {
     }
   }
 
-  static TT_DEVICE void weigh(const Parameters &parameter, const Coefficients &coefficient,
-                              real *sums) {
-    Math::formula_weigh(form(), parameter, coefficient, sums);
+  static TT_DEVICE void weigh(const Constants &k, const Parameters &parameter,
+                              const Coefficients &coefficient, real *sums) {
+    Math::formula_weigh(form(), &k, parameter, coefficient, sums);
   }
 
   /* Where a plan's sums are parameter gradients. They are shared out among threads as `publish`
@@ -240,6 +242,10 @@ template <class Op> TT_DEVICE bool is_aligned(const Work &work) {
 
 template <class Op> TT_DEVICE int vector_jump(const Work &work) {
   return Op::IS_ALIGNED ? 1 : work.plan.vector_jump;
+}
+
+template <class Op> TT_DEVICE bool is_narrow(const tt_operand &operand) {
+  return Op::MIXES && operand.is_narrow;
 }
 
 template <class Op> TT_DEVICE bool prepares(const Work &work) {

@@ -51,7 +51,12 @@ template <class Op> struct Pipeline {
       if (!(Op::PRESENT & TT_INPUT(i))) {
         continue;
       }
-      if (!is_alone) {
+      if constexpr (Op::MIXES) {
+        const bool narrow = work.job.input[i].is_narrow;
+        cp_async_narrow(vector_at(slot, i), static_cast<uint2 *>(work.job.input[i].data) + offset,
+                        narrow && is_fetched(i));
+        cp_async_vector(vector_at(slot, i), from, !narrow && is_fetched(i));
+      } else if (!is_alone) {
         cp_async_vector(vector_at(slot, i), from, is_fetched(i));
       } else if (is_fetched(i)) {
         fetch_half_sector(vector_at(slot, i), from);
@@ -89,12 +94,15 @@ template <class Op> struct Pipeline {
   TT_DEVICE void fetch_anywhere(int slot, const Spot &spot, int pitch) const {
 #pragma unroll 1
     for (int i = 0; i < Op::INPUTS; i++) {
-      if (work.fetches[i]) {
+      if (work.fetches[i] && is_narrow<Op>(work.job.input[i])) {
+        fetch_narrow(vector_at(slot, i), work.job.input[i], spot, pitch);
+      } else if (work.fetches[i]) {
         const T *from = address_of<T>(work.job.input[i], spot);
         unsigned to = vector_at(slot, i);
+        const int step = Op::BROADCASTS && work.job.input[i].is_splat ? 0 : pitch;
 #pragma unroll 1
         for (int left = spot.count; left > 0;
-             left -= pitch, from += pitch, to += work.plan.slot_bytes) {
+             left -= pitch, from += step, to += work.plan.slot_bytes) {
           if constexpr (HAS_GAPS) {
             is_whole(spot, from)
                 ? cp_async_vector(to, from)
@@ -116,11 +124,7 @@ template <class Op> struct Pipeline {
     unpack<Op::MAIN>(slot, offset, elements);
     if constexpr (Op::PROLOGUE != 0) {
       if (prepares<Op>(work)) {
-        unpack<Op::PROLOGUE>(slot, offset, elements);
-#pragma unroll
-        for (int i = 0; i < Op::V; i++) {
-          Op::Math::formula_prepare(Op::form(), elements[i], parameters(i));
-        }
+        prepare(slot, offset, elements, parameters);
       }
     }
   }
@@ -142,6 +146,48 @@ template <class Op> struct Pipeline {
   }
 
 private:
+  TT_DEVICE void fetch_narrow(unsigned to, const tt_operand &operand, const Spot &spot,
+                              int pitch) const {
+    const unsigned short *from = address_of<unsigned short>(operand, spot);
+#pragma unroll 1
+    for (int left = spot.count; left > 0; left -= pitch, to += work.plan.slot_bytes) {
+      operand.is_splat ? fetch_splat(to, from) : fetch_ragged(to, from, min(left, Op::V));
+      from += operand.is_splat ? 0 : pitch;
+    }
+  }
+
+  /* Replaces input 0 with the prologue's result, rounded two elements at a time. Its own input is
+   * the last. */
+  template <class ParametersOf>
+  TT_DEVICE void prepare(int slot, int64_t offset, typename Op::Inputs (&elements)[Op::V],
+                         ParametersOf parameters) const {
+    constexpr tt_form UNROUNDED = {Op::form().formula, Op::form().rule,
+                                   tt_compute_dtype(Op::form().dtype)};
+    real values[Op::V];
+    const auto prepare_each = [&] {
+#pragma unroll
+      for (int i = 0; i < Op::V; i++) {
+        Op::Math::formula_prepare(UNROUNDED, elements[i], parameters(i));
+        values[i] = elements[i][0];
+      }
+    };
+    if (is_fetched(Op::INPUTS - 1)) {
+      unpack<Op::PROLOGUE>(slot, offset, elements);
+      prepare_each();
+    } else {
+#pragma unroll
+      for (int i = 0; i < Op::V; i++) {
+        elements[i][Op::INPUTS - 1] = -real{}; /* adding this compiles to nothing */
+      }
+      prepare_each();
+    }
+    Op::unpack(Op::pack(values), values);
+#pragma unroll
+    for (int i = 0; i < Op::V; i++) {
+      elements[i][0] = values[i];
+    }
+  }
+
   template <class OffsetOf, class SpotOf>
   TT_DEVICE void store_truths(const typename Op::Outputs (&elements)[Op::V], int count,
                               OffsetOf offset, SpotOf spot) const {
@@ -169,14 +215,21 @@ private:
         values[e] = elements[e][i];
       }
       vectors[i] = Op::pack(values);
+      if (is_narrow<Op>(work.job.output[i])) {
+        vectors[i] = narrowed(work.job.narrow_dtype, vectors[i]);
+      }
     }
     if (is_aligned<Op>(work)) {
       const int64_t at = offset();
 #pragma unroll
       for (int i = 0; i < Op::OUTPUTS; i++) {
+        const tt_operand &output = work.job.output[i];
+        if (Op::MIXES) {
+          store_narrow(static_cast<uint2 *>(output.data) + at, vectors[i], output.is_narrow);
+        }
         if (Op::PRESENT & TT_OUTPUT(i)) {
-          store_whole(static_cast<Vector *>(work.job.output[i].data) + at, vectors[i],
-                      work.stores[i]);
+          store_whole(static_cast<Vector *>(output.data) + at, vectors[i],
+                      work.stores[i] && !is_narrow<Op>(output));
         }
       }
       return;
@@ -206,7 +259,10 @@ private:
     const Spot at = spot();
 #pragma unroll 1
     for (int i = 0; i < Op::OUTPUTS; i++) {
-      if (work.stores[i]) {
+      if (is_narrow<Op>(work.job.output[i])) {
+        store_ragged(address_of<unsigned short>(work.job.output[i], at), vectors[0],
+                     min(at.count, Op::V));
+      } else if (work.stores[i]) {
         T *to = address_of<T>(work.job.output[i], at);
         if constexpr (HAS_GAPS) {
           is_whole(at, to)
@@ -288,6 +344,9 @@ private:
 #pragma unroll
     for (int input = 0; input < Op::INPUTS; input++) {
       real values[Op::V];
+      if ((WHICH & TT_INPUT(input)) && is_narrow<Op>(work.job.input[input])) {
+        vectors[input] = widened(work.job.narrow_dtype, vectors[input]);
+      }
       Op::unpack(vectors[input], values);
 #pragma unroll
       for (int i = 0; i < Op::V; i++) {

@@ -78,7 +78,7 @@ public:
       }
       sums = state;
       if (sums_are_dparams) {
-        Op::weigh(parameter, coefficient, state);
+        Op::weigh(k, parameter, coefficient, state);
       }
       results = Op::finalize(k, state, coefficient);
     }
@@ -252,7 +252,7 @@ private:
       prepare(step + BATCH);
     }
     if (!sums_are_dparams) {
-      Op::weigh(parameter, shifted, run);
+      Op::weigh(k, parameter, shifted, run);
     }
     typename Op::State state = own.steps > 0 ? Op::close(own.steps, shifted, run) : Op::empty();
     reducers.template merge_reducer<Op>(state);

@@ -12,7 +12,7 @@ namespace tt {
 template <class Op, int COLUMNS> class RegisterRows {
   using T = typename Op::type;
   using real = typename Op::real;
-  static constexpr int DPARAMS = tt_min(Op::DPARAMS, TT_ROW_DPARAMS);
+  static constexpr int DPARAMS = Op::ROW_DPARAMS;
   static constexpr int INPUTS = Op::INPUTS, OUTPUTS = Op::OUTPUTS, PARAMETERS = Op::PARAMETERS;
   static constexpr int SAVED = Op::SHIFTED ? 0 : Op::SAVED;
   using Index = std::conditional_t<Op::IS_ALIGNED, int, int64_t>;

@@ -16,7 +16,7 @@ template <class Op, bool LONG> class RowNorm {
   using real = typename Op::real;
   using Pieces = WideStorage<real>;
   static constexpr int V = Op::V, PIECE = TT_VECTOR_BYTES / sizeof(real);
-  static constexpr int DPARAMS = tt_min(Op::DPARAMS, TT_ROW_DPARAMS);
+  static constexpr int DPARAMS = Op::ROW_DPARAMS;
   static constexpr bool PERSISTS = DPARAMS > 0;
   static constexpr int STAGES = LONG ? 1 : tt_gpu_row_stages(Op::form());
   static constexpr int ITEMS = tt_gpu_max_items(Op::form()) * (LONG ? 2 : 1);
@@ -60,7 +60,7 @@ public:
     }
     reducer.assemble();
     if constexpr (PERSISTS) {
-      TabledParameters<Op>{work}.load(first_column(), columns, vectors());
+      TabledParameters<Op>{work}.load(sample(), first_column(), columns, vectors());
     }
     if (phase == APPLY) {
       pdl_wait_and_release(); /* the inputs were ready before the reduce launch began */
@@ -76,7 +76,7 @@ public:
         reduce(row, round, stage, coefficient);
       }
       if (plan.applies && phase != REDUCE) {
-        apply(row, stage, coefficient);
+        with_parameters([&](auto source) { apply(source, row, stage, coefficient); });
       }
       if constexpr (!PERSISTS) {
         return;
@@ -100,8 +100,17 @@ private:
 
   TT_DEVICE int64_t row_of(int round) const {
     const int64_t turn = !PERSISTS ? 0 : phase == APPLY ? plan.steps - 1 - round : round;
-    return (turn * choice.bands + band) * choice.tile + reducer.index;
+    if constexpr (Op::IS_FAST) {
+      return (turn * choice.bands + band) * choice.tile + reducer.index;
+    }
+    const int own = sample(), bands = plan.sample_bands.value;
+    const int64_t within = (turn * bands + band - own * bands) * choice.tile + reducer.index;
+    return static_cast<uint64_t>(within) < static_cast<uint64_t>(plan.sample_rows)
+               ? own * plan.sample_rows + within
+               : -1;
   }
+
+  TT_DEVICE int sample() const { return Op::IS_FAST ? 0 : quotient(band, plan.sample_bands); }
 
   TT_DEVICE bool exists(int64_t row) const {
     return static_cast<uint64_t>(row) < static_cast<uint64_t>(job.outer);
@@ -166,7 +175,8 @@ private:
   TT_DEVICE void read(const Source &source, int64_t row, int stage, int item, int count,
                       typename Op::Inputs (&elements)[V],
                       typename Op::Parameters (&parameters)[V]) const {
-    const RowVector vector = {item, reducer.lane, first_vector() + item * choice.lanes, count};
+    const RowVector vector = {item, reducer.lane, sample(), first_vector() + item * choice.lanes,
+                              count};
 #pragma unroll
     for (int i = 0; i < Op::PARAMETERS; i++) {
       real values[V] = {};
@@ -193,7 +203,11 @@ private:
       if constexpr (PERSISTS) {
         read(TabledParameters<Op>{work}, row, stage, item, left, elements, parameters);
       } else {
-        read(NoParameters{}, row, stage, item, left, elements, parameters);
+        with_parameters<(Op::PROLOGUE & Op::IN_ROWS & TT_EVERY(TT_PARAMETER)) != 0>(
+            [&](auto source) {
+              read(PrologueParameters<Op, decltype(source)>{source}, row, stage, item, left,
+                   elements, parameters);
+            });
       }
       if (Op::SHIFTED && item == 0) {
         coefficient[0] = pipeline.shift_of(elements, filled);
@@ -218,14 +232,14 @@ private:
     }
   }
 
-  TT_DEVICE void apply(int64_t row, int stage, const typename Op::Coefficients &coefficient) {
-    const auto with = [&](const auto &source) { apply(source, row, stage, coefficient); };
+  /* Calls use(source). If they are not READ, any source will do. */
+  template <bool READ = true, class Use> TT_DEVICE void with_parameters(Use use) const {
     if constexpr (PERSISTS) {
-      with(TabledParameters<Op>{work});
-    } else if constexpr (Op::IS_ALIGNED) {
-      with_aligned_parameters<Op>(work, with);
+      use(TabledParameters<Op>{work});
+    } else if constexpr (Op::IS_ALIGNED && READ) {
+      with_aligned_parameters<Op>(work, use);
     } else {
-      with(LooseParameters<Op>{work});
+      use(LooseParameters<Op>{work});
     }
   }
 
@@ -309,7 +323,7 @@ private:
     }
 #pragma unroll 1
     for (int e = 0; e < min(PIECE, columns - column); e++) {
-      work.store_dparam(which, 0, band, job.channels, channel + e, sums[0]);
+      work.store_dparam(which, sample(), band, job.channels, channel + e, sums[0]);
 #pragma unroll
       for (int next = 1; next < PIECE; next++) {
         sums[next - 1] = sums[next];

@@ -17,12 +17,13 @@ template <class real, int V> TT_DEVICE int table_index(int column, int vectors) 
 }
 
 template <class real, int V>
-__device__ __noinline__ void load_table(int table_at, const tt_array &array, int64_t first,
-                                        int columns, int vectors) {
+__device__ __noinline__ void load_table(int table_at, const tt_array &array, int sample,
+                                        int64_t first, int columns, int vectors) {
   constexpr int BATCH = 8;
   const int threads = static_cast<int>(blockDim.x);
   const int64_t stride = array.stride;
   with_type<real>(array.dtype, array.data, [&](auto *data) {
+    data += sample * array.outer_stride;
 #pragma unroll 1
     for (int base = threadIdx.x; base < vectors * V; base += BATCH * threads) {
       std::remove_pointer_t<decltype(data)> values[BATCH];
@@ -43,7 +44,7 @@ __device__ __noinline__ void load_table(int table_at, const tt_array &array, int
 
 struct RowVector {
   int item, lane;
-  int64_t in_row;
+  int64_t sample, in_row;
   int count; /* of elements, at least 1; any more than a vector holds are ignored */
 };
 
@@ -53,13 +54,13 @@ template <class Op> struct TabledParameters {
   static constexpr int V = Op::V, PIECE = TT_VECTOR_BYTES / sizeof(real);
   const Work &work;
 
-  TT_DEVICE void load(int64_t first_column, int columns, int vectors) const {
+  TT_DEVICE void load(int sample, int64_t first_column, int columns, int vectors) const {
     const tt_gpu_plan &plan = work.plan;
 #pragma unroll 1
     for (int i = 0; i < Op::PARAMETERS; i++) {
       if (plan.parameter_at[i] >= 0) {
-        load_table<real, V>(plan.parameter_at[i], work.job.parameter[i], first_column, columns,
-                            vectors);
+        load_table<real, V>(plan.parameter_at[i], work.job.parameter[i], sample, first_column,
+                            columns, vectors);
       } else if (threadIdx.x < PIECE) {
         shared_at<real>(plan.absent_at)[i * PIECE + threadIdx.x] =
             number_as<real>(work.job.parameter[i].absent);
@@ -91,15 +92,17 @@ template <class Op, class Stored> struct AlignedParameters {
   const Work &work;
 
   TT_DEVICE void read(int which, const RowVector &vector, real (&values)[V]) const {
-    const Vector *from = static_cast<const Vector *>(work.job.parameter[which].data);
+    const tt_array &array = work.job.parameter[which];
+    const auto *from = reinterpret_cast<const Vector *>(
+        static_cast<typename Stored::type *>(array.data) + vector.sample * array.outer_stride);
 #pragma unroll
     for (int e = 0; e < V; e++) {
       values[e] = Op::absent_value(which);
     }
 #pragma unroll
-    for (int piece = 0; piece < V / PIECE && (Op::MAIN & TT_PARAMETER(which)); piece++) {
-      Stored::unpack(from ? __ldca(from + vector.in_row * (V / PIECE) + piece)
-                          : Stored::pack(values + piece * PIECE),
+    for (int piece = 0; piece < V / PIECE && (Op::IN_ROWS & TT_PARAMETER(which)); piece++) {
+      Stored::unpack(array.data ? __ldca(from + vector.in_row * (V / PIECE) + piece)
+                                : Stored::pack(values + piece * PIECE),
                      values + piece * PIECE);
     }
   }
@@ -121,13 +124,13 @@ template <class Op> struct LooseParameters {
 
   TT_DEVICE void read(int which, const RowVector &vector, real (&values)[Op::V]) const {
     const tt_array &array = work.job.parameter[which];
-    if (!(Op::MAIN & TT_PARAMETER(which)) || !array.data ||
+    if (!(Op::IN_ROWS & TT_PARAMETER(which)) || !array.data ||
         (work.plan.has_aligned_parameters && vector.count >= Op::V)) {
       with_aligned_parameters<Op>(work, [&](auto aligned) { aligned.read(which, vector, values); });
       return;
     }
     with_type<real>(array.dtype, array.data, [&](auto *data) {
-      data += vector.in_row * Op::V * array.stride;
+      data += vector.sample * array.outer_stride + vector.in_row * Op::V * array.stride;
 #pragma unroll
       for (int e = 0; e < Op::V; e++) {
         values[e] = static_cast<real>(*data);
@@ -137,9 +140,16 @@ template <class Op> struct LooseParameters {
   }
 };
 
-/* What a forward pass reduces with. */
-struct NoParameters {
-  template <class Values> TT_DEVICE void read(int, const RowVector &, Values &) const {}
+/* What a forward pass reduces with: those of its prologue alone. */
+template <class Op, class Source> struct PrologueParameters {
+  Source source;
+
+  template <class Values>
+  TT_DEVICE void read(int which, const RowVector &vector, Values &values) const {
+    if (Op::PROLOGUE & Op::IN_ROWS & TT_PARAMETER(which)) {
+      source.read(which, vector, values);
+    }
+  }
 };
 
 } // namespace tt

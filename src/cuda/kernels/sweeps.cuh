@@ -46,7 +46,7 @@ template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
     });
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) {
-      Op::weigh(parameters[c], coefficients[c], runs[c]);
+      Op::weigh(k, parameters[c], coefficients[c], runs[c]);
       states[c] = Op::close(count, coefficients[c], runs[c]);
     }
   }

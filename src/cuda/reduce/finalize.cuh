@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(TT_FINALIZE_THREADS)
   if (exists && reducer.lane == 0) {
     if (sums_are_dparams) {
       Op::publish_sums(work, state, 0, 1, outer, group);
-      Op::weigh(parameter, coefficient, state);
+      Op::weigh(k, parameter, coefficient, state);
     }
     Op::finalize(work, k, state, coefficient, true, outer, group);
 #pragma unroll

@@ -38,9 +38,9 @@ trimtab_status collect_dparams(const trimtab_context *context, const Work &work)
     const tt_output_array &out = work.job.dparam[i];
     if (work.plan.dparam_parts[i] > 1) {
       collects[count++] = {
-          work.scratch + work.plan.scratch_dparams[i],   tt_compute_dtype(work.job.form.dtype),
-          out.to.outer_stride != 0 ? work.job.outer : 1, work.plan.dparam_parts[i],
-          work.job.channels / work.plan.repeat.value,    out};
+          work.scratch + work.plan.scratch_dparams[i], tt_compute_dtype(work.job.form.dtype),
+          tt_array_outers(&work.job, &out.to),         work.plan.dparam_parts[i],
+          work.job.channels / work.plan.repeat.value,  out};
     }
   }
   return count > 0 ? launch_collects(context, collects, count) : TRIMTAB_OK;

@@ -50,7 +50,7 @@ struct FormKernels {
   void (*find_constants)(const tt_settings *settings, void *constants);
 };
 
-enum { MAX_CONSTANTS_BYTES = 80 };
+enum { MAX_CONSTANTS_BYTES = 96 };
 
 /* Defined in instance.cuh, and compiled once for each formula and dtype. */
 template <tt_formula FORMULA, trimtab_dtype DTYPE> FormKernels kernels_of(tt_gpu_kernel wanted);

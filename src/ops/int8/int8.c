@@ -108,6 +108,9 @@ static trimtab_status forward(tt_request *request) {
   trimtab_tensor plain;
   TT_TRY(find_plain(options, &arguments[X], &plain));
   TT_TRY(tt_check_groups(norm, options->channels));
+  if (norm->activation == TRIMTAB_PRELU) {
+    return TT_INVALID("activation: an int8 norm does not take PReLU");
+  }
   tt_view view[COUNT];
   for (int i = 0; i < COUNT; i++) {
     if (i < WEIGHT) {
@@ -127,7 +130,7 @@ static trimtab_status forward(tt_request *request) {
   const tt_frame frame =
       tt_frame_channels(3, shape, &(tt_view){.strides = {3, 1, 2}}, 1U << 1, 1U << 2);
   tt_step *step = tt_call_step(
-      &call, &frame, (tt_form){TT_NORM_FORWARD, tt_class_of(norm->activation), TRIMTAB_INT8});
+      &call, &frame, (tt_form){TT_NORM_FORWARD, tt_norm_rule(norm->activation), TRIMTAB_INT8});
   tt_job *job = &step->job;
   job->traversal = TT_OUTER_REDUCTION, job->segments = shape[2],
   job->length = 1; /* also with one channel */

@@ -1,8 +1,8 @@
-/* The norms: checks, then one job for each pass. */
+/* The norms' checks, and what only the forward pass has: empty input and running statistics. */
 #include "ops/norm/norm.h"
 
+#include "ops/block/activation.h"
 #include "ops/norm/sums.h"
-#include "ops/reduction/reduction.h"
 
 #include <string.h>
 
@@ -12,23 +12,9 @@ static bool is_a(const tt_argument *argument, unsigned kind) {
 
 /* Where a norm's parameters and statistics lie along the axes of x. */
 typedef struct norm_axes {
-  bool is_row_norm;
   int first_parameter, end_of_parameters, first_statistic, end_of_statistics;
   int64_t statistics_shape[TRIMTAB_MAX_RANK];
 } norm_axes;
-
-typedef struct norm_call {
-  tt_call call;
-  tt_request *request;
-  const trimtab_norm *norm;
-  const trimtab_tensor *x;
-  int count; /* of the rows before the sums */
-  tt_form form;
-  bool is_shared;
-  tt_half half;
-  norm_axes axes;
-  tt_view view[TT_NORM_SLOTS];
-} norm_call;
 
 static trimtab_status find_axes(const trimtab_norm *norm, const trimtab_tensor *x,
                                 norm_axes *axes) {
@@ -42,38 +28,63 @@ static trimtab_status find_axes(const trimtab_norm *norm, const trimtab_tensor *
                       tt_show_shape(x->rank, x->shape).text);
   }
   const int axis = (norm->axis + x->rank) % x->rank;
-  *axes = is_row_norm ? (norm_axes){true, axis, x->rank, 0, axis, {0}}
-                      : (norm_axes){false, 1, 2, norm->kind == TRIMTAB_BATCH_NORM, 2, {0}};
+  *axes = !is_row_norm      ? (norm_axes){1, 2, norm->kind == TRIMTAB_BATCH_NORM, 2, {0}}
+          : norm->only_axis ? (norm_axes){axis, axis + 1, 0, x->rank, {0}}
+                            : (norm_axes){axis, x->rank, 0, axis, {0}};
   memcpy(axes->statistics_shape, x->shape, sizeof x->shape);
-  if (norm->kind == TRIMTAB_GROUP_NORM) {
+  if (is_row_norm) {
+    axes->statistics_shape[axis] = 1;
+  } else if (norm->kind == TRIMTAB_GROUP_NORM) {
     TT_TRY(tt_check_groups(norm, x->shape[1]));
     axes->statistics_shape[1] = norm->groups;
   }
   return TRIMTAB_OK;
 }
 
+static trimtab_dtype wider_of(const trimtab_tensor *x, const trimtab_tensor *residual) {
+  return residual && residual->dtype == TRIMTAB_FLOAT32 ? TRIMTAB_FLOAT32 : x->dtype;
+}
+
 trimtab_status tt_describe_norm_output(const tt_request *request, int row, trimtab_tensor *output) {
+  const tt_options *options = &request->options;
   const trimtab_tensor *x = request->arguments[0].tensor;
+  const bool is_y = request->pass->rows[row].slot == TT_OF_Y * TT_VIEWS_EACH;
   *output = tt_dense_like(x);
+  output->dtype = is_y && options->y_dtype >= 0 ? (trimtab_dtype)options->y_dtype
+                                                : wider_of(x, request->arguments[1].tensor);
   if (is_a(&request->arguments[row], TT_NORM_STATISTIC)) {
     norm_axes axes;
-    TT_TRY(find_axes(&request->options.norm, x, &axes));
+    TT_TRY(find_axes(&options->norm, x, &axes));
     output->dtype = tt_compute_dtype(x->dtype);
-    output->rank = axes.end_of_statistics - axes.first_statistic;
-    memcpy(output->shape, axes.statistics_shape + axes.first_statistic,
-           (size_t)output->rank * sizeof(int64_t));
-  } else if (!request->options.is_row_major) {
+    output->rank = 0;
+    for (int axis = axes.first_statistic; axis < axes.end_of_statistics; axis++) {
+      output->shape[output->rank] = axes.statistics_shape[axis];
+      output->rank += !(options->norm.only_axis && axis == axes.first_parameter);
+    }
+  } else if (!(is_y && options->is_row_major)) {
     return TRIMTAB_OK;
   }
   tt_set_strides(output, NULL, 0);
   return TRIMTAB_OK;
 }
 
-static trimtab_status find_view(const norm_call *c, const tt_argument *argument, tt_view *view) {
-  const trimtab_tensor *x = c->x;
-  const norm_axes *axes = &c->axes;
-  if (is_a(argument, TT_NORM_RUNNING) && c->norm->kind < TRIMTAB_INSTANCE_NORM) {
+/* It is x's, or else one of the two is float32 and the other has 16 bits. */
+static trimtab_status check_element_dtype(const tt_argument *argument, trimtab_dtype of_x) {
+  const trimtab_dtype own = argument->tensor->dtype;
+  const bool mixes = tt_dtype_bytes(own) + tt_dtype_bytes(of_x) == 6;
+  return mixes ? TRIMTAB_OK : tt_check_dtype(argument, of_x);
+}
+
+static trimtab_status find_view(const trimtab_norm *norm, const trimtab_tensor *x,
+                                const norm_axes *axes, const tt_argument *argument, tt_view *view) {
+  if (is_a(argument, TT_NORM_RUNNING) && norm->kind < TRIMTAB_INSTANCE_NORM) {
     return TT_INVALID("%s: only batch and instance norm have running statistics", argument->name);
+  }
+  if (is_a(argument, TT_NORM_SLOPE)) {
+    TT_TRY(tt_check_slope(norm->activation, argument));
+    const int end =
+        tt_count(argument->tensor) == 1 ? axes->first_parameter : axes->end_of_parameters;
+    return tt_view_along(argument, x->shape, axes->first_parameter, end, view);
   }
   if (is_a(argument, TT_NORM_PARAMETER)) {
     return tt_view_along(argument, x->shape, axes->first_parameter, axes->end_of_parameters, view);
@@ -85,59 +96,96 @@ static trimtab_status find_view(const norm_call *c, const tt_argument *argument,
     return tt_view_along(argument, axes->statistics_shape, axes->first_statistic,
                          axes->end_of_statistics, view);
   }
-  TT_TRY(tt_check_dtype(argument, x->dtype));
+  TT_TRY(is_a(argument, TT_NORM_ANY_FLOAT) ? TRIMTAB_OK : check_element_dtype(argument, x->dtype));
   TT_TRY(is_a(argument, TT_NORM_BROADCAST) ? tt_check_broadcasts(argument, x->rank, x->shape)
                                            : tt_check_shape(argument, x->rank, x->shape));
   *view = tt_view_of(argument->tensor, x->rank);
   return TRIMTAB_OK;
 }
 
-/* Drops the tensors that have all of `use`. */
-static void leave_out(norm_call *c, unsigned use) {
-  for (int i = 0; i < c->count; i++) {
-    if (is_a(&c->request->arguments[i], use)) {
-      c->request->arguments[i].tensor = NULL;
-      c->view[c->request->pass->rows[i].slot].data = NULL;
+/* What one operand of the block demands of another. */
+static trimtab_status check_block(const tt_norm_call *c) {
+  const tt_varied *of = c->operand, *gate = &of[TT_OF_GATE];
+  const trimtab_activation activation = c->norm->activation;
+  const bool is_second = c->order == TRIMTAB_DOUBLE_BACKWARD;
+  const void *skip = of[TT_OF_SKIP].value.data;
+  if (activation == TRIMTAB_PRELU && !of[TT_OF_SLOPE].value.data) {
+    return TT_INVALID("slope: is required for PReLU");
+  }
+  if (c->order == TRIMTAB_FORWARD) {
+    return skip && skip == of[TT_OF_SUM].value.data && !c->call.measure
+               ? TT_INVALID("sum: is an output, and overlaps skip")
+               : TRIMTAB_OK;
+  }
+  if (of[TT_OF_Y].value.data &&
+      (tt_norm_rule(activation) > TT_RELU ||
+       (activation == TRIMTAB_LEAKY_RELU && c->norm->negative_slope < 0))) {
+    return TT_INVALID("y: does not tell this activation's input. Give shift and skip");
+  }
+  if ((is_second ? gate->direction : gate->gradient).data && !of[TT_OF_BRANCH].value.data) {
+    return TT_INVALID("branch: is required for %s", is_second ? "ddgate" : "dgate");
+  }
+  if (is_second && !of[TT_OF_ARRIVING].value.data &&
+      (gate->gradient.data || of[TT_OF_INPUT_BIAS].gradient.data ||
+       of[TT_OF_BRANCH].gradient.data)) {
+    return TT_INVALID("first_dx: is required for dgate, dinput_bias and dbranch");
+  }
+  return TRIMTAB_OK;
+}
+
+/* Drops the tensors that have any of `uses`. */
+static void leave_out(tt_norm_call *c, tt_request *request, unsigned uses) {
+  for (int i = 0; i < request->pass->count - 2; i++) {
+    if (request->arguments[i].use & uses) {
+      request->arguments[i].tensor = NULL;
+      tt_view_at(c->operand, request->pass->rows[i].slot)->data = NULL;
     }
   }
 }
 
-/* Checks everything, and fills c->view. */
-static trimtab_status open_norm(norm_call *c, tt_request *request, tt_formula formula) {
+/* Checks everything, and fills in the call. */
+static trimtab_status open_norm(tt_norm_call *c, tt_request *request, trimtab_pass order) {
   const trimtab_norm *norm = &request->options.norm;
   const tt_row *rows = request->pass->rows;
+  const int count = request->pass->count - 2; /* the rows before the sums */
   tt_argument *arguments = request->arguments;
-  c->request = request, c->norm = norm, c->x = arguments[0].tensor;
-  c->count = request->pass->count - 2;
+  const trimtab_tensor *x = arguments[0].tensor;
   TT_TRY(tt_check_norm(norm));
-  for (int i = 0; i < c->count; i++) {
+  for (int i = 0; i < count; i++) {
     if (is_a(&arguments[i], TT_NORM_RUNNING)) {
       arguments[i].use |= norm->use_running_statistics ? TT_REQUIRED : TT_WRITTEN;
-    } else if (rows[i].slot == TT_AS_SAVED + TT_MEAN && norm->kind == TRIMTAB_RMS_NORM) {
+    } else if (rows[i].slot == (TT_OF_RESULTS + TT_MEAN) * TT_VIEWS_EACH &&
+               norm->kind == TRIMTAB_RMS_NORM) {
       arguments[i].use &= ~(unsigned)TT_REQUIRED;
     }
   }
   TT_TRY(tt_call_open(&c->call, request));
   TT_TRY(tt_check_arguments(&c->call, arguments, request->pass->count));
-  c->form = (tt_form){formula, tt_class_of(norm->activation), c->x->dtype};
-  TT_TRY(find_axes(norm, c->x, &c->axes));
-  memset(c->view, 0, sizeof c->view);
-  for (int i = 0; i < c->count; i++) {
-    TT_TRY(arguments[i].tensor ? find_view(c, &arguments[i], &c->view[rows[i].slot]) : TRIMTAB_OK);
+  norm_axes axes;
+  TT_TRY(find_axes(norm, x, &axes));
+  c->norm = norm, c->order = order, c->shape = (tt_shape){x->rank, x->shape},
+  c->axis = axes.first_parameter;
+  memset(c->operand, 0, sizeof c->operand);
+  for (int i = 0; i < count; i++) {
+    TT_TRY(arguments[i].tensor
+               ? find_view(norm, x, &axes, &arguments[i], tt_view_at(c->operand, rows[i].slot))
+               : TRIMTAB_OK);
   }
-  const tt_argument *local = &arguments[c->count], *global = local + 1;
+  TT_TRY(check_block(c));
+  const tt_view *sum = &c->operand[TT_OF_SUM].value;
+  c->sum_dtype = sum->data ? sum->dtype : wider_of(x, arguments[1].tensor);
+  const tt_argument *local = &arguments[count], *global = local + 1;
   c->is_shared = local->tensor || global->tensor;
   if (local->tensor) { /* the first half writes its sums and nothing else */
-    leave_out(c, TT_WRITTEN);
+    leave_out(c, request, TT_WRITTEN);
   }
-  const int64_t channels = c->x->shape[c->axes.first_parameter];
-  return c->is_shared ? tt_find_half(norm, c->form, channels, local, global, &c->half) : TRIMTAB_OK;
+  return c->is_shared ? tt_find_half(c, x->dtype, local, global) : TRIMTAB_OK;
 }
 
 /* With no elements, statistics are NaN (all ones, in any float type) and sums are 0. */
-static trimtab_status finish_empty(norm_call *c) {
-  for (int i = 0; i < c->request->pass->count; i++) {
-    const tt_argument *argument = &c->request->arguments[i];
+static trimtab_status finish_empty(tt_norm_call *c, const tt_request *request) {
+  for (int i = 0; i < request->pass->count; i++) {
+    const tt_argument *argument = &request->arguments[i];
     if (is_a(argument, TT_WRITTEN) && !is_a(argument, TT_NORM_RUNNING)) {
       tt_call_fill(&c->call, argument->tensor, is_a(argument, TT_NORM_STATISTIC) ? UINT64_MAX : 0);
     }
@@ -145,61 +193,9 @@ static trimtab_status finish_empty(norm_call *c) {
   return tt_call_finish(&c->call);
 }
 
-static tt_step *begin_pass(norm_call *c) {
-  const trimtab_tensor *x = c->x;
-  const tt_view *lead = &c->view[TT_AS_INPUT];
-  const unsigned batch = 1, channel = 2, spatial = tt_axes_below(x->rank) & ~(batch | channel);
-  const tt_frame frame =
-      c->axes.is_row_norm
-          ? tt_frame_row_norm(x->rank, x->shape, lead, c->axes.first_parameter)
-          : tt_frame_channels(x->rank, x->shape, lead, channel,
-                              c->norm->kind == TRIMTAB_BATCH_NORM ? batch | spatial : spatial);
-  tt_step *step = tt_call_step(&c->call, &frame, c->form);
-  tt_describe_norm(c->norm, &step->job);
-  if (c->is_shared) {
-    step->job.is_shared = true;
-    step->half = c->half;
-  }
-  return step;
-}
-
-/* Gives the job what is in the views, but for its running results. */
-static void connect(const norm_call *c, tt_step *step) {
-  tt_job *job = &step->job;
-  const tt_signature signature = tt_signature_of(job->form);
-  const tt_view absent = {0};
-  tt_step_operands(step, &c->view[TT_AS_INPUT], &c->view[TT_AS_OUTPUT]);
-  for (int i = 0; i < signature.parameters; i++) {
-    const tt_view *view =
-        signature.unread & TT_PARAMETER(i) ? &absent : &c->view[TT_AS_PARAMETER + i];
-    job->parameter[i] = tt_step_read(step, view, signature.ones & TT_PARAMETER(i) ? 1.0F : 0.0F);
-  }
-  for (int i = job->settings.centred ? 0 : TT_RSTD; i < signature.saved; i++) {
-    job->saved[i] = tt_step_read(step, &c->view[TT_AS_SAVED + i], 0);
-  }
-  for (int i = 0; i < signature.results; i++) {
-    job->result[i] =
-        tt_step_write(step, signature.running >> i & 1 ? &absent : &c->view[TT_AS_RESULT + i]);
-  }
-  for (int i = 0; i < signature.dparams; i++) {
-    job->dparam[i] = tt_step_write(step, &c->view[TT_AS_DPARAM + i]);
-  }
-}
-
-static void move_view(norm_call *c, int to, int from) {
-  c->view[to] = c->view[from];
-  c->view[from].data = NULL;
-}
-
-/* Whether a view has at most one value for each channel, so that it need not be streamed. */
-static bool is_by_channel(const tt_step *step, const tt_view *view) {
-  return step->job.traversal != TT_ROW_NORM && !tt_frame_varies(&step->frame, view, TT_SEGMENT) &&
-         !tt_frame_varies(&step->frame, view, TT_POSITION);
-}
-
 /* Blends a batch's statistic, times `correction`, into a running one. Instance norm has one for
  * each sample, which go to the workspace and are averaged from there. */
-static tt_output_array update_running(norm_call *c, tt_step *step, const tt_view *running,
+static tt_output_array update_running(tt_norm_call *c, tt_step *step, const tt_view *running,
                                       double correction) {
   const tt_job *job = &step->job;
   tt_output_array out = tt_step_write(step, running);
@@ -215,81 +211,58 @@ static tt_output_array update_running(norm_call *c, tt_step *step, const tt_view
 }
 
 trimtab_status tt_plan_norm_forward(tt_request *request) {
-  norm_call c;
-  trimtab_tensor stand_in;
-  TT_TRY(open_norm(&c, request, TT_NORM_FORWARD));
-  const trimtab_norm *norm = c.norm;
-  if (c.is_shared && c.half.is_second && tt_count(c.x) == 0) {
+  tt_norm_call c;
+  TT_TRY(open_norm(&c, request, TRIMTAB_FORWARD));
+  const trimtab_tensor *x = request->arguments[0].tensor;
+  const int64_t stand_in[] = {1, x->shape[c.axis]};
+  if (c.is_shared && c.half.is_second && tt_count(x) == 0 && stand_in[1] > 0) {
     /* This process still needs the others' statistics. Its job has an element for each channel,
      * which it neither reads nor writes. */
-    stand_in = trimtab_dense(NULL, c.x->dtype, 2, (int64_t[]){1, c.x->shape[1]});
-    c.x = &stand_in;
-    leave_out(&c, TT_IN_PLACE);
+    c.shape = (tt_shape){2, stand_in};
+    leave_out(&c, request, TT_NORM_FULL | TT_NORM_BROADCAST);
+  } else if (tt_count(x) == 0) {
+    return finish_empty(&c, request);
   }
-  if (tt_count(c.x) == 0) {
-    return finish_empty(&c);
-  }
-  tt_step *step = begin_pass(&c);
+  tt_step *step = tt_add_norm_steps(&c);
   tt_job *job = &step->job;
-  const tt_view *residual = &c.view[TT_AS_INPUT + TT_RESIDUAL], *running = &c.view[TT_AS_RESULT];
-  tt_view *outputs = &c.view[TT_AS_OUTPUT];
-  job->prepares = residual->data != NULL;
-  /* With one element to a channel, an output may lie over the residual. Only an input allows that.
-   */
-  if (job->prepares && job->segments * job->length > 1 && is_by_channel(step, residual)) {
-    move_view(&c, TT_AS_PARAMETER + TT_OFFSET, TT_AS_INPUT + TT_RESIDUAL);
+  const tt_view *mean = &c.operand[TT_OF_RESULTS + TT_RUNNING_MEAN].value;
+  const tt_view *variance = &c.operand[TT_OF_RESULTS + TT_RUNNING_VARIANCE].value;
+  if (c.norm->use_running_statistics) {
+    job->saved[0] = tt_step_read(step, mean, 0);
+    job->saved[1] = tt_step_read(step, variance, 0);
+    return tt_call_finish(&c.call);
   }
-  if ((job->prepares || outputs[TT_SUM].data) && c.call.backend->stores_prologue &&
-      !outputs[TT_Y].data) {
-    outputs[TT_Y] = tt_dense_view(&c.call.arena, &step->frame, c.x->dtype);
-  }
-  if (norm->use_running_statistics) {
-    move_view(&c, TT_AS_SAVED, TT_AS_RESULT + TT_RUNNING_MEAN);
-    move_view(&c, TT_AS_SAVED + 1, TT_AS_RESULT + TT_RUNNING_VARIANCE);
-  }
-  connect(&c, step);
   const double count = job->settings.count;
   /* Only the device knows a shared batch's count. */
-  const bool corrects =
-      running[TT_RUNNING_VARIANCE].data && !norm->biased_running_variance && !c.is_shared;
+  const bool corrects = variance->data && !c.norm->biased_running_variance && !c.is_shared;
   if (corrects && count == 1) {
     return TT_INVALID("running_variance: x of shape %s has one value for each statistic, which has "
                       "no unbiased variance",
-                      tt_show_shape(c.x->rank, c.x->shape).text);
+                      tt_show_shape(x->rank, x->shape).text);
   }
-  job->result[TT_RUNNING_MEAN] = update_running(&c, step, &running[TT_RUNNING_MEAN], 1);
+  job->result[TT_RUNNING_MEAN] = update_running(&c, step, mean, 1);
   job->result[TT_RUNNING_VARIANCE] =
-      update_running(&c, step, &running[TT_RUNNING_VARIANCE], corrects ? count / (count - 1) : 1);
+      update_running(&c, step, variance, corrects ? count / (count - 1) : 1);
+  return tt_call_finish(&c.call);
+}
+
+static trimtab_status plan_gradients(tt_request *request, trimtab_pass order) {
+  tt_norm_call c;
+  TT_TRY(open_norm(&c, request, order));
+  if (tt_count(request->arguments[0].tensor) == 0) {
+    return finish_empty(&c, request);
+  }
+  const tt_step *step = tt_add_norm_steps(&c);
+  if (c.is_shared && !c.half.is_second && tt_sums_width(step->job.form) < tt_shared_width(order)) {
+    tt_call_fill(&c.call, request->arguments[request->pass->count - 2].tensor, 0);
+  }
   return tt_call_finish(&c.call);
 }
 
 trimtab_status tt_plan_norm_backward(tt_request *request) {
-  norm_call c;
-  TT_TRY(open_norm(&c, request, TT_NORM_BACKWARD));
-  if (tt_count(c.x) == 0) {
-    return finish_empty(&c);
-  }
-  tt_step *step = begin_pass(&c);
-  tt_view *dresidual = &c.view[TT_AS_DPARAM + TT_DRESIDUAL], *dx = &c.view[TT_AS_OUTPUT + TT_DX];
-  if (dresidual->data &&
-      !(is_by_channel(step, dresidual) &&
-        (step->job.channels == 1 || tt_frame_varies(&step->frame, dresidual, TT_CHANNEL)))) {
-    if (!dx->data) {
-      *dx = tt_dense_view(&c.call.arena, &step->frame, c.x->dtype);
-    }
-    tt_sum_to_shape(&c.call, c.x->rank, c.x->shape, dx, dresidual);
-    dresidual->data = NULL;
-  }
-  connect(&c, step);
-  return tt_call_finish(&c.call);
+  return plan_gradients(request, TRIMTAB_BACKWARD);
 }
 
 trimtab_status tt_plan_norm_double_backward(tt_request *request) {
-  norm_call c;
-  TT_TRY(open_norm(&c, request, TT_NORM_DOUBLE_BACKWARD));
-  if (tt_count(c.x) == 0) {
-    return finish_empty(&c);
-  }
-  connect(&c, begin_pass(&c));
-  return tt_call_finish(&c.call);
+  return plan_gradients(request, TRIMTAB_DOUBLE_BACKWARD);
 }

@@ -1,6 +1,11 @@
 #include "ops/norm/sums.h"
 
-#include "ops/norm/norm.h"
+/* That with the most sums. */
+static tt_form widest_form(trimtab_pass pass, trimtab_dtype dtype) {
+  return (tt_form){TT_NORM_FORWARD + pass, TT_SMOOTH, dtype};
+}
+
+int tt_shared_width(trimtab_pass pass) { return tt_sums_width(widest_form(pass, TRIMTAB_FLOAT32)); }
 
 /* [channels, width], or if it `may_have_parts` also [parts, channels, width]. */
 static trimtab_status view_sums(const tt_argument *argument, tt_form form, int64_t channels,
@@ -28,8 +33,10 @@ static trimtab_status check_has_sums(const char *name, const trimtab_norm *norm)
              : TT_INVALID("%s: only a batch norm without use_running_statistics has sums", name);
 }
 
-trimtab_status tt_find_half(const trimtab_norm *norm, tt_form form, int64_t channels,
-                            const tt_argument *local, const tt_argument *global, tt_half *half) {
+trimtab_status tt_find_half(tt_norm_call *c, trimtab_dtype dtype, const tt_argument *local,
+                            const tt_argument *global) {
+  const trimtab_norm *norm = c->norm;
+  tt_half *half = &c->half;
   if (local->tensor && global->tensor) {
     return TT_INVALID("%s: is for the first of two calls, and %s for the second", local->name,
                       global->name);
@@ -38,18 +45,18 @@ trimtab_status tt_find_half(const trimtab_norm *norm, tt_form form, int64_t chan
   half->unbiased = norm->biased_running_variance ? 0 : 1U << TT_RUNNING_VARIANCE;
   const tt_argument *given = half->is_second ? global : local;
   TT_TRY(check_has_sums(given->name, norm));
-  return view_sums(given, form, channels, half->is_second, &half->sums);
+  return view_sums(given, widest_form(c->order, dtype), c->shape.extents[c->axis], half->is_second,
+                   &half->sums);
 }
 
 /* All but the dtype. */
 static trimtab_status find_form(const trimtab_norm *norm, trimtab_pass pass, tt_form *form) {
-  static const tt_formula FORMULAS[] = {TT_NORM_FORWARD, TT_NORM_BACKWARD, TT_NORM_DOUBLE_BACKWARD};
   TT_TRY(tt_check_norm(norm));
   TT_TRY(check_has_sums("norm", norm));
   if ((unsigned)pass > TRIMTAB_DOUBLE_BACKWARD) {
     return TT_INVALID("pass: %d is not a pass", (int)pass);
   }
-  *form = (tt_form){.formula = FORMULAS[pass], .rule = tt_class_of(norm->activation)};
+  *form = widest_form(pass, TRIMTAB_FLOAT32);
   return TRIMTAB_OK;
 }
 

@@ -1,11 +1,13 @@
-/* The sums that a batch norm's processes exchange. */
+/* The sums of a batch norm that several processes share. */
 #ifndef TT_OPS_NORM_SUMS_H
 #define TT_OPS_NORM_SUMS_H
 
-#include "ops/arguments.h"
+#include "ops/norm/norm.h"
 
-/* Makes a pass's half from whichever of its two arguments is present. */
-trimtab_status tt_find_half(const trimtab_norm *norm, tt_form form, int64_t channels,
-                            const tt_argument *local, const tt_argument *global, tt_half *half);
+/* It suits any activation and operands. A job with fewer sums has the last ones, after zeros. */
+int tt_shared_width(trimtab_pass pass);
+
+trimtab_status tt_find_half(tt_norm_call *c, trimtab_dtype dtype, const tt_argument *local,
+                            const tt_argument *global);
 
 #endif

@@ -7,9 +7,7 @@ static int64_t stride_of(const tt_job *job, int operand, int axis) {
   if (!s->data || axis == CONTIGUOUS) {
     return s->data ? tt_operand_step(job, operand) : 0;
   }
-  const trimtab_dtype dtype =
-      operand < TT_MAX_INPUTS ? job->form.dtype : tt_output_dtype(job->form);
-  return (axis == CHANNELS ? s->channel_stride : s->strides[axis]) * tt_dtype_bytes(dtype);
+  return (axis == CHANNELS ? s->channel_stride : s->strides[axis]) * tt_operand_bytes(job, operand);
 }
 
 /* Whether `axis` carries on where `extent` steps of `strides` end. */

@@ -22,9 +22,7 @@ void tt_layout_of(const tt_job *job, const tt_tiling *tiling, tt_layout *layout)
 
 /* In bytes, from one element to the next along the contiguous axis. */
 static inline int64_t tt_operand_step(const tt_job *job, int operand) {
-  const trimtab_dtype dtype =
-      operand < TT_MAX_INPUTS ? job->form.dtype : tt_output_dtype(job->form);
-  return tt_operand_at(job, operand)->is_splat ? 0 : tt_dtype_bytes(dtype);
+  return tt_operand_at(job, operand)->is_splat ? 0 : tt_operand_bytes(job, operand);
 }
 
 /* Moves each operand's pointer on by `index`. Returns how many indices from there on are evenly

@@ -92,7 +92,7 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
   for (int i = 0; i < TT_MAX_DPARAMS; i++) {
     tiling->applies |= job->dparam[i].to.data != NULL;
     s.adds_up |= job->dparam[i].to.data != NULL;
-    s.sums_outer |= job->dparam[i].to.data != NULL && job->dparam[i].to.outer_stride == 0;
+    s.sums_outer |= job->dparam[i].to.data != NULL && tt_sums_bands(job, i);
   }
 
   tiling->traversal = job->traversal;
@@ -176,7 +176,8 @@ static void cut_tiles(const tt_job *job, const shape *s, int64_t groups, tt_tili
   groups = tt_max(1, tt_min(groups, s->slots / group_slots));
   tiling->groups = tt_cut_evenly(per_outer, groups, copies_to_fill(group_slots, line));
   tiling->members = tt_cut_evenly(s->group_size, s->slots / tiling->channel_slots, line);
-  tiling->tile_outers = tiling->layers > 1 ? 1 : clamp(groups / per_outer, 1, job->outer);
+  const int64_t outers = job->outer / job->samples;
+  tiling->tile_outers = tiling->layers > 1 ? 1 : clamp(groups / per_outer, 1, outers);
 
   int64_t tiles = 1;
   if (s->sums_outer) {
@@ -184,7 +185,7 @@ static void cut_tiles(const tt_job *job, const shape *s, int64_t groups, tt_tili
     const int64_t spare = job->outer / tiling->tile_outers * tiling->groups.count / MANY_TASKS;
     tiles = clamp(spare, tt_divide_up(PARTIAL_TERMS, terms), PART_RUNS);
   }
-  tiling->bands = cut_by(job->outer, tiles * tiling->tile_outers);
+  tiling->bands = cut_by(outers, tiles * tiling->tile_outers);
 }
 
 /* Whole rows stream better than slices of them, so a lone group is first cut between its channels.
@@ -255,7 +256,8 @@ static size_t reserve(const shape *s, int64_t values, tt_tiling *tiling) {
 static void lay_out_scratch(const tt_job *job, const shape *s, tt_tiling *tiling) {
   const tt_signature signature = tt_signature_of(job->form);
   if (!tiling->fused) {
-    const int64_t tiles = tt_divide_up(job->outer, tiling->tile_outers) * tiling->groups.count;
+    const int64_t tiles = job->samples * tt_divide_up(tiling->bands.extent, tiling->tile_outers) *
+                          tiling->groups.count;
     const int64_t groups = tiling->tile_outers * tiling->groups.step;
     /* Tables are read in whole vectors, from any slot. */
     tiling->state_pitch =
@@ -268,11 +270,11 @@ static void lay_out_scratch(const tt_job *job, const shape *s, tt_tiling *tiling
   tiling->channel_parts =
       job->traversal == TT_ROW_NORM ? 1 : tiling->segments.count * tiling->positions.count;
   for (int i = 0; i < signature.dparams; i++) {
-    const bool sums_outer = job->dparam[i].to.outer_stride == 0;
-    const bool shared =
-        tiling->channel_parts > 1 || (sums_outer && job->outer > tiling->tile_outers);
+    const bool sums_outer = tt_sums_bands(job, i);
+    const int64_t summed = job->outer / tt_array_outers(job, &job->dparam[i].to);
+    const bool shared = tiling->channel_parts > 1 || summed > tiling->tile_outers;
     if (job->dparam[i].to.data != NULL && shared) {
-      const int64_t rows = sums_outer ? tiling->bands.count : job->outer;
+      const int64_t rows = sums_outer ? job->samples * tiling->bands.count : job->outer;
       tiling->partials[i].rows = rows;
       tiling->partials[i].at = reserve(s, rows * tiling->channel_parts * job->channels, tiling);
     }
@@ -286,7 +288,7 @@ tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
   tiling.stacks = stacks_segments(job, &s, tiling.traversal);
   cut_tiles(job, &s, tiling.stacks ? 1 : tile_groups(job, &s, tiling.traversal), &tiling);
 
-  const int64_t tasks = tiling.bands.count * tiling.groups.count;
+  const int64_t tasks = job->samples * tiling.bands.count * tiling.groups.count;
   const bool enough = tasks >= tt_min(s.tasks, ENOUGH_TASKS);
   const int64_t ways = enough ? 1 : tt_divide_up(parts_wanted(&s, tiling.traversal), tasks);
   cut_members(&s, ways, &tiling);

@@ -47,7 +47,8 @@ typedef struct tt_tiling {
    * of one run. */
   bool stacks;
   int64_t tile_outers; /* more than 1 only if a tile has all the groups of each */
-  tt_cut bands, groups;
+  tt_cut bands;        /* of one sample, which in all but a row norm is the whole job */
+  tt_cut groups;
   tt_cut members, segments, positions; /* parts; `members` cuts the channels of one group */
   int64_t parts;
   int64_t run;      /* segments in an outer reduction, otherwise positions */
@@ -73,6 +74,11 @@ typedef struct tt_tiling {
 static inline trimtab_dtype tt_cpu_compute_dtype(tt_form form) {
   const bool widens = form.formula == TT_VARIANCE_FORWARD && form.dtype == TRIMTAB_FLOAT32;
   return widens ? TRIMTAB_FLOAT64 : tt_compute_dtype(form.dtype);
+}
+
+/* Whether a dparam adds up the outer indices of each band. */
+static inline bool tt_sums_bands(const tt_job *job, int dparam) {
+  return job->traversal == TT_ROW_NORM || job->dparam[dparam].to.outer_stride == 0;
 }
 
 /* `lanes` is the number of values of the compute type in a vector. */

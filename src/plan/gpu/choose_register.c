@@ -110,7 +110,7 @@ static int64_t most_bytes(const tt_job *job) {
 
 bool tt_gpu_choose_register(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice) {
   const bool is_norm = tt_is_norm(job->form.formula);
-  if (!tt_gpu_may_use(gpu, job, TT_REGISTER) || job->is_shared ||
+  if (!tt_gpu_may_use(gpu, job, TT_REGISTER) || job->is_shared || job->samples > 1 ||
       !(is_norm || ((job->reduces || tt_has_dparams(job)) && tt_gpu_is_regular(job)))) {
     return false;
   }

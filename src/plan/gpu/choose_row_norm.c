@@ -90,7 +90,9 @@ tt_gpu_choice tt_gpu_choose_row_norm(const tt_gpu *gpu, const tt_job *job) {
   tt_gpu_choice choice = cut_row(gpu, job);
   const int multiprocessors = gpu->clustered_multiprocessors[choice.split ? 1 : choice.parts];
   const int in_warp = (int)tt_divide_up(TT_WARP, choice.lanes);
-  const int64_t share = tt_divide_up(job->outer, tt_max(multiprocessors / choice.parts, 1));
+  const int64_t sample_rows = job->outer / job->samples;
+  const int64_t share =
+      tt_min(tt_divide_up(job->outer, tt_max(multiprocessors / choice.parts, 1)), sample_rows);
   const int threads = !persists(job)                ? FORWARD_THREADS
                       : choice.lanes <= 2 * TT_WARP ? BLOCK_THREADS
                                                     : TT_ROW_THREADS;
@@ -100,13 +102,10 @@ tt_gpu_choice tt_gpu_choose_row_norm(const tt_gpu *gpu, const tt_job *job) {
     choice.tile = (int)tt_round_up(tt_max(choice.tile / 2, 1), in_warp);
     resident = resident_blocks(gpu, job, choice);
   }
-  const int64_t blocks_of_rows = tt_divide_up(job->outer, tt_max(choice.tile, 1));
-  if (!persists(job)) {
-    choice.bands = blocks_of_rows;
-    return choice;
-  }
-  const int64_t wave = tt_max((int64_t)multiprocessors * resident / choice.parts, 1);
+  const int64_t blocks_of_rows = tt_divide_up(sample_rows, tt_max(choice.tile, 1));
+  const int64_t wave = tt_max((int64_t)multiprocessors * resident / choice.parts / job->samples, 1);
+  const int64_t waves = tt_divide_up(blocks_of_rows, wave * MAX_ROWS_IN_A_DPARAM);
   choice.bands =
-      tt_min(blocks_of_rows, wave * tt_divide_up(blocks_of_rows, wave * MAX_ROWS_IN_A_DPARAM));
+      job->samples * (persists(job) ? tt_min(blocks_of_rows, wave * waves) : blocks_of_rows);
   return choice;
 }

@@ -43,6 +43,8 @@ void tt_gpu_lay_out_elementwise(const tt_job *job, tt_gpu_plan *plan) {
   plan->blocks = tt_divide_up(plan->elementwise.elements,
                               (int64_t)plan->threads * TT_ELEMENTWISE_ITEMS * vector);
   plan->has_wide_parameters = !tt_gpu_has_parameters_like(job, job->form.dtype, 1);
+  const trimtab_dtype stored =
+      plan->has_wide_parameters ? tt_compute_dtype(job->form.dtype) : job->form.dtype;
   plan->has_aligned_parameters = job->length == 1 && job->channels % vector == 0 &&
-                                 tt_gpu_has_parameters_like(job, job->form.dtype, TT_VECTOR_BYTES);
+                                 tt_gpu_has_parameters_like(job, stored, TT_VECTOR_BYTES);
 }

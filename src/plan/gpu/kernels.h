@@ -48,7 +48,7 @@ typedef struct tt_gpu_kernel {
   tt_traversal traversal; /* TT_INNER_REDUCTION where one kernel serves outer ones too */
   tt_gpu_variant variant;
   bool is_wide; /* in a row norm, its threads have twice the columns */
-  int rule;     /* a norm's activation class, which may be wider than the job's; otherwise 0 */
+  int rule;     /* a norm's, which may be wider than the job's; otherwise 0 */
 } tt_gpu_kernel;
 
 TT_CONSTEXPR int tt_vector_elements(trimtab_dtype dtype) {
@@ -56,7 +56,10 @@ TT_CONSTEXPR int tt_vector_elements(trimtab_dtype dtype) {
 }
 
 /* The vectors of each input that a thread keeps in flight while it streams through its pipeline. */
-TT_CONSTEXPR int tt_gpu_stages(tt_form form) { return tt_signature_of(form).inputs > 2 ? 4 : 8; }
+TT_CONSTEXPR int tt_gpu_stages(tt_form form) {
+  const int inputs = tt_signature_of(form).inputs;
+  return inputs > 5 ? 2 : inputs > 2 ? 4 : 8;
+}
 
 /* The rows that a thread has in flight. More only make memory slower. */
 TT_CONSTEXPR int tt_gpu_row_stages(tt_form form) {
@@ -69,7 +72,10 @@ TT_CONSTEXPR int tt_gpu_max_items(tt_form form) {
   const tt_signature signature = tt_signature_of(form);
   const bool is_cramped =
       form.dtype != TRIMTAB_FLOAT32 && signature.dparams > 0 && signature.parameters > 2;
-  return signature.dparams == 0 ? 12 : is_cramped ? 2 : 4;
+  return signature.dparams == 0 ? (form.rule == TT_ANY ? 6 : 12)
+         : form.rule == TT_ANY  ? 1
+         : is_cramped           ? 2
+                                : 4;
 }
 
 /* Whether it has registers for twice those. A cluster then reads twice as long a row only once. */
@@ -125,6 +131,9 @@ TT_CONSTEXPR bool tt_gpu_is_needless(tt_form form, tt_gpu_kernel kernel) {
   if (form.dtype == TRIMTAB_FLOAT64) {
     return tt_wider_class(form.rule) != form.rule;
   }
+  if (form.rule > TT_SMOOTH) { /* a block's operands are all optional, so it has no fast path */
+    return is_fast;
+  }
   if (form.rule == TT_SILU) {
     return is_row_norm && !is_fast && (is_pipelined || kernel.variant == TT_ALIGNED);
   }
@@ -138,13 +147,16 @@ TT_CONSTEXPR bool tt_gpu_is_needless(tt_form form, tt_gpu_kernel kernel) {
 }
 
 TT_CONSTEXPR bool tt_gpu_has_norm_kernel(tt_form form, tt_gpu_kernel kernel) {
-  const bool is_common = form.dtype != TRIMTAB_FLOAT64 && form.rule != TT_SMOOTH;
-  const bool has_rare = tt_fast_operands(form) != tt_operands_of(form);
-  if ((kernel.variant == TT_ALIGNED && !has_rare) || tt_gpu_is_needless(form, kernel)) {
+  const bool is_common =
+      form.dtype != TRIMTAB_FLOAT64 && form.rule != TT_SMOOTH && form.rule != TT_ANY;
+  const bool has_rare = tt_fast_operands(form) != tt_operands_of(form) || form.rule > TT_SMOOTH;
+  if ((kernel.variant == TT_ALIGNED && !has_rare) || tt_gpu_is_needless(form, kernel) ||
+      !tt_norm_has_form(form, kernel.traversal == TT_ROW_NORM)) {
     return false;
   }
   if (kernel.method == TT_REGISTER) {
-    return is_common && tt_is_float(form.dtype) && form.formula != TT_NORM_DOUBLE_BACKWARD &&
+    return is_common && form.rule < TT_SMOOTH && tt_is_float(form.dtype) &&
+           form.formula != TT_NORM_DOUBLE_BACKWARD &&
            (!kernel.is_wide || tt_signature_of(form).dparams == 0);
   }
   return kernel.method == TT_PIPELINED && (kernel.variant == TT_GENERAL || is_common) &&
@@ -168,6 +180,9 @@ TT_CONSTEXPR bool tt_gpu_has_kernel(tt_formula formula, trimtab_dtype dtype, tt_
       kernel.variant != (kernel.method == TT_REGISTER ? TT_ALIGNED : TT_GENERAL)) {
     return false;
   }
+  if (tt_is_modulation(formula) && kernel.traversal != TT_OUTER_REDUCTION) {
+    return false;
+  }
   switch (kernel.method) {
   case TT_PIPELINED:
     return signature.reduced + signature.dparams > 0;
@@ -175,7 +190,7 @@ TT_CONSTEXPR bool tt_gpu_has_kernel(tt_formula formula, trimtab_dtype dtype, tt_
     return tt_is_float(dtype) && dtype != TRIMTAB_FLOAT64 &&
            (formula == TT_BINARY_BACKWARD || signature.outputs == 0);
   case TT_ELEMENTWISE:
-    return signature.reduced == 0;
+    return signature.reduced == 0 && formula != TT_POINTWISE_DOUBLE_BACKWARD;
   default:
     return true;
   }

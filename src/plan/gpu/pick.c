@@ -27,9 +27,8 @@ static tt_gpu_variant best_variant(const tt_job *job, const tt_gpu_plan *plan) {
       (job->traversal == TT_INNER_REDUCTION && job->reduces && !choice->split &&
        choice->parts == 1 && plan->has_aligned_parameters && has_plain_arrays(job));
   const unsigned rare = tt_operands_of(job->form) & ~tt_fast_operands(job->form);
-  return !is_aligned                                             ? TT_GENERAL
-         : suits_fast_path && !(tt_present_operands(job) & rare) ? TT_FAST
-                                                                 : TT_ALIGNED;
+  const bool is_usual = !(tt_present_operands(job) & rare) && job->samples == 1;
+  return !is_aligned ? TT_GENERAL : suits_fast_path && is_usual ? TT_FAST : TT_ALIGNED;
 }
 
 /* Steps down from `kernel` to the first that is compiled. */
@@ -89,7 +88,8 @@ tt_knobs tt_gpu_knobs_of(tt_gpu_choice choice) {
 
 void tt_gpu_log_plan(const tt_job *job, const tt_gpu_plan *plan) {
   static const char *const TRAVERSALS[] = {"inner", "outer", "row_norm"};
-  static const char *const CLASSES[TT_ACTIVATION_CLASSES] = {"", "+relu", "+silu", "+smooth"};
+  static const char *const CLASSES[TT_NORM_RULES] = {"",      "+relu",   "+silu", "+smooth",
+                                                     "+skip", "+branch", "+any"};
   const bool is_norm = tt_is_norm(job->form.formula);
   tt_knobs knobs = tt_gpu_knobs_of(plan->choice);
   knobs.variant = (int)plan->kernel.variant + 1;

@@ -61,10 +61,10 @@ static int64_t edges_of(const tt_job *job, const tt_gpu_plan *plan) {
 
 /* Only whole words are copied asynchronously, so a misaligned vector needs room for one more. That
  * room changes the plan, and so must follow from the shape alone. The smallest cards lack it for a
- * formula with the most inputs. */
+ * formula with many inputs. */
 static bool has_spills(const tt_job *job, const tt_gpu_plan *plan) {
   return tt_dtype_bytes(job->form.dtype) == 2 && edges_of(job, plan) % 2 != 0 &&
-         tt_signature_of(job->form).inputs < TT_MAX_INPUTS;
+         tt_signature_of(job->form).inputs < 5;
 }
 
 static void lay_out_slot(const tt_job *job, tt_gpu_plan *plan) {
@@ -111,14 +111,14 @@ static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
   uintptr_t addresses = 0;
   for (int i = 0; i < TT_OPERANDS; i++) {
     is_alike &= is_like(tt_operand_at(job, i), first);
-    addresses |= (uintptr_t)tt_operand_at(job, i)->data;
+    addresses |= (uintptr_t)tt_operand_at(job, i)->data << tt_operand_at(job, i)->is_narrow;
   }
   const bool all_aligned =
       ((edges_of(job, plan) | strides) & (vector - 1)) == 0 && addresses % TT_VECTOR_BYTES == 0;
   /* The word in which a misaligned vector starts must not begin before the tensor does. */
   const int bytes = tt_dtype_bytes(job->form.dtype);
   const bool moves_in_words =
-      bytes > 2 ||
+      (bytes > 2 && job->narrow_dtype == TRIMTAB_FLOAT32) ||
       (bytes == 2 && addresses % 4 == 0 &&
        (has_spills(job, plan) ? strides >= 0 : (edges_of(job, plan) | strides) % 2 == 0));
   const int group = all_aligned ? vector : 1;
@@ -249,7 +249,10 @@ static void lay_out_row_norm(const tt_job *job, tt_gpu_plan *plan) {
   plan->threads = choice->tile * choice->lanes;
   plan->group_blocks = tt_small_divisor_of(choice->parts);
   plan->lanes = tt_small_divisor_of(choice->lanes);
-  plan->steps = (int)tt_divide_up(job->outer, choice->bands * choice->tile);
+  plan->sample_bands = tt_small_divisor_of(choice->bands / job->samples);
+  plan->sample_rows = job->outer / job->samples;
+  plan->steps =
+      (int)tt_divide_up(plan->sample_rows, (int64_t)plan->sample_bands.value * choice->tile);
   plan->states = choice->parts * tt_divide_up(choice->lanes, TT_WARP);
   plan->blocks = choice->parts * choice->bands;
 
@@ -287,9 +290,8 @@ static void lay_out_scratch(const tt_job *job, tt_gpu_plan *plan) {
                           (plan->registers.sums_are_dparams && (signature.summed & TT_DPARAM(i)));
     const int64_t parts = is_whole ? 1 : plan->choice.parts;
     const tt_array *to = &job->dparam[i].to;
-    plan->dparam_parts[i] = !to->data               ? 0
-                            : to->outer_stride != 0 ? parts
-                                                    : parts * plan->choice.bands;
+    plan->dparam_parts[i] =
+        to->data ? parts * tt_divide_up(plan->choice.bands, tt_array_outers(job, to)) : 0;
     if (plan->dparam_parts[i] > 1) {
       plan->scratch_dparams[i] =
           take_scratch(plan, parts * plan->choice.bands * (job->channels / plan->repeat.value) *

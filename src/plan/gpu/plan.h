@@ -94,6 +94,10 @@ typedef struct tt_gpu_plan {
   tt_small_divisor near_segment; /* the same, cut off at a distance that no thread walks */
   int last_count;                /* elements in a segment's last vector */
 
+  /* A row norm's bands each lie within one sample. */
+  tt_small_divisor sample_bands;
+  int64_t sample_rows;
+
   /* A warp reduction's width is its channels, or in outer reductions their vectors. */
   tt_divisor warp_width, warp_parts;
 

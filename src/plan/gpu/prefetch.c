@@ -37,9 +37,10 @@ static void want_run(tt_prefetch *prefetch, int64_t blocks, const void *data, in
 }
 
 /* The first blocks of a batch norm, or of a reduction like it, read the start of every segment. */
-static void want_input(tt_prefetch *prefetch, const tt_job *job, const tt_gpu_plan *plan,
-                       const void *data, int64_t share) {
-  const int64_t bytes = tt_elements_of(job) * tt_dtype_bytes(job->form.dtype);
+static void want_input(tt_prefetch *prefetch, const tt_job *job, const tt_gpu_plan *plan, int input,
+                       int64_t share) {
+  const void *data = job->input[input].data;
+  const int64_t bytes = tt_elements_of(job) * tt_operand_bytes(job, input);
   const int64_t strips = job->segments, pitch = bytes / strips;
   if (tt_gpu_merges_warps(plan->choice.method) && job->outer == 1 && bytes > share &&
       strips >= FEWEST_STRIPS && strips <= tt_min(plan->blocks, MOST_STRIPS) &&
@@ -52,9 +53,8 @@ static void want_input(tt_prefetch *prefetch, const tt_job *job, const tt_gpu_pl
 }
 
 /* It has `width` values for each outer index. */
-static void want_array(tt_prefetch *prefetch, const tt_job *job, const tt_gpu_plan *plan,
-                       const tt_array *array, int64_t width) {
-  const int64_t rows = array->outer_stride == 0 ? 1 : job->outer;
+static void want_array(tt_prefetch *prefetch, const tt_gpu_plan *plan, const tt_array *array,
+                       int64_t rows, int64_t width) {
   if (array->data && (width == 1 || array->stride == 1) &&
       (rows == 1 || array->outer_stride == width)) {
     want_run(prefetch, plan->blocks, array->data,
@@ -68,14 +68,16 @@ tt_prefetch tt_gpu_plan_prefetch(const tt_job *job, const tt_gpu_plan *plan) {
   tt_prefetch prefetch = {0};
   for (int i = 0; i < (plan->choice.split ? signature.reduced : signature.inputs); i++) {
     if (job->input[i].data && is_dense(job, &job->input[i])) {
-      want_input(&prefetch, job, plan, job->input[i].data, share);
+      want_input(&prefetch, job, plan, i, share);
     }
   }
   for (int i = 0; i < signature.parameters; i++) {
-    want_array(&prefetch, job, plan, &job->parameter[i], job->channels / plan->repeat.value);
+    want_array(&prefetch, plan, &job->parameter[i], tt_array_outers(job, &job->parameter[i]),
+               job->channels / plan->repeat.value);
   }
   for (int i = 0; i < signature.saved; i++) {
-    want_array(&prefetch, job, plan, &job->saved[i], plan->groups);
+    want_array(&prefetch, plan, &job->saved[i], job->saved[i].outer_stride ? job->outer : 1,
+               plan->groups);
   }
   return prefetch;
 }

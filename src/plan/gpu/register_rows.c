@@ -63,5 +63,5 @@ void tt_gpu_lay_out_register_rows(const tt_job *job, tt_gpu_plan *plan) {
   plan->states_at = tt_gpu_take_partials(plan, signature.state, 1);
   plan->exchange_at = tt_gpu_take_shared(plan, choice->lanes < TT_WARP ? column_bytes : 0);
   plan->dparams_at =
-      tt_gpu_take_shared(plan, tt_has_dparams(job) ? TT_ROW_DPARAMS * column_bytes : 0);
+      tt_gpu_take_shared(plan, tt_has_dparams(job) ? tt_row_dparams(job->form) * column_bytes : 0);
 }
