@@ -67,6 +67,7 @@ static bool add_constants(PyObject *module) {
   static const struct { const char *name; long number; } constants[] = {
       C(MAX_RANK), C(CPU), C(CUDA), C(FORWARD), C(BACKWARD), C(DOUBLE_BACKWARD),
       C(IDENTITY), C(RELU), C(LEAKY_RELU), C(SILU), C(GELU_TANH), C(SIGMOID), C(TANH),
+      C(GELU), C(RELU6), C(HARDSWISH), C(PRELU),
       C(LAYER_NORM), C(RMS_NORM), C(GROUP_NORM), C(INSTANCE_NORM), C(BATCH_NORM),
       C(ADD), C(SUB), C(MUL), C(DIV), C(MAXIMUM), C(MINIMUM), C(DIV_TRUNCATE), C(DIV_FLOOR),
       C(LESS), C(EQUAL),

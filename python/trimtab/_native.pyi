@@ -23,7 +23,7 @@ def bind(name: str, parameters: tuple[Any, ...], outputs: tuple[str, ...], /) ->
     """See trimtab.torch._kernel."""
 
 def attach_function(kernel: object, apply: Callable[..., object], /) -> str:
-    """The stable host records a forward pass with `apply`. Gives the pass's name."""
+    """The stable host records a forward pass with `apply`. Gives its family's name."""
 
 def save(ctx: object, /, *arguments: object) -> Any:
     """That function's forward method, which sets `ctx.tape`."""
@@ -33,8 +33,8 @@ def backward(
 ) -> tuple[Tensor | None, ...] | None:
     """Its backward method, or None if that is for Python to run."""
 
-def recall(tape: bytes, /) -> tuple[str, tuple[Any, ...], str, tuple[Any, Any]]:
-    """Gives the pass's name, its options, its dtype and its first two inputs.
+def recall(tape: bytes, /) -> tuple[str, tuple[Any, ...], tuple[Any, ...], tuple[Any, Any]]:
+    """Gives the family's name, its options, each input's shape and dtype, and its first two inputs.
 
     An input is None, or its shape and strides, and then its value if it is a number that is needed.
     """
@@ -60,6 +60,10 @@ RELU: Final[int]
 LEAKY_RELU: Final[int]
 SILU: Final[int]
 GELU_TANH: Final[int]
+GELU: Final[int]
+RELU6: Final[int]
+HARDSWISH: Final[int]
+PRELU: Final[int]
 FORWARD: Final[int]
 BACKWARD: Final[int]
 DOUBLE_BACKWARD: Final[int]

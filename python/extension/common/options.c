@@ -111,6 +111,9 @@ static const option OPTIONS[] = {
     OPTION(norm.epsilon),
     OPTION(norm.momentum),
     OPTION(norm.negative_slope),
+    OPTION(norm.only_axis),
+    OPTION(pointwise.activation),
+    OPTION(pointwise.negative_slope),
     OPTION(binary.kind),
     OPTION(binary.use_axis),
     OPTION(binary.axis),
@@ -133,6 +136,7 @@ static const option OPTIONS[] = {
     OPTION(input_scale),
     OPTION(output_scale),
     OPTION(scale),
+    OPTION(y_dtype),
     OPTION(keeps_axes),
     OPTION(is_row_major),
 };

@@ -10,8 +10,8 @@ void begin_call(call *c, const host *lender, const kernel *chosen) {
   tt_begin_request(&c->request, chosen->pass);
   c->wanted = chosen->usual_outputs;
   c->shaped = c->owned = 0;
-  c->has_dtype = false, c->is_unset = true;
-  c->rows = c->counter = NULL;
+  c->has_dtype = c->wants_twin = false, c->is_unset = true;
+  c->rows = c->counter = c->twin = NULL;
   memset((void *)c->tensors, 0, sizeof c->tensors);
 }
 
@@ -92,7 +92,7 @@ static bool set_layout(call *c, const parameter *p, const value *given) {
     memcpy(view->strides, given->items, (size_t)given->count * sizeof *given->items);
     return given->count == view->rank;
   }
-  *view = trimtab_dense(NULL, TRIMTAB_FLOAT32, given->count, given->items);
+  *view = trimtab_dense(NULL, (trimtab_dtype)TT_DTYPES, given->count, given->items);
   c->shaped |= bit(p->rows[0]), c->wanted |= bit(p->rows[0]);
   return true;
 }
@@ -126,6 +126,9 @@ static bool set_argument(call *c, const parameter *p, const value *given) {
   case COUNTER:
     c->counter = given->type == TENSOR ? given->tensor : NULL;
     return c->counter || given->type == NOTHING;
+  case TWIN:
+    c->wants_twin = given->whole;
+    return given->type == FLAG;
   default:
     c->is_unset = given->type == TEXT && !*given->text;
     return true;
@@ -167,7 +170,8 @@ static trimtab_status allocate_output(call *c, int row, const trimtab_tensor *le
   trimtab_tensor *view = &c->views[row];
   const int like = tt_like_row(c->request.pass, row);
   if (c->shaped & bit(row)) {
-    view->dtype = leader->dtype, view->device = leader->device;
+    view->dtype = (int)view->dtype < TT_DTYPES ? view->dtype : leader->dtype;
+    view->device = leader->device;
   } else if (like >= 0 && !view_at(c, like)) {
     return TRIMTAB_OK;
   } else {
@@ -192,10 +196,13 @@ void end_call(call *c, handle *outputs) {
   for (int i = 0; outputs && i < c->kernel->outputs; i++) {
     const int row = c->kernel->output_rows[i];
     outputs[i] = row >= 0 ? c->tensors[row] : NULL;
-    c->owned &= row >= 0 ? ~bit(row) : ~0U;
+    c->owned &= row >= 0 ? ~bit(row) : UINT64_MAX;
+  }
+  if (c->twin) {
+    c->host->release(c->twin);
   }
   for (; c->owned; c->owned &= c->owned - 1) {
-    c->host->release(c->tensors[__builtin_ctz(c->owned)]);
+    c->host->release(c->tensors[__builtin_ctzll(c->owned)]);
   }
 }
 
@@ -231,8 +238,8 @@ static void plan_and_run(void *state) {
 trimtab_status run_call(call *c) {
   const trimtab_tensor *leader = NULL;
   TT_TRY(find_leader(c, &leader));
-  for (unsigned rows = c->wanted; rows; rows &= rows - 1) {
-    TT_TRY(allocate_output(c, __builtin_ctz(rows), leader));
+  for (uint64_t rows = c->wanted; rows; rows &= rows - 1) {
+    TT_TRY(allocate_output(c, __builtin_ctzll(rows), leader));
   }
   launch l;
   l.allocator.allocate = allocate_workspace, l.call = c, l.count = 0;

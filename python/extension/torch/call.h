@@ -18,6 +18,7 @@ typedef enum role {
   SHAPE,
   STRIDES,
   COUNTER,
+  TWIN,
   UNSET
 } role;
 
@@ -35,7 +36,7 @@ typedef struct kernel {
   char label[48];              /* in a profile */
   int stacked; /* the row whose tensor stacks it and the next, to save an allocation; or -1 */
   bool takes_any_dtype;
-  unsigned usual_outputs; /* those that no argument asks for */
+  uint64_t usual_outputs; /* those that no argument asks for */
   int count, outputs;
   parameter parameters[MOST_PARAMETERS];
   int output_rows[MOST_OUTPUTS]; /* -1 for one that only Python gives */
@@ -48,15 +49,16 @@ typedef struct call {
   tt_request request;
   /* The outputs that the caller asked for, that are to be allocated, whose layouts are given, and
    * that have been allocated. */
-  unsigned asked, wanted, shaped, owned;
-  bool has_dtype, is_unset;
+  uint64_t asked, wanted, shaped, owned;
+  bool has_dtype, is_unset, wants_twin;
   const value *rows;
+  handle twin; /* y again, with a gradient of its own */
   handle counter, tensors[TT_MAX_ARGUMENTS];
   trimtab_tensor views[TT_MAX_ARGUMENTS];
   value numbers[2];
 } call;
 
-static inline unsigned bit(int row) { return 1U << row; }
+static inline uint64_t bit(int row) { return UINT64_C(1) << row; }
 
 static inline const trimtab_tensor *view_at(const call *c, int row) {
   return c->request.arguments[row].tensor;

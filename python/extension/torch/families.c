@@ -1,18 +1,7 @@
 #include "formula/form.h"
 #include "torch/family.h"
 
-#include <string.h>
-
 enum { X, SECOND }; /* the first two inputs */
-
-static bool has_shape(const trimtab_tensor *tensor, int32_t rank, const int64_t *shape) {
-  return !tensor ||
-         (tensor->rank == rank && !memcmp(tensor->shape, shape, (size_t)rank * sizeof *shape));
-}
-
-static bool have_one_shape(const trimtab_tensor *a, const trimtab_tensor *b) {
-  return has_shape(a, b->rank, b->shape);
-}
 
 static int output_row(const call *c, int output) {
   return c->kernel->family->outputs[output].forward;
@@ -20,24 +9,43 @@ static int output_row(const call *c, int output) {
 
 /* ---- Norms ---- */
 
-enum { RESIDUAL = SECOND, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VARIANCE, SUM = 1 };
+/* Rows of the forward pass, and then places among the outputs and the saved tensors. */
+enum {
+  RESIDUAL = SECOND,
+  WEIGHT,
+  BIAS,
+  GATE,
+  INPUT_BIAS,
+  SCALE,
+  SHIFT,
+  SKIP,
+  SLOPE,
+  RUNNING_MEAN,
+  RUNNING_VARIANCE
+};
+enum { Y, SUM, TWIN_OF_Y };
+enum { SAVED_SHIFT = 4, SAVED_SKIP, SAVED_Y = 7, SAVED_BRANCH = 11 };
 
 static bool has_usual_rows(call *c) {
   const trimtab_tensor *x = view_at(c, X);
-  int32_t *axis = &c->request.options.norm.axis;
-  *axis = c->rows ? -c->rows->count : *axis;
-  const int32_t rank = -*axis;
-  if (rank <= 0 || rank > x->rank) {
+  trimtab_norm *norm = &c->request.options.norm;
+  norm->axis = c->rows && !norm->only_axis ? -c->rows->count : norm->axis;
+  const int32_t rank = norm->only_axis ? 1 : -norm->axis;
+  if (norm->axis >= 0 || -norm->axis > x->rank) {
     return false;
   }
-  const int64_t *row = x->shape + x->rank - rank;
-  return (!c->rows || !memcmp(c->rows->items, row, (size_t)rank * sizeof *row)) &&
+  const int64_t *row = x->shape + x->rank + norm->axis;
+  return (!c->rows ||
+          (c->rows->count == rank && !memcmp(c->rows->items, row, (size_t)rank * sizeof *row))) &&
          has_shape(view_at(c, WEIGHT), rank, row) && has_shape(view_at(c, BIAS), rank, row);
 }
 
 static bool is_usual_norm(call *c, bool is_operator) {
   const trimtab_norm *norm = &c->request.options.norm;
-  const trimtab_tensor *x = view_at(c, X);
+  const trimtab_tensor *x = view_at(c, X), *residual = view_at(c, RESIDUAL);
+  if (residual && residual->rank == 0 && residual->dtype != x->dtype) {
+    return false; /* PyTorch would not promote the sum */
+  }
   if (norm->kind <= TRIMTAB_RMS_NORM) {
     return has_usual_rows(c);
   }
@@ -59,7 +67,8 @@ static bool is_usual_norm(call *c, bool is_operator) {
 }
 
 static void amend_norm(call *c) {
-  c->wanted &= view_at(c, RESIDUAL) ? ~0U : ~bit(output_row(c, SUM));
+  const bool has_sum = view_at(c, RESIDUAL) || view_at(c, GATE) || view_at(c, INPUT_BIAS);
+  c->wanted &= has_sum ? UINT64_MAX : ~bit(output_row(c, SUM));
 }
 
 /* The sum is an output even if the caller drops it: second-order gradients then come back through
@@ -68,16 +77,102 @@ static void trim_norm(const call *c, unsigned needed, recording *made) {
   if (made->output[SUM]) {
     made->saved[X] = made->output[SUM];
     made->tape.kept &= ~bit(X);
-    made->output[SUM] = needed & (bit(X) | bit(RESIDUAL)) ? c->tensors[output_row(c, SUM)] : NULL;
+    const unsigned addends = bit(X) | bit(RESIDUAL) | bit(GATE) | bit(INPUT_BIAS);
+    made->output[SUM] = needed & addends ? c->tensors[output_row(c, SUM)] : NULL;
   }
 }
 
 static bool shorten_norm(derivation *d) {
-  const remembered *first = d->tape->first;
-  if ((d->wanted & bit(RESIDUAL)) && have_one_shape(&first[X].layout, &first[RESIDUAL].layout)) {
-    d->twin = RESIDUAL;
+  if (have_one_shape(&d->tape->layouts[X], &d->tape->layouts[RESIDUAL])) {
+    d->rows[RESIDUAL] = d->rows[X];
   }
-  return d->arrived[0] != NULL;
+  return d->arrived[Y] != NULL;
+}
+
+/* ---- Norms with their blocks ---- */
+
+/* Its output then tells where it passes a gradient, and whatever reads that saves it anyway. */
+static bool is_told_by_output(trimtab_activation activation, double negative_slope) {
+  return tt_norm_rule(activation) == TT_RELU &&
+         (activation != TRIMTAB_LEAKY_RELU || negative_slope >= 0);
+}
+
+static void trim_block_norm(const call *c, unsigned needed, recording *made) {
+  const trimtab_norm *norm = &c->request.options.norm;
+  const bool reads_y =
+      c->tensors[SKIP] && is_told_by_output(norm->activation, norm->negative_slope);
+  trim_norm(c, needed, made);
+  if (reads_y || norm->activation == TRIMTAB_IDENTITY) {
+    made->saved[SAVED_SHIFT] = made->saved[SAVED_SKIP] = NULL;
+  }
+  made->saved[SAVED_Y] = reads_y ? made->saved[SAVED_Y] : NULL;
+  made->saved[SAVED_BRANCH] = needed & bit(GATE) ? made->saved[SAVED_BRANCH] : NULL;
+  made->output[TWIN_OF_Y] = NULL;
+}
+
+static bool is_like(const trimtab_tensor *layout, const trimtab_tensor *view) {
+  return layout->dtype == view->dtype && have_one_shape(layout, view);
+}
+
+/* The gradient of an input that is only added to the result. */
+static void pass_through(derivation *d, int input) {
+  const trimtab_tensor *dy = view_at(&d->call, d->call.kernel->family->outputs[Y].backward);
+  if ((d->wanted & bit(input)) && is_like(&d->tape->layouts[input], dy)) {
+    d->gradients[input] = d->call.host->retain(d->arrived[Y]);
+    d->wanted &= ~bit(input);
+  }
+}
+
+static bool shorten_block_norm(derivation *d) {
+  const trimtab_tensor *layouts = d->tape->layouts, *sum = view_at(&d->call, X);
+  const family *f = d->call.kernel->family;
+  const int dx = families[0].inputs[X].backward, dbranch = f->inputs[X].backward;
+  if (!d->arrived[Y]) {
+    return false;
+  }
+  d->rows[X] = (d->tape->given & bit(GATE)) || layouts[X].dtype != sum->dtype ? dbranch : dx;
+  d->rows[RESIDUAL] = is_like(&layouts[RESIDUAL], sum) ? dx : d->rows[RESIDUAL];
+  if (options_of(d->tape)->norm.activation == TRIMTAB_IDENTITY && !d->arrived[TWIN_OF_Y]) {
+    pass_through(d, SKIP);
+  }
+  return true;
+}
+
+/* ---- Pointwise blocks ---- */
+
+enum { ITS_BIAS = SECOND, ITS_GATE, ITS_SKIP };
+
+static bool is_usual_block(call *c, bool is_operator) {
+  (void)c, (void)is_operator;
+  return true;
+}
+
+static void trim_pointwise(const call *c, unsigned needed, recording *made) {
+  const trimtab_pointwise *block = &c->request.options.pointwise;
+  const bool is_alone = !c->tensors[ITS_GATE] && !c->tensors[ITS_SKIP];
+  if (block->activation == TRIMTAB_IDENTITY && !(needed & bit(ITS_GATE))) {
+    made->saved[X] = made->saved[ITS_BIAS] = NULL;
+  } else if (is_alone && is_told_by_output(block->activation, block->negative_slope) &&
+             view_at(c, X)->dtype == view_at(c, output_row(c, Y))->dtype) {
+    made->saved[X] = made->output[Y];
+    made->saved[ITS_BIAS] = NULL;
+  }
+}
+
+static bool shorten_pointwise(derivation *d) {
+  if (!d->arrived[Y]) {
+    return false;
+  }
+  pass_through(d, ITS_SKIP);
+  if (options_of(d->tape)->pointwise.activation == TRIMTAB_IDENTITY &&
+      !(d->tape->given & bit(ITS_GATE))) {
+    pass_through(d, X);
+    pass_through(d, ITS_BIAS);
+  }
+  if (is_like(&d->tape->layouts[ITS_BIAS], &d->tape->layouts[X])) {
+    d->rows[ITS_BIAS] = d->rows[X];
+  }
+  return true;
 }
 
 /* ---- Broadcast arithmetic ---- */
@@ -108,7 +203,7 @@ static bool shorten_binary(derivation *d) {
   const trimtab_tensor *dz = view_at(&d->call, d->call.kernel->family->outputs[0].backward);
   for (int operand = X; dz && operand <= SECOND; operand++) {
     if ((kind == TRIMTAB_ADD || (kind == TRIMTAB_SUB && operand == X)) &&
-        (d->wanted & bit(operand)) && have_one_shape(dz, &d->tape->first[operand].layout)) {
+        (d->wanted & bit(operand)) && have_one_shape(dz, &d->tape->layouts[operand])) {
       d->gradients[operand] = d->call.host->retain(d->arrived[0]);
       d->wanted &= ~bit(operand);
     }
@@ -131,7 +226,8 @@ static bool is_usual_reduction(call *c, bool is_operator) {
 static void amend_reduction(call *c) {
   tt_options *options = &c->request.options;
   options->dtype = c->has_dtype || !view_at(c, X) ? options->dtype : view_at(c, X)->dtype;
-  c->wanted &= options->reduction.kind == TRIMTAB_MOMENTS ? ~0U : ~bit(output_row(c, VARIANCE));
+  c->wanted &=
+      options->reduction.kind == TRIMTAB_MOMENTS ? UINT64_MAX : ~bit(output_row(c, VARIANCE));
 }
 
 static void trim_reduction(const call *c, unsigned needed, recording *made) {
@@ -145,7 +241,7 @@ static void trim_reduction(const call *c, unsigned needed, recording *made) {
 /* The dx of a sum or a mean is an expanded view. */
 static handle spread(const host *lender, const tape *recorded, handle dy) {
   const tt_options *options = options_of(recorded);
-  trimtab_tensor dx = recorded->first[X].layout, own;
+  trimtab_tensor dx = recorded->layouts[X], own;
   unsigned reduced = options->reduction.axis_count == TRIMTAB_ALL_AXES ? ~0U : 0;
   for (int i = 0; i < options->reduction.axis_count; i++) {
     reduced |= bit((options->reduction.axes[i] + dx.rank) % dx.rank);
@@ -181,14 +277,29 @@ static bool shorten_reduction(derivation *d) {
 #define N(row)                                                                                     \
   { .name = #row }
 
+#define AS(row, backward_row)                                                                      \
+  { #row, #backward_row, 0, 0 }
+
 family families[FAMILIES] = {
-    {&tt_norm_forward_pass, &tt_norm_backward_pass,
+    {"norm_forward", &tt_norm_forward_pass, &tt_norm_backward_pass,
      .inputs = {N(x), N(residual), N(weight), N(bias)}, .outputs = {N(y), N(sum)},
      .saved = {N(x), N(weight), N(bias), N(mean)}, is_usual_norm, amend_norm, trim_norm,
      shorten_norm},
-    {&tt_binary_forward_pass, &tt_binary_backward_pass, .inputs = {N(x), N(y)}, .outputs = {N(z)},
-     .saved = {N(x), N(y)}, is_usual_binary, NULL, trim_binary, shorten_binary, true},
-    {&tt_reduction_forward_pass, &tt_reduction_backward_pass, .inputs = {N(x)},
+    {"block_norm_forward", &tt_norm_forward_pass, &tt_norm_backward_pass,
+     .inputs = {AS(x, dbranch), N(residual), N(weight), N(bias), N(gate), N(input_bias), N(scale),
+                N(shift), N(skip), N(slope)},
+     .outputs = {N(y), N(sum), AS(y, extra_dy)},
+     .saved = {N(x), N(weight), N(bias), N(scale), N(shift), N(skip), N(slope), N(y), N(mean),
+               N(gate), N(input_bias), AS(x, branch)},
+     is_usual_norm, amend_norm, trim_block_norm, shorten_block_norm},
+    {"pointwise_forward", &tt_pointwise_forward_pass, &tt_pointwise_backward_pass,
+     .inputs = {N(x), N(bias), N(gate), N(skip), N(slope)}, .outputs = {N(y)},
+     .saved = {N(x), N(bias), N(gate), N(slope)}, is_usual_block, NULL, trim_pointwise,
+     shorten_pointwise},
+    {"binary_forward", &tt_binary_forward_pass, &tt_binary_backward_pass, .inputs = {N(x), N(y)},
+     .outputs = {N(z)}, .saved = {N(x), N(y)}, is_usual_binary, NULL, trim_binary, shorten_binary,
+     true},
+    {"reduction_forward", &tt_reduction_forward_pass, &tt_reduction_backward_pass, .inputs = {N(x)},
      .outputs = {N(y), N(variance)}, .saved = {N(x)}, is_usual_reduction, amend_reduction,
      trim_reduction, shorten_reduction},
 };

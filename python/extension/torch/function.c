@@ -20,7 +20,7 @@ static PyObject *pack(const handle *tensors, int count) {
 
 bool record_in_python(const recording *made) {
   PyObject *arguments = pack(made->input, made->tape.inputs);
-  PyObject *tail = Py_BuildValue("((NNy#))", pack(made->output, made->output[1] ? 2 : 1),
+  PyObject *tail = Py_BuildValue("((NNy#))", pack(made->output, made->outputs),
                                  pack(made->saved, made->saved_count), &made->tape,
                                  (Py_ssize_t)sizeof made->tape);
   PyObject *all = arguments && tail ? PySequence_Concat(arguments, tail) : NULL;
@@ -80,16 +80,30 @@ static PyObject *backward(PyObject *Py_UNUSED(module), PyObject *const *args, Py
 }
 
 static PyObject *recall_input(const tape *recorded, int row) {
-  const remembered *input = &recorded->first[row];
+  const trimtab_tensor *layout = &recorded->layouts[row];
+  const value *number = &recorded->numbers[row];
   if (!(recorded->given & bit(row))) {
     Py_RETURN_NONE;
   }
-  const value_type type = recorded->kept & bit(row) ? input->number.type : ODD;
-  return Py_BuildValue("(NN)N", tuple_of_integers(input->layout.rank, input->layout.shape),
-                       tuple_of_integers(input->layout.rank, input->layout.strides),
-                       type == WHOLE      ? PyLong_FromLongLong(input->number.whole)
-                       : type == FRACTION ? PyFloat_FromDouble(input->number.fraction)
+  const value_type type = recorded->kept & bit(row) ? number->type : ODD;
+  return Py_BuildValue("(NN)N", tuple_of_integers(layout->rank, layout->shape),
+                       tuple_of_integers(layout->rank, layout->strides),
+                       type == WHOLE      ? PyLong_FromLongLong(number->whole)
+                       : type == FRACTION ? PyFloat_FromDouble(number->fraction)
                                           : Py_NewRef(Py_None));
+}
+
+static PyObject *recall_forms(const tape *recorded) {
+  PyObject *forms = PyTuple_New(recorded->inputs);
+  for (int i = 0; forms && i < recorded->inputs; i++) {
+    const trimtab_tensor *layout = &recorded->layouts[i];
+    PyObject *form = Py_BuildValue("Ni", tuple_of_integers(layout->rank, layout->shape),
+                                   recorded->given & bit(i) ? (int)layout->dtype : -1);
+    if (!form || PyTuple_SetItem(forms, i, form)) {
+      Py_CLEAR(forms);
+    }
+  }
+  return forms;
 }
 
 static PyObject *recall(PyObject *Py_UNUSED(module), PyObject *bytes) {
@@ -109,9 +123,8 @@ static PyObject *recall(PyObject *Py_UNUSED(module), PyObject *bytes) {
   }
   PyObject *tuple = PyErr_Occurred() ? NULL : PyList_AsTuple(options);
   Py_DECREF(options);
-  return Py_BuildValue("sNs(NN)", f->forward_pass->name, tuple,
-                       tt_dtype_name(recorded.first[0].layout.dtype), recall_input(&recorded, 0),
-                       recall_input(&recorded, 1));
+  return Py_BuildValue("sNN(NN)", f->name, tuple, recall_forms(&recorded),
+                       recall_input(&recorded, 0), recall_input(&recorded, 1));
 }
 
 static PyObject *attach_function(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -124,7 +137,7 @@ static PyObject *attach_function(PyObject *Py_UNUSED(module), PyObject *args) {
       f->operator= k, f->apply = Py_NewRef(apply);
     }
   }
-  return k ? PyUnicode_FromString(k->pass->name) : NULL;
+  return k ? PyUnicode_FromString(k->family->name) : NULL;
 }
 
 bool add_tapes(PyObject *module) {

@@ -10,28 +10,23 @@
 /* A host's tensor, or NULL. A function borrows those that it takes, and gives a new reference. */
 typedef void *handle;
 
-enum { MOST_PARAMETERS = 40, MOST_OUTPUTS = 4, MOST_RECORDED = 4 };
-
-/* The shape, dtype and strides of an input that is not saved. A number is saved here. */
-typedef struct remembered {
-  trimtab_tensor layout;
-  value number;
-} remembered;
+enum { MOST_PARAMETERS = 40, MOST_OUTPUTS = 4, MOST_RECORDED = 12 };
 
 /* All that a backward pass needs beside tensors. It has no pointer, and is compared as bytes. */
 typedef struct tape {
   int family, inputs;
-  unsigned given, kept; /* the forward pass's rows that held something, and those that are saved */
-  remembered first[2];
+  unsigned given, kept; /* the inputs that held something, and those that are saved */
   int64_t options[24];
+  value numbers[2];
+  trimtab_tensor layouts[MOST_RECORDED]; /* the inputs' shapes, dtypes and strides */
 } tape;
 
 /* A forward pass that has run, as autograd must know it. */
 typedef struct recording {
   tape tape;
-  int saved_count;
+  int saved_count, outputs;
   handle input[MOST_RECORDED], saved[MOST_RECORDED];
-  handle output[MOST_RECORDED]; /* those that have gradients */
+  handle output[MOST_RECORDED]; /* those that have gradients, or NULL in their places */
 } recording;
 
 typedef struct host {
@@ -40,6 +35,7 @@ typedef struct host {
   handle (*empty)(trimtab_tensor *view); /* which also sets the view's data */
   handle (*retain)(handle tensor);
   void (*release)(handle tensor);
+  handle (*detach)(handle tensor);
   handle (*divide)(handle tensor, int64_t divisor);
   handle (*restride)(handle tensor, const trimtab_tensor *view);
   /* Without the GIL, and inside a range of PyTorch's profile. */

@@ -43,8 +43,11 @@ static const kernel *read_arguments(PyObject *capsule, const host *lender, PyObj
 
 /* ---- On plain tensors ---- */
 
-static PyObject *results_of(call *c, unsigned asked) {
+static PyObject *results_of(call *c, uint64_t asked) {
   handle outputs[MOST_OUTPUTS];
+  handle twin = c->wants_twin
+                    ? c->host->retain(c->twin ? c->twin : c->tensors[c->kernel->output_rows[0]])
+                    : NULL;
   end_call(c, outputs);
   int count = 0;
   for (int i = 0; asked && i < c->kernel->outputs; i++) {
@@ -53,6 +56,9 @@ static PyObject *results_of(call *c, unsigned asked) {
     } else if (outputs[i]) {
       c->host->release(outputs[i]);
     }
+  }
+  if (twin) {
+    outputs[count++] = twin;
   }
   if (count != 1) {
     return tuple_of_tensors(c->host, outputs, asked ? count : c->kernel->outputs);
@@ -229,15 +235,13 @@ static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
                         &outputs)) {
     return NULL;
   }
-  const tt_pass *pass = tt_find_pass(name);
+  const family *rules = find_family(name);
+  const tt_pass *pass = rules ? rules->forward_pass : tt_find_pass(name);
   if (!pass || PyTuple_Size(parameters) > MOST_PARAMETERS) {
     return PyErr_Format(PyExc_KeyError, "%s: is not a pass with so many arguments", name);
   }
-  kernel read = {.count = (int)PyTuple_Size(parameters)};
+  kernel read = {.family = rules, .count = (int)PyTuple_Size(parameters)};
   begin_kernel(&read, pass);
-  for (const family *f = families; f < families + FAMILIES; f++) {
-    read.family = f->forward_pass == pass ? f : read.family;
-  }
   bool is_read = find_rows(pass, outputs, &read.outputs, read.output_rows);
   for (int i = 0; is_read && i < read.outputs; i++) {
     read.usual_outputs |= read.output_rows[i] < 0 ? 0 : bit(read.output_rows[i]);

@@ -119,6 +119,12 @@ handle empty(trimtab_tensor *wanted) {
 handle retain(handle tensor) { return shared(tensor).unsafeReleaseTensorImpl(); }
 void release(handle tensor) { taken(tensor); }
 
+handle detach(handle tensor) {
+  return guarded([&]() -> handle {
+    return at::Tensor(shared(tensor).tensor_data()).unsafeReleaseTensorImpl();
+  });
+}
+
 handle divide(handle tensor, int64_t divisor) {
   return guarded([&]() -> handle { return shared(tensor).div(divisor).unsafeReleaseTensorImpl(); });
 }
@@ -174,7 +180,7 @@ void raise() { torch::translate_exception_to_python(std::exchange(failure, nullp
 
 bool record(const recording *made);
 
-const host HOST = {view,        empty,     retain, release,    divide, restride,  launch,
+const host HOST = {view,        empty,     retain, release,    detach, divide,    restride, launch,
                    is_recorded, increment, record, is_watched, borrow, to_python, raise};
 
 /* ---- Autograd ---- */
@@ -227,7 +233,7 @@ variable_list derive(const tape &recorded, unsigned wanted, const variable_list 
 /* It is written as PyTorch's own nodes are, since torch::autograd::Function costs much more. */
 struct Backward : torch::autograd::Node {
   tape recorded;
-  c10::SmallVector<SavedVariable, MOST_RECORDED> saved;
+  std::vector<SavedVariable> saved;
   unsigned saved_outputs = 0;
 
   std::string name() const override { return "TrimtabBackward"; }
@@ -331,11 +337,13 @@ bool record(const recording *made) {
       }
     }
     node->set_next_edges(std::move(edges));
-    const handle *outputs_end = std::find(made->output, made->output + MOST_RECORDED, nullptr);
+    const handle *outputs_end = made->output + made->outputs;
     std::for_each(made->output, outputs_end,
                   [&](handle output) { torch::autograd::set_history(shared(output), node); });
+    node->saved.reserve(made->saved_count);
     for (int i = 0; i < made->saved_count; i++) {
-      const bool is_output = std::find(made->output, outputs_end, made->saved[i]) != outputs_end;
+      const bool is_output =
+          made->saved[i] && std::find(made->output, outputs_end, made->saved[i]) != outputs_end;
       node->saved_outputs |= is_output ? 1U << i : 0;
       node->saved.emplace_back(shared(made->saved[i]), is_output);
     }

@@ -181,6 +181,8 @@ static handle borrow(PyObject *object) {
   return type == lent.tensor || type == lent.parameter ? object : NULL;
 }
 
+static handle detach(handle tensor) { return PyObject_CallMethod(tensor, "detach", NULL); }
+
 static handle divide(handle tensor, int64_t divisor) {
   return PyObject_CallMethod(tensor, "div", "L", (long long)divisor);
 }
@@ -257,6 +259,6 @@ static void launch(const char *name, void (*work)(void *), void *state) {
   }
 }
 
-const host stable_host = {view,       empty,  retain,      release,      divide,
-                          restride,   launch, is_recorded, increment,    record_in_python,
-                          is_watched, borrow, to_python,   raise_nothing};
+const host stable_host = {
+    view,        empty,     retain,           release,    detach, divide,    restride,     launch,
+    is_recorded, increment, record_in_python, is_watched, borrow, to_python, raise_nothing};

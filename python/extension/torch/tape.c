@@ -18,7 +18,8 @@ static void link_rows(const family *f, row_link *links, const char *prefix) {
   for (char name[32]; links->name; links++) {
     snprintf(name, sizeof name, "%s%s", prefix, links->name);
     links->forward = tt_find_row(f->forward_pass, links->name);
-    links->backward = tt_find_row(f->backward_pass, name);
+    links->backward =
+        tt_find_row(f->backward_pass, links->backward_name ? links->backward_name : name);
   }
 }
 
@@ -30,6 +31,14 @@ void link_families(void) {
     begin_kernel(&f->backward, f->backward_pass);
     f->backward.family = f;
   }
+}
+
+const family *find_family(const char *name) {
+  const family *f = families;
+  while (f < families + FAMILIES && strcmp(f->name, name) != 0) {
+    f++;
+  }
+  return f < families + FAMILIES ? f : NULL;
 }
 
 bool is_usual(call *c, bool is_operator) {
@@ -53,25 +62,26 @@ unsigned prepare_to_record(call *c) {
   for (int i = 0; f->inputs[i].name; i++) {
     needed |= c->tensors[i] && c->host->is_recorded(c->tensors[i]) ? bit(i) : 0;
   }
-  for (int i = 0; needed && i < MOST_RECORDED; i++) {
-    const row_link *saved = &f->saved[i];
-    c->wanted |= f->outputs[i].name ? bit(f->outputs[i].forward) : 0;
-    if (saved->name && (f->forward_pass->rows[saved->forward].use & TT_WRITTEN)) {
-      c->wanted |= bit(saved->forward);
-    }
+  for (const row_link *output = f->outputs; needed && output->name; output++) {
+    c->wanted |= bit(output->forward);
+  }
+  for (const row_link *saved = f->saved; needed && saved->name; saved++) {
+    c->wanted |= f->forward_pass->rows[saved->forward].use & TT_WRITTEN ? bit(saved->forward) : 0;
   }
   return needed;
 }
 
-static void remember(const call *c, int row, remembered *to) {
+static void remember(const call *c, int row, tape *to) {
   const trimtab_tensor *view = view_at(c, row);
-  to->layout.size = view->size, to->layout.dtype = view->dtype, to->layout.rank = view->rank;
-  memcpy(to->layout.shape, view->shape, (size_t)view->rank * sizeof *view->shape);
-  memcpy(to->layout.strides, view->strides, (size_t)view->rank * sizeof *view->strides);
+  trimtab_tensor *layout = &to->layouts[row];
+  layout->size = view->size, layout->dtype = view->dtype, layout->rank = view->rank;
+  memcpy(layout->shape, view->shape, (size_t)view->rank * sizeof *view->shape);
+  memcpy(layout->strides, view->strides, (size_t)view->rank * sizeof *view->strides);
   if (!c->tensors[row]) {
-    to->number.type = c->numbers[row].type;
-    to->number.whole = c->numbers[row].whole;
+    to->numbers[row].type = c->numbers[row].type;
+    to->numbers[row].whole = c->numbers[row].whole;
   }
+  to->given |= bit(row);
 }
 
 bool record_call(call *c, unsigned needed) {
@@ -82,20 +92,30 @@ bool record_call(call *c, unsigned needed) {
   memcpy(made.tape.options, &c->request.options, sizeof c->request.options);
   for (int i = 0; f->inputs[i].name; i++, made.tape.inputs++) {
     made.input[i] = c->tensors[i];
-    if (i < 2 && view_at(c, i)) {
-      made.tape.given |= bit(i);
-      remember(c, i, &made.tape.first[i]);
+    if (view_at(c, i)) {
+      remember(c, i, &made.tape);
     }
   }
   made.tape.kept = made.tape.given;
   for (int i = 0; f->saved[i].name; i++, made.saved_count++) {
     made.saved[i] = c->tensors[f->saved[i].forward];
   }
-  for (int i = 0; f->outputs[i].name; i++) {
+  for (int i = 0; f->outputs[i].name; i++, made.outputs++) {
     made.output[i] = c->tensors[f->outputs[i].forward];
   }
   f->trim(c, needed, &made);
+  if (c->wants_twin &&
+      !(c->twin = made.output[made.outputs - 1] = c->host->detach(made.output[0]))) {
+    return false;
+  }
+  while (made.outputs > 1 && !made.output[made.outputs - 1]) {
+    made.outputs--;
+  }
   return !made.output[0] || c->host->record(&made);
+}
+
+static bool is_number(const value *given) {
+  return given->type == WHOLE || given->type == FRACTION;
 }
 
 static bool set_inputs(derivation *d, const family *f, const handle *saved) {
@@ -105,8 +125,8 @@ static bool set_inputs(derivation *d, const family *f, const handle *saved) {
     const int row = f->saved[i].forward;
     if (saved[i]) {
       is_plain &= set_tensor(c, f->saved[i].backward, saved[i]);
-    } else if (d->tape->kept & bit(row)) {
-      set_number(c, f->saved[i].backward, &d->tape->first[row].number);
+    } else if (row < 2 && is_number(&d->tape->numbers[row]) && (d->tape->kept & bit(row))) {
+      set_number(c, f->saved[i].backward, &d->tape->numbers[row]);
     }
   }
   for (int i = 0; f->outputs[i].name; i++) {
@@ -117,14 +137,15 @@ static bool set_inputs(derivation *d, const family *f, const handle *saved) {
 
 static bool run_backward(derivation *d, const family *f) {
   call *c = &d->call;
-  const unsigned computed = d->twin ? (d->wanted | 1) & ~bit(d->twin) : d->wanted;
+  const trimtab_tensor *layouts = d->tape->layouts;
   for (int i = 0; f->inputs[i].name; i++) {
-    const int row = f->inputs[i].backward;
-    c->wanted |= computed & bit(i) ? bit(row) : 0;
-    if ((computed & bit(i)) && tt_like_row(f->backward_pass, row) < 0) {
-      c->views[row] = d->tape->first[i].layout;
-      const trimtab_tensor *guide = &d->tape->first[i].layout;
-      tt_set_strides(&c->views[row], &guide, f->gradients_keep_layouts);
+    const int row = d->rows[i], like = tt_like_row(f->backward_pass, row);
+    c->wanted |= d->wanted & bit(i) ? bit(row) : 0;
+    if ((d->wanted & bit(i)) && (like < 0 || !view_at(c, like))) {
+      const bool is_full = have_one_shape(&layouts[i], layouts);
+      const trimtab_tensor *guide = f->gradients_keep_layouts ? &layouts[i] : layouts;
+      c->views[row] = layouts[i];
+      tt_set_strides(&c->views[row], &guide, f->gradients_keep_layouts || is_full);
       c->shaped |= bit(row);
     }
   }
@@ -132,9 +153,8 @@ static bool run_backward(derivation *d, const family *f) {
     return false;
   }
   for (int i = 0; f->inputs[i].name; i++) {
-    handle gradient = c->tensors[f->inputs[i == d->twin ? 0 : i].backward];
-    if ((d->wanted & bit(i)) && gradient) {
-      d->gradients[i] = c->host->retain(gradient);
+    if ((d->wanted & bit(i)) && c->tensors[d->rows[i]]) {
+      d->gradients[i] = c->host->retain(c->tensors[d->rows[i]]);
     }
   }
   return true;
@@ -144,7 +164,10 @@ outcome derive(const host *lender, const tape *recorded, unsigned wanted, const 
                const handle *arrived, handle *gradients) {
   const family *f = &families[recorded->family];
   derivation d;
-  d.tape = recorded, d.wanted = wanted, d.arrived = arrived, d.gradients = gradients, d.twin = 0;
+  d.tape = recorded, d.wanted = wanted, d.arrived = arrived, d.gradients = gradients;
+  for (int i = 0; f->inputs[i].name; i++) {
+    d.rows[i] = f->inputs[i].backward;
+  }
   memset((void *)gradients, 0, MOST_RECORDED * sizeof *gradients);
   begin_call(&d.call, lender, &f->backward);
   memcpy(&d.call.request.options, recorded->options, sizeof d.call.request.options);

@@ -27,6 +27,7 @@ from trimtab.torch._norm.modules import (
     RMSNorm,
 )
 from trimtab.torch._norm.synchronised import SyncBatchNorm
+from trimtab.torch._pointwise.functional import pointwise
 from trimtab.torch._reduction.functional import amax, amin, mean, sum, var_mean, vector_norm
 from trimtab.torch._report import Decision
 
@@ -64,6 +65,7 @@ __all__ = [
     "mean",
     "minimum",
     "mul",
+    "pointwise",
     "quantize_blocked",
     "revert",
     "rms_norm",

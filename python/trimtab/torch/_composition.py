@@ -31,7 +31,8 @@ class Composition(NamedTuple):
 
         def third(zero: Tensor) -> Tensors:
             inputs = self._independent_inputs(zero)
-            return _pull_back(self._second(inputs), gradients, inputs)
+            given = [None if t is None else own for t, own in zip(self.inputs, inputs, strict=True)]
+            return _pull_back(self._second(inputs), gradients, given)
 
         if are_transforms_active():
             return _in_a_level_of_its_own(third, self._zero())
@@ -52,7 +53,11 @@ class Composition(NamedTuple):
 
     def _independent_inputs(self, zero: Tensor) -> Tensors:
         """Each can have a partial derivative, and unlike a detached one keeps its own history."""
-        return [None if each is None else each.to(self.dtype) + zero for each in self.inputs]
+        inputs = [None if each is None else each.to(self.dtype) + zero for each in self.inputs]
+        for at, direction in enumerate(inputs[-self.arity :]):
+            if inputs[at] is None and direction is not None:  # it was not saved, and is only added
+                inputs[at] = torch.zeros_like(direction) + zero
+        return inputs
 
 
 def _in_a_level_of_its_own(work: Callable[[Tensor], Tensors], zero: Tensor) -> Tensors:

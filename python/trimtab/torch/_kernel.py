@@ -19,6 +19,7 @@ _ROLES = (
     "shape",  # of an output, or None for no output
     "strides",
     "counter",  # a tensor that counts the calls, or None
+    "twin",  # whether to give y again, last, for a second reader whose gradient the kernel adds
     "unset",  # a string, which only `run` takes unless it is empty
 )
 

@@ -42,7 +42,7 @@ class Pass:
     # Bound to the operator's arguments. A pass with none has a `run` of its own.
     kernel: ClassVar[Any] = None
     # If the extension can record the pass: how many of the first arguments have gradients, and
-    # (options, dtype, inputs): the attributes that `save` would set, from `_native.recall`.
+    # (options, forms, inputs): the attributes that `save` would set, from `_native.recall`.
     taped_inputs: ClassVar[int] = 0
     recall: ClassVar[Callable[..., dict[str, Any]]]
 
@@ -128,6 +128,10 @@ def _tell_flop_counters(chosen: Any) -> None:
             chosen.operator.overloadpacket,
             lambda *flat, **_: chosen.count_flops(*chosen.unflatten(*flat)),
         )
+
+
+def schema_of(optional_tensors: str) -> str:
+    return ", ".join(f"Tensor? {name}" for name in optional_tensors.split())
 
 
 def needs_graph(arguments: Sequence[Any]) -> bool:

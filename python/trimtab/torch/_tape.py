@@ -55,7 +55,7 @@ def _backward(ctx: Any, *gradients: Any) -> Tensors:
 def _in_python(tape: bytes, wanted: Sequence[bool], saved: Tensors, gradients: Tensors) -> Tensors:
     chosen, attributes = (_recall if is_dynamo_compiling() else _recall_once)(tape)
     count = chosen.taped_inputs
-    ctx = Recalled(wanted, saved[:count], attributes)
+    ctx = Recalled(wanted, saved, attributes)
     return chosen.backward(ctx, *gradients)[:count]
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from trimtab.torch._host import not_a_tensor
+from trimtab.torch._norm.options import Block
 
 # What a call raises, before it has written anything, if it does not take its arguments.
 REFUSALS = (NotImplementedError, RuntimeError, TypeError, ValueError)
@@ -34,6 +35,22 @@ def first_axis(
         )
     check_parameters(trailing, weight, bias)
     return axis
+
+
+def check_one_axis(
+    size: int, normalized_shape: Sequence[int], weight: Tensor | None, bias: Tensor | None
+) -> None:
+    if row_shape(normalized_shape) != (size,):
+        raise RuntimeError(
+            f"normalized_shape: {list(normalized_shape)} must be the size of dim, [{size}]"
+        )
+    check_parameters((size,), weight, bias)
+
+
+def check_block(block: Block) -> None:
+    for name, each in zip(Block._fields, block[:6], strict=False):
+        if not (each is None or isinstance(each, Tensor)):
+            raise not_a_tensor(name, each)
 
 
 def shape_with_channels(input: Tensor) -> torch.Size:

@@ -6,11 +6,12 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from trimtab import _native
+from trimtab.torch._activate import activate
 from trimtab.torch._composition import Composition
-from trimtab.torch._norm.options import Options
+from trimtab.torch._host import result_type
+from trimtab.torch._norm.options import Block, Options
 from trimtab.torch._norm.processes import Ranks, SumOverProcesses
 from trimtab.torch._pass import Tensors
 
@@ -29,26 +30,45 @@ def compose(options: Options, *tensors: Any) -> Composition:
 def scale_and_shift(
     options: Options, y: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    if options.kind in (_native.LAYER_NORM, _native.RMS_NORM):
-        parameter_shape = list(y.shape[options.axis :])
-    else:
-        parameter_shape = [y.shape[1]] + [1] * (y.dim() - 2)
     if weight is not None:
-        y = y * weight.reshape(parameter_shape)
+        y = y * lined_up(options, weight, y)
     if bias is not None:
-        y = y + bias.reshape(parameter_shape)
+        y = y + lined_up(options, bias, y)
     return y
 
 
-def activate(activation: int, negative_slope: float, y: Tensor) -> Tensor:
-    activations: dict[int, Callable[[Tensor], Tensor]] = {
-        _native.IDENTITY: lambda y: y,
-        _native.RELU: functional.relu,
-        _native.LEAKY_RELU: lambda y: functional.leaky_relu(y, negative_slope),
-        _native.SILU: functional.silu,
-        _native.GELU_TANH: lambda y: functional.gelu(y, approximate="tanh"),
-    }
-    return activations[activation](y)
+def lined_up(options: Options, parameter: Tensor, x: Tensor, only_axis: bool = False) -> Tensor:
+    """So that it broadcasts against x."""
+    if options.kind > _native.RMS_NORM:
+        return parameter.reshape(x.shape[1], *[1] * (x.dim() - 2))
+    row = x.shape[options.axis :]
+    return parameter.reshape((row[0], *[1] * (len(row) - 1)) if only_axis else row)
+
+
+def branch_sum(x: Tensor, residual: Tensor | None, block: Block) -> Tensor:
+    if not block.has_branch():
+        return x if residual is None else x + residual
+    dtype = x.dtype if residual is None else result_type(x, residual)
+    total = x if block.input_bias is None else x + block.input_bias
+    total = total if block.gate is None else total * block.gate
+    total = total if residual is None else total + residual
+    return total.to(dtype)
+
+
+def around(options: Options, norm: Callable[[Tensor], Tensor], x: Tensor, block: Block) -> Tensor:
+    """The activation's input. `norm` is over the last axis where the block names one."""
+    t = norm(x.movedim(options.axis, -1)).movedim(-1, options.axis) if block.only_axis else norm(x)
+    t = t if block.scale is None else t * (1 + block.scale)
+    t = t if block.shift is None else t + block.shift
+    return t if block.skip is None else t + block.skip
+
+
+def activate_block(options: Options, t: Tensor, block: Block) -> Tensor:
+    slope = block.slope
+    if slope is not None:
+        is_single = slope.numel() == 1
+        slope = slope.reshape(()) if is_single else lined_up(options, slope, t, block.only_axis)
+    return activate(options.activation, options.negative_slope, t, slope)
 
 
 def standardise(options: Options, statistics: Tensor, x: Tensor) -> Tensor:

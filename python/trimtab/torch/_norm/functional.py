@@ -4,21 +4,27 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.nn import functional as F
+from typing_extensions import Unpack
 
 from trimtab._activations import Activation, activation_code
 from trimtab._native import BATCH_NORM, GROUP_NORM, IDENTITY, INSTANCE_NORM, LAYER_NORM, RMS_NORM
 from trimtab.torch._checkpoint import is_recomputing
+from trimtab.torch._forms import out_dtype_code
 from trimtab.torch._host import not_a_tensor, result_type
 from trimtab.torch._kernel import bind
+from trimtab.torch._modes import is_transformed
+from trimtab.torch._norm.block import BlockNorm, offer_block
 from trimtab.torch._norm.checks import (
     check_batch_eps,
+    check_block,
     check_groups,
+    check_one_axis,
     check_parameters,
     check_running,
     first_axis,
@@ -26,12 +32,13 @@ from trimtab.torch._norm.checks import (
     row_shape,
     shape_with_channels,
 )
-from trimtab.torch._norm.options import OPTIONS, Options, compute_dtype
+from trimtab.torch._norm.options import NO_BLOCK, OPTIONS, Block, Options, compute_dtype
 from trimtab.torch._norm.passes import OPERANDS, Norm
 from trimtab.torch._norm.processes import name_of
 from trimtab.torch._norm.running import moves, stacked, store
 from trimtab.torch._norm.sharded import are_replicated_beside, has_local_rows, on_local_rows
 from trimtab.torch._norm.stock import batch_norm_across_processes, compose_around
+from trimtab.torch._pass import are_present
 from trimtab.torch._stock import kernels_take
 
 if TYPE_CHECKING:  # some builds of PyTorch have no torch.distributed
@@ -39,6 +46,19 @@ if TYPE_CHECKING:  # some builds of PyTorch have no torch.distributed
 
 # y, or a tuple with return_sum or return_stats. Any spares typed callers a cast in either case.
 Result = Tensor | Any
+
+
+class Around(TypedDict, total=False):
+    """The keywords of a norm's block."""
+
+    gate: Tensor | None
+    input_bias: Tensor | None
+    scale: Tensor | None
+    shift: Tensor | None
+    skip: Tensor | None
+    slope: Tensor | None
+    out_dtype: torch.dtype | None
+
 
 _EPS = {dtype: torch.finfo(dtype).eps for dtype in (torch.float32, torch.float64)}
 _offer = bind("norm_forward", f"{OPERANDS} {OPTIONS} asks:sum rows: counter:", "y sum").offer
@@ -56,13 +76,23 @@ def layer_norm(
     negative_slope: float = 0.01,
     return_sum: bool = False,
     return_stats: bool = False,
+    dim: int | None = None,
+    **around: Unpack[Around],
 ) -> Result:
-    """`torch.nn.functional.layer_norm`, fused as `activation(norm(input + residual))`.
+    """`torch.nn.functional.layer_norm`, fused with the block around it.
+
+        sum = gate * (input + input_bias) + residual
+        y = activation(norm(sum) * (1 + scale) + shift + skip)
 
     Args:
-        residual: Added to `input` first, and broadcast against it.
-        activation: None, "relu", "leaky_relu" (with `negative_slope`), "silu" or "gelu_tanh".
-        return_sum: Also return `input + residual`.
+        residual, gate, input_bias, scale, shift: Each is broadcast against `input`.
+        skip: Has the shape of `input`.
+        activation: None, "relu", "relu6", "leaky_relu" (with `negative_slope`), "prelu" (with
+            `slope`, shaped as the weight or a single value), "silu", "gelu", "gelu_tanh" or
+            "hardswish".
+        out_dtype: Of y, where that is 16-bit and the sum float32, or the other way round.
+        dim: The one axis to normalise, in place of the last ones. For layer and RMS norm.
+        return_sum: Also return the sum.
         return_stats: Also return the mean and `1 / sqrt(variance + eps)`, with no gradient.
 
     Returns:
@@ -70,8 +100,11 @@ def layer_norm(
     """
     code = IDENTITY if activation is None else activation_code(activation)
     options = Options(LAYER_NORM, code, negative_slope, eps)
+    block = _block(**around) if around else NO_BLOCK
+    if dim is not None:
+        options, block = _along(dim, input, options, block)
     return normalise_rows(
-        options, input, normalized_shape, weight, bias, residual, return_sum, return_stats
+        options, input, normalized_shape, weight, bias, residual, return_sum, return_stats, block
     )
 
 
@@ -86,11 +119,16 @@ def rms_norm(
     negative_slope: float = 0.01,
     return_sum: bool = False,
     return_stats: bool = False,
+    dim: int | None = None,
+    **around: Unpack[Around],
 ) -> Result:
     """`torch.nn.functional.rms_norm`, with the keywords of `layer_norm`. Its mean is zero."""
     options = Options(RMS_NORM, activation_code(activation), negative_slope, eps)
+    block = _block(**around) if around else NO_BLOCK
+    if dim is not None:
+        options, block = _along(dim, input, options, block)
     return normalise_rows(
-        options, input, normalized_shape, weight, None, residual, return_sum, return_stats
+        options, input, normalized_shape, weight, None, residual, return_sum, return_stats, block
     )
 
 
@@ -106,21 +144,23 @@ def group_norm(
     negative_slope: float = 0.01,
     return_sum: bool = False,
     return_stats: bool = False,
+    **around: Unpack[Around],
 ) -> Result:
     """`torch.nn.functional.group_norm`, with the keywords of `layer_norm`."""
     options = Options(GROUP_NORM, activation_code(activation), negative_slope, eps, -1, num_groups)
-    operands = weight, bias, None, None
-    if (y := offer(options, input, residual, operands, return_sum, return_stats)) is not None:
+    operands, wanted = (weight, bias, None, None), (return_sum, return_stats)
+    block = _block(**around) if around else NO_BLOCK
+    if (y := offer(options, input, residual, operands, *wanted, block=block)) is not None:
         return y
-    if not kernels_take(input, residual, weight, bias) or _has_empty_samples(input):
+    if not kernels_take(input, residual, weight, bias, *block[:6]) or _has_empty_samples(input):
         stock = partial(F.group_norm, num_groups=num_groups, weight=weight, bias=bias, eps=eps)
-        return compose_around(stock, options, input, residual, return_sum, return_stats)
+        return compose_around(stock, options, input, residual, *wanted, block=block)
     shape = shape_with_channels(input)
     check_groups(num_groups, shape[1])
     check_parameters((shape[1],), weight, bias)
     if shape[0] == 1 and input.numel() == num_groups:
         raise one_value_error("value per channel", shape)
-    return normalise(options, input, residual, weight, bias, None, None, return_sum, return_stats)
+    return normalise(options, input, residual, *operands, *wanted, block)
 
 
 def instance_norm(
@@ -138,6 +178,7 @@ def instance_norm(
     negative_slope: float = 0.01,
     return_sum: bool = False,
     return_stats: bool = False,
+    **around: Unpack[Around],
 ) -> Result:
     """`torch.nn.functional.instance_norm`, with the keywords of `layer_norm`."""
     code = activation_code(activation)
@@ -145,18 +186,25 @@ def instance_norm(
         INSTANCE_NORM, code, negative_slope, eps, -1, 1, not use_input_stats, momentum
     )
     running, wanted = (running_mean, running_var), (return_sum, return_stats)
-    if (y := offer(options, input, residual, (weight, bias, *running), *wanted)) is not None:
+    block, operands = _block(**around) if around else NO_BLOCK, (weight, bias, *running)
+    if (y := offer(options, input, residual, operands, *wanted, block=block)) is not None:
         return y
-    if not kernels_take(input, residual, weight, bias, *running):
+    if not kernels_take(input, residual, *operands, *block[:6]):
         others = *running, weight, bias, use_input_stats, momentum, eps
         return compose_around(
-            lambda x: F.instance_norm(x, *others), options, input, residual, *wanted, *running
+            lambda x: F.instance_norm(x, *others),
+            options,
+            input,
+            residual,
+            *wanted,
+            *running,
+            block,
         )
     shape = shape_with_channels(input)
     if use_input_stats and math.prod(shape[2:]) == 1:
         raise one_value_error("spatial element", shape)
     check_running(*running, not use_input_stats)
-    return normalise(options, input, residual, weight, bias, *running, *wanted)
+    return normalise(options, input, residual, *operands, *wanted, block)
 
 
 def batch_norm(
@@ -175,6 +223,7 @@ def batch_norm(
     return_sum: bool = False,
     return_stats: bool = False,
     process_group: "ProcessGroup | None" = None,
+    **around: Unpack[Around],
 ) -> Result:
     """`torch.nn.functional.batch_norm`, with the keywords of `layer_norm`.
 
@@ -187,19 +236,20 @@ def batch_norm(
         BATCH_NORM, code, negative_slope, eps, -1, 1, not training, momentum, False, group
     )
     running, wanted = (running_mean, running_var), (return_sum, return_stats)
-    if (y := offer(options, input, residual, (weight, bias, *running), *wanted)) is not None:
+    block, operands = _block(**around) if around else NO_BLOCK, (weight, bias, *running)
+    if (y := offer(options, input, residual, operands, *wanted, block=block)) is not None:
         return y
-    if not kernels_take(input, residual, weight, bias, *running) or _is_empty_vector(input):
+    if not kernels_take(input, residual, *operands, *block[:6]) or _is_empty_vector(input):
         others = *running, weight, bias, training, momentum, eps
         across = partial(batch_norm_across_processes, options, weight, bias, *running)
         stock = across if group else lambda x: F.batch_norm(x, *others)
-        return compose_around(stock, options, input, residual, *wanted, *running)
+        return compose_around(stock, options, input, residual, *wanted, *running, block)
     shape = shape_with_channels(input)
     if training and not group and input.numel() == shape[1] != 0:
         raise one_value_error("value per channel", shape)
     check_batch_eps(eps, training)
     check_running(*running, not training)
-    return normalise(options, input, residual, weight, bias, *running, *wanted)
+    return normalise(options, input, residual, *operands, *wanted, block)
 
 
 def offer(
@@ -211,6 +261,7 @@ def offer(
     return_stats: bool = False,
     rows: Sequence[int] | bool = False,
     counter: Tensor | None = None,
+    block: Block = NO_BLOCK,
 ) -> Any:
     """Gives the result of a usual eager call, which needs none of the checks here, or None.
 
@@ -218,7 +269,35 @@ def offer(
     """
     if return_stats or (return_sum and residual is None) or is_dynamo_compiling():
         return None
-    return _offer(x, residual, *operands, *options, return_sum, rows, counter)
+    if block is NO_BLOCK:
+        return _offer(x, residual, *operands, *options, return_sum, rows, counter)
+    tensors = x, residual, *operands[:2], *block[:6], *operands[2:]
+    return offer_block(
+        *tensors, *options, int(block.only_axis), block.y_dtype, return_sum, rows, counter, False
+    )
+
+
+def _block(
+    gate: Tensor | None = None,
+    input_bias: Tensor | None = None,
+    scale: Tensor | None = None,
+    shift: Tensor | None = None,
+    skip: Tensor | None = None,
+    slope: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Block:
+    tensors = gate, input_bias, scale, shift, skip, slope
+    if out_dtype is None and not any(are_present(tensors)):
+        return NO_BLOCK
+    return Block(*tensors, False, out_dtype_code(out_dtype))
+
+
+def _along(dim: int, x: Tensor, options: Options, block: Block) -> tuple[Options, Block]:
+    if not isinstance(x, Tensor):
+        raise not_a_tensor("input", x)
+    if type(dim) is not int or not -x.dim() <= dim < x.dim():
+        raise IndexError(f"dim: {dim!r} is not an axis of input, {list(x.shape)}")
+    return options._replace(axis=dim % x.dim() - x.dim()), block._replace(only_axis=True)
 
 
 def _stores_last(options: Options, running_mean: Tensor | None) -> bool:
@@ -245,15 +324,18 @@ def normalise_rows(
     residual: Tensor | None = None,
     return_sum: bool = False,
     return_stats: bool = False,
+    block: Block = NO_BLOCK,
 ) -> Result:
     """A layer or RMS norm. The options have no axis yet, and an RMS norm's may have no eps."""
     if options.eps is None and type(x) is Tensor and type(residual) in (Tensor, NoneType):
         options = _with_eps(options, x, residual)
     operands = weight, bias, None, None
-    if (y := offer(options, x, residual, operands, return_sum, return_stats, shape)) is not None:
+    if (
+        y := offer(options, x, residual, operands, return_sum, return_stats, shape, None, block)
+    ) is not None:
         return y
-    if not kernels_take(x, residual, weight, bias):
-        is_y_alone = residual is None and not (return_sum or return_stats)
+    if not kernels_take(x, residual, weight, bias, *block[:6]):
+        is_y_alone = residual is None and block is NO_BLOCK and not (return_sum or return_stats)
         rank = len(row_shape(shape))
         if is_y_alone and has_local_rows(x, rank) and are_replicated_beside(x, weight, bias):
             return on_local_rows(
@@ -264,12 +346,15 @@ def normalise_rows(
         else:
             parameters = {"weight": weight, "bias": bias, "eps": options.eps}
             stock = partial(F.layer_norm, normalized_shape=shape, **parameters)
-        if return_stats:
-            options = _with_eps(options, x, residual)._replace(axis=-rank)
-        return compose_around(stock, options, x, residual, return_sum, return_stats)
+        options = _with_eps(options, x, residual) if return_stats else options
+        options = options if block.only_axis else options._replace(axis=-rank)
+        return compose_around(stock, options, x, residual, return_sum, return_stats, block=block)
     options = _with_eps(options, x, residual)
-    options = options._replace(axis=first_axis(x, shape, weight, bias))
-    return normalise(options, x, residual, weight, bias, None, None, return_sum, return_stats)
+    if block.only_axis:
+        check_one_axis(x.shape[options.axis], shape, weight, bias)
+    else:
+        options = options._replace(axis=first_axis(x, shape, weight, bias))
+    return normalise(options, x, residual, *operands, return_sum, return_stats, block)
 
 
 def normalise(
@@ -282,18 +367,46 @@ def normalise(
     running_var: Tensor | None = None,
     return_sum: bool = False,
     return_stats: bool = False,
+    block: Block = NO_BLOCK,
 ) -> Result:
     """What all five norms do once their own arguments are checked."""
+    running: Any = running_mean, running_var
+    if block is not NO_BLOCK:
+        check_block(block)
+        if is_transformed():
+            plain = options._replace(
+                activation=IDENTITY, axis=-1 if block.only_axis else options.axis
+            )
+            norm = partial(
+                normalise,
+                plain,
+                residual=None,
+                weight=weight,
+                bias=bias,
+                running_mean=running_mean,
+                running_var=running_var,
+            )
+            return compose_around(
+                norm, options, x, residual, return_sum, return_stats, *running, block
+            )
     if residual is not None:
         dtype = _sum_dtype(x, residual)
-        if residual.dtype is not x.dtype:
+        is_mixed = (
+            block is not NO_BLOCK
+            and dtype is torch.float32
+            and dtype in (x.dtype, residual.dtype)
+            and residual.dim() > 0
+        )
+        if residual.dtype is not x.dtype and not is_mixed:
             x, residual = x.to(dtype), residual.to(dtype)
-    running: Any = running_mean, running_var
     stores_last = options.kind == INSTANCE_NORM and _stores_last(options, running_mean)
     updated = stacked(*running) if stores_last else running
-    y, total, statistics, _ = Norm.call(
-        x, residual, weight, bias, *updated, options, return_sum, return_stats
-    )
+    given, wanted = (x, residual, weight, bias), (return_sum, return_stats)
+    if block is NO_BLOCK:
+        y, total, statistics, _ = Norm.call(*given, *updated, options, *wanted)
+    else:
+        others = options, int(block.only_axis), block.y_dtype, *wanted
+        y, total, statistics, _ = BlockNorm.call(*given, *block[:6], *updated, *others)
     if stores_last:
         store(running_mean, running_var, updated)
     if not (return_sum or return_stats):

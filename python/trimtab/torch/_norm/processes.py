@@ -30,6 +30,9 @@ class Halves:
             which,
         )
 
+    def run_whole(self, options: Options, *tensors: Any) -> None:
+        self._run(*options, *tensors)
+
     def run(self, options: Options, x: Tensor, *others: Any) -> None:
         width = _native.norm_sums_width(options.activation, self._which)
         local = x.new_empty(x.shape[1], width, dtype=compute_dtype(x.dtype))

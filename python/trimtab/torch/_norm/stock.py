@@ -6,9 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trimtab.torch._activate import activate
+from trimtab.torch._forms import DTYPES, NO_DTYPE
 from trimtab.torch._norm import running
-from trimtab.torch._norm.composed import activate, moments, scale_and_shift, standardise
-from trimtab.torch._norm.options import Options, compute_dtype
+from trimtab.torch._norm.composed import (
+    activate_block,
+    around,
+    branch_sum,
+    moments,
+    scale_and_shift,
+    standardise,
+)
+from trimtab.torch._norm.options import NO_BLOCK, Block, Options, compute_dtype
 from trimtab.torch._pass import Tensors
 
 
@@ -21,12 +30,17 @@ def compose_around(
     return_stats: bool,
     running_mean: Tensor | None = None,
     running_var: Tensor | None = None,
+    block: Block = NO_BLOCK,
 ) -> Any:
     """Gives what the fused functions do, with `norm` in the middle."""
-    total = x if residual is None else x + residual
-    y = activate(options.activation, options.negative_slope, norm(total))
+    total = branch_sum(x, residual, block)
+    y = activate_block(options, around(options, norm, total, block), block)
+    if block is not NO_BLOCK:
+        y = y.to(total.dtype if block.y_dtype == NO_DTYPE else DTYPES[block.y_dtype])
     results: tuple[Tensor, ...] = (y, total) if return_sum else (y,)
     if return_stats:
+        if block.only_axis:
+            total, options = total.movedim(options.axis, -1), options._replace(axis=-1)
         results += _statistics(options, total.detach(), running_mean, running_var)
     return results if len(results) > 1 else y
 

@@ -12,6 +12,7 @@ from torch import Tensor, empty_like, is_grad_enabled
 
 from trimtab import _native
 from trimtab.torch._batch import Batch
+from trimtab.torch._forms import DTYPES
 from trimtab.torch._kernel import bind
 from trimtab.torch._modes import is_traced
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
@@ -50,9 +51,9 @@ class Reduction(_ReductionPass):
         return y, empty_like(y) if options.kind == _native.MOMENTS else None
 
     @staticmethod
-    def recall(options: Sequence[Any], dtype_name: str, inputs: Any) -> dict[str, Any]:
+    def recall(options: Sequence[Any], forms: Any, inputs: Any) -> dict[str, Any]:
         (kind, dim, correction, keepdim), shape = options, inputs[0][0][0]
-        dtype = getattr(torch, dtype_name)
+        dtype = DTYPES[forms[0][1]]
         own = Options(kind, checked_axes("input", shape, dim), correction, keepdim, dtype)
         return {"options": own, "shape_and_dtype": (shape, dtype)}
 

@@ -1,0 +1,190 @@
+"""The pointwise block's three passes, each the derivative of the one before."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, empty_like
+
+from trimtab import _native
+from trimtab.torch._activate import STRAIGHT, activate, is_told_by_output
+from trimtab.torch._composition import Composition
+from trimtab.torch._forms import DTYPES, NO_DTYPE, Form, empty_gradient, forms_of, unless_full
+from trimtab.torch._kernel import bind
+from trimtab.torch._pass import Pass, Tensors, empty_if, schema_of
+from trimtab.torch._register import register
+from trimtab.torch._tape import wanted_by
+
+X, BIAS, GATE, SKIP, SLOPE = range(5)
+_SCHEMA = "int activation, float negative_slope"
+_OPTIONS = "pointwise.activation pointwise.negative_slope"
+_SAVED = "dy input=x bias gate slope"
+_SAVED_SCHEMA = f"Tensor dy, {schema_of('input bias gate slope')}"
+_DIRECTIONS = "ddx ddbias ddgate ddskip ddslope"
+_FIVE = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
+
+
+class Activated(NamedTuple):
+    activation: int = _native.IDENTITY
+    negative_slope: float = 0.0
+
+
+def composed(options: Activated, x: Tensor, bias: Any, gate: Any, skip: Any, slope: Any) -> Tensor:
+    y = activate(*options, x if bias is None else x + bias, slope)
+    y = y if gate is None else y * gate
+    return y if skip is None else y + skip
+
+
+def result_dtype(x: Tensor, *others: Tensor | None) -> torch.dtype:
+    dtype = x.dtype
+    for each in others:
+        dtype = dtype if each is None or each.dim() == 0 else torch.promote_types(dtype, each.dtype)
+    return dtype
+
+
+@register(
+    f"pointwise(Tensor input, {schema_of('bias gate skip slope')}, {_SCHEMA}, int y_dtype)"
+    " -> Tensor"
+)
+class Pointwise(Pass):
+    options_type = Activated
+    taped_inputs = 5
+    kernel = bind("pointwise_forward", f"input=x bias gate skip slope {_OPTIONS} .y_dtype", "y")
+
+    @staticmethod
+    def allocate(*arguments: Any) -> Tensors:
+        code = arguments[-1]
+        dtype = result_dtype(*arguments[:SLOPE]) if code == NO_DTYPE else DTYPES[code]
+        return (empty_like(arguments[X], dtype=dtype),)
+
+    @staticmethod
+    def composed(*arguments: Any) -> Tensors:
+        return (composed(arguments[5], *arguments[:5]),)
+
+    @staticmethod
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Any) -> Tensors:
+        x, bias, gate, skip, slope, ctx.options, _ = arguments
+        ctx.forms, y = forms_of(arguments[:5]), outputs[0]
+        if ctx.options.activation == _native.IDENTITY and not ctx.needs_input_grad[GATE]:
+            x = bias = None
+        elif gate is skip is None and is_told_by_output(*ctx.options) and x.dtype is y.dtype:
+            x, bias = y, None
+        ctx.save_for_backward(x, bias, gate, slope)
+        return ()
+
+    @staticmethod
+    def recall(options: Sequence[Any], forms: Any, _: object) -> dict[str, Any]:
+        return {"options": Activated(*options[:2]), "forms": [Form(*each) for each in forms]}
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor | None) -> Tensors:
+        if dy is None:
+            return (None,) * 7
+        saved, forms = ctx.saved_tensors, ctx.forms
+        codes = [
+            form.code if wants else NO_DTYPE
+            for form, wants in zip(forms, wanted_by(ctx), strict=False)
+        ]
+        is_sum = ctx.options.activation == _native.IDENTITY and saved[2] is None
+        own = Form(dy.shape, DTYPES.index(dy.dtype))
+        passed = [
+            i for i in ((X, BIAS, SKIP) if is_sum else (SKIP,)) if (forms[i].shape, codes[i]) == own
+        ]
+        shares_dx = codes[X] != NO_DTYPE and (forms[BIAS].shape, codes[BIAS]) == forms[X]
+        found_apart = (*passed, BIAS) if shares_dx else passed
+        wanted = tuple(NO_DTYPE if i in found_apart else code for i, code in enumerate(codes))
+        found: list[Tensor | None] = [None] * 5
+        if max(wanted) != NO_DTYPE:
+            shapes = (unless_full(forms[each], dy) for each in (BIAS, SKIP))
+            found = [*PointwiseBackward.call(dy, *saved, ctx.options, wanted, *shapes)]
+        found = [dy if i in passed else each for i, each in enumerate(found)]
+        found[BIAS] = found[X] if shares_dx else found[BIAS]
+        return *found, None, None
+
+
+@register(
+    f"pointwise_backward({_SAVED_SCHEMA}, {_SCHEMA}, int[] dtypes, SymInt[]? bias_shape, "
+    f"SymInt[]? skip_shape) -> {_FIVE}"
+)
+class PointwiseBackward(Pass):
+    """Gives the gradients that have a dtype. Where an activation's output tells its derivative,
+    that may stand for x, with no bias."""
+
+    options_type = Activated
+    _run = staticmethod(
+        bind("pointwise_backward", f"{_SAVED} {_OPTIONS} dx dbias dgate dskip dslope").run
+    )
+
+    @staticmethod
+    def allocate(*arguments: Any) -> Tensors:
+        dy, x, bias, gate, slope, _, codes, bias_shape, skip_shape = arguments
+        likes, shapes = (x, bias, gate, None, slope), (None, bias_shape, None, skip_shape, None)
+        return tuple(
+            empty_gradient(c, like, dy, s) for c, like, s in zip(codes, likes, shapes, strict=True)
+        )
+
+    @classmethod
+    def run(cls, *arguments: Any) -> Any:
+        outputs = cls.allocate(*arguments)
+        cls._run(*arguments[:5], *arguments[5], *outputs)
+        return outputs
+
+    @staticmethod
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
+        ctx.options = arguments[5]
+        ctx.save_for_backward(*arguments[:5])
+        return ()
+
+    @staticmethod
+    def backward(ctx: Any, *directions: Tensor | None) -> Tensors:
+        wants_dy, *wants = wanted_by(ctx)[:5]
+        if ctx.options.activation in STRAIGHT and directions[GATE] is None:
+            wants[X] = wants[BIAS] = False  # None spares the layers before a pass over zeros
+        *found, ddy = PointwiseDoubleBackward.call(
+            *ctx.saved_tensors, *directions, ctx.options, (*wants, wants_dy)
+        )
+        return ddy, *found, None, None, None, None
+
+
+@register(
+    f"pointwise_double_backward({_SAVED_SCHEMA}, {schema_of(_DIRECTIONS)}, {_SCHEMA}, "
+    f"bool[5] wanted) -> {_FIVE}"
+)
+class PointwiseDoubleBackward(Pass):
+    """Gives the gradients for x, bias, gate, slope and dy. Its own derivative is composed."""
+
+    options_type = Activated
+    _run = staticmethod(
+        bind(
+            "pointwise_double_backward",
+            f"{_SAVED} {_DIRECTIONS} {_OPTIONS} dx dbias dgate dslope ddy",
+        ).run
+    )
+
+    @staticmethod
+    def allocate(dy: Tensor, *others: Any) -> Tensors:
+        return tuple(map(empty_if, others[-1], (*others[:4], dy)))
+
+    @classmethod
+    def run(cls, *arguments: Any) -> Any:
+        outputs = cls.allocate(*arguments)
+        cls._run(*arguments[:10], *arguments[10], *outputs)
+        return outputs
+
+    @staticmethod
+    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
+        *tensors, ctx.options, _ = arguments
+        ctx.save_for_backward(*tensors)
+        return ()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
+        dy, x, bias, gate, slope, *directions = ctx.saved_tensors
+
+        def forward(x: Tensor | None, *others: Any) -> Tensors:
+            return [composed(ctx.options, torch.zeros_like(dy) if x is None else x, *others)]
+
+        dtype = torch.promote_types(result_dtype(dy, x), torch.float32)
+        composition = Composition(forward, (x, bias, gate, None, slope, dy, *directions), 5, dtype)
+        third = composition.pull_back((*gradients[:SKIP], None, *gradients[SKIP:]))
+        return third[5], *third[:SKIP], third[SLOPE], *third[6:], None, None
