@@ -45,6 +45,10 @@ def share_of_baseline(share: float) -> Target:
     return lambda measured: None if measured.baseline is None else measured.baseline * share
 
 
+def near_floor(factor: float) -> Target:
+    return lambda measured: measured.floor * factor if measured.floor else None
+
+
 def near_floor_past_cache(factor: float) -> Target:
     return lambda measured: (
         measured.floor * factor if measured.floor and measured.exceeds_cache else None

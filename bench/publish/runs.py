@@ -16,6 +16,7 @@ Line = TypeVar("Line")
 
 # By a word in the case's name. The first that fits counts.
 FAMILIES = {
+    "blocks": ("block",),
     "residuals": ("residual", "embedding"),
     "int8 group norm": ("int8",),
     "layer and RMS norm": ("layer_norm", "rms_norm"),

@@ -45,13 +45,14 @@ PEER_TITLES = {
 
 def own_tables(record: Record) -> dict[str, Cells]:
     """Those that each machine has to itself, as far as the record has their lines."""
-    kernels, grus, resets_before, penalties, residuals = _kinds(record.rows)
+    kernels, grus, resets_before, penalties, residuals, blocks = _kinds(record.rows)
     norms = [row for row in kernels if family_of(row.case) in NORMS]
     rated = [row for row in record.sweep if row.target]
     tables = {
         "norms": _times(norms),
         "others": _times([row for row in kernels if row not in norms]),
         "residuals": _times(residuals),
+        "blocks": _times(blocks),
         "gru": _times(grus),
         "gru reset before": _times(resets_before),
         "gru penalty": _times(penalties, "best cuDNN"),
@@ -75,17 +76,19 @@ def _kinds(rows: Sequence[Result]) -> tuple[list[Result], ...]:
     resets_before = [row for row in grus if "reset-before" in row.case]
     penalties = [row for row in grus if row.pass_name == "penalty"]
     residuals = [row for row in rows if family_of(row.case) == "residuals"]
+    blocks = [row for row in rows if family_of(row.case) == "blocks"]
     return (
-        [row for row in rows if row not in grus + residuals],
+        [row for row in rows if row not in grus + residuals + blocks],
         [row for row in grus if row not in resets_before + penalties],
         resets_before,
         penalties,
         residuals,
+        blocks,
     )
 
 
 def _short_name(case: str) -> str:
-    return case.removesuffix(" reset-after").removesuffix(" reset-before")
+    return case.removeprefix("block ").removesuffix(" reset-after").removesuffix(" reset-before")
 
 
 def _times(rows: Sequence[Result], *left_out: str) -> Cells:
@@ -160,6 +163,7 @@ def _goals(record: Record) -> Cells:
         "GRU, reset before",
         "GRU, penalty",
         "residuals",
+        "blocks",
     )
     tables = {
         title: list(map(over_target, rows))
