@@ -121,7 +121,7 @@ TT_FORMULA activated gelu(lane t) {
 /* `leak` is PReLU's slope. Each activation stands here once, since all of this is inlined before
  * the rule is known. */
 TT_FORMULA activated activate(int rule, const activation_constants *k, lane t, lane leak) {
-  const bool is_any = rule == TT_ANY, is_open = is_any || rule == TT_SMOOTH;
+  const bool is_any = rule == TT_ANY || rule == TT_ACROSS, is_open = is_any || rule == TT_SMOOTH;
   const activated identity = {t, lane_of(1), lane_of(0)};
   if (rule == TT_IDENTITY || rule == TT_WITH_BRANCH) {
     return identity;
@@ -130,14 +130,15 @@ TT_FORMULA activated activate(int rule, const activation_constants *k, lane t, l
          : rule == TT_GELU || (is_open && k->activation == TRIMTAB_GELU)           ? gelu(t)
          : rule == TT_GELU_TANH || (is_open && k->activation == TRIMTAB_GELU_TANH) ? gelu_tanh(t)
          : rule == TT_SMOOTH || (is_any && k->activation == TRIMTAB_HARDSWISH)     ? hardswish(t)
-         : is_any && k->activation == TRIMTAB_PRELU                                ? prelu(t, leak)
+         : rule == TT_ANY && k->activation == TRIMTAB_PRELU                        ? prelu(t, leak)
                                                                                    : relu(k, t);
 }
 
 /* A term of a gradient at t. What an activation masks is selected away, since it may be infinite.
  */
 TT_FORMULA lane unless_masked(int rule, const activation_constants *k, lane t, lane term) {
-  const bool has_ceiling = rule == TT_RELU || rule == TT_WITH_SKIP || rule == TT_ANY;
+  const bool has_ceiling =
+      rule == TT_RELU || rule == TT_WITH_SKIP || rule == TT_ACROSS || rule == TT_ANY;
   const lane zero = lane_of(0);
   term = has_ceiling ? lane_if_greater(t, lane_of(k->masked_above), zero, term) : term;
   return has_ceiling || rule == TT_SMOOTH ? lane_if_greater(lane_of(k->masked_below), t, zero, term)

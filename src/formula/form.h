@@ -36,6 +36,7 @@ typedef enum tt_rule {
   TT_SMOOTH,      /* a norm with any activation that has curvature */
   TT_WITH_SKIP,   /* a norm over channels with a skip, and the class of ReLU */
   TT_WITH_BRANCH, /* a row norm with a gate and an input bias, and no activation */
+  TT_ACROSS,      /* a norm whose parameters go by segment, with any activation but PReLU */
   TT_ANY,         /* any activation; in a norm, with a skip and a scale for each element */
   TT_NORM_RULES,
   TT_GELU = TT_NORM_RULES,
@@ -156,6 +157,7 @@ TT_CONSTEXPR bool tt_norm_has_form(tt_form form, bool is_row_norm) {
   return tt_has_rule(form.formula, form.rule) &&
          (form.rule == TT_WITH_SKIP     ? is_common && !is_row_norm
           : form.rule == TT_WITH_BRANCH ? is_common && is_row_norm
+          : form.rule == TT_ACROSS      ? tt_is_float(form.dtype) && !is_row_norm
                                         : form.rule != TT_ANY || tt_is_float(form.dtype));
 }
 

@@ -111,8 +111,8 @@ TT_FORMULA lane norm_direction(const formula_constants *k, norm_point p) {
 
 TT_FORMULA void formula_prepare(tt_form form, lane *input, const lane *parameter) {
   if (NORM_PASS(form) == TT_NORM_FORWARD && form.rule == TT_WITH_BRANCH) {
-    input[TT_X] = lane_round(form.dtype, lane_fma(input[TT_X] + parameter[TT_OFFSET],
-                                                  parameter[TT_GATE], input[TT_RESIDUAL]));
+    input[TT_X] = lane_round(form.dtype, lane_madd(input[TT_X] + parameter[TT_OFFSET],
+                                                   parameter[TT_GATE], input[TT_RESIDUAL]));
   } else if (NORM_PASS(form) == TT_NORM_FORWARD) {
     input[TT_X] = lane_round(form.dtype, input[TT_X] + (input[TT_RESIDUAL] + parameter[TT_OFFSET]));
   }
@@ -278,12 +278,12 @@ TT_FORMULA void norm_apply_backward(tt_form form, const formula_constants *k, no
                                     const lane *input, const lane *parameter,
                                     const lane *coefficient, lane *output, lane *dparam) {
   const lane dt = p.dt * p.gain;
-  const lane projected = weight_of(k, parameter) * dt - coefficient[BACKWARD_E_W] -
-                         norm_direction(k, p) * coefficient[BACKWARD_E_WX];
+  const lane centred = lane_madd(weight_of(k, parameter), dt, -coefficient[BACKWARD_E_W]);
+  const lane projected = lane_madd(-norm_direction(k, p), coefficient[BACKWARD_E_WX], centred);
   const lane dsum = form.rule == TT_WITH_SKIP ? -lane_of(0)
                     : form.rule == TT_ANY     ? input[TT_LATE_DSUM]
                                               : input[TT_DSUM];
-  const lane dx = output[TT_DX] = coefficient[TT_RSTD] * projected + dsum;
+  const lane dx = output[TT_DX] = lane_madd(coefficient[TT_RSTD], projected, dsum);
   dparam[TT_DWEIGHT] += dt * p.xh;
   dparam[TT_DBIAS] += dt;
   if (has_skip(form)) {

@@ -80,6 +80,12 @@ enum {
   X(NORM_BACKWARD, TT_WITH_BRANCH, .inputs = 4, .reduced = 2, .outputs = 2, .parameters = 4,       \
     TT_FIRST_SUMS(4), .mixes = true, .unread = TT_PARAMETER(TT_BIAS), .ones = TT_ITS_WEIGHT |      \
     TT_PARAMETER(TT_GATE))                                                                         \
+  X(NORM_FORWARD, TT_ACROSS, .inputs = 1, .reduced = 1, .outputs = 1, .parameters = 2,             \
+    TT_MOMENTS, .by_segment = true, .mixes = true, .ones = TT_ITS_WEIGHT)                          \
+  X(NORM_BACKWARD, TT_ACROSS, .inputs = 3, .reduced = 2, .outputs = 1, .parameters = 2,            \
+    TT_FIRST_SUMS(2), .by_segment = true, .mixes = true, .ones = TT_ITS_WEIGHT)                    \
+  X(NORM_DOUBLE_BACKWARD, TT_ACROSS, .inputs = 3, .reduced = 3, .outputs = 2, .parameters = 4,     \
+    TT_SECOND_SUMS(10, 2), .by_segment = true, .mixes = true, .ones = TT_ITS_WEIGHT)               \
   X(NORM_FORWARD, TT_ANY, .inputs = 3, .reduced = 1, .outputs = 1, .parameters = 3, TT_MOMENTS,    \
     .broadcasts = true, .mixes = true, .ones = TT_ITS_WEIGHT, .running = TT_RUNNING_RESULTS)       \
   X(NORM_BACKWARD, TT_ANY, .inputs = 6, .reduced = 6, .outputs = 3, .parameters = 3,               \

@@ -48,7 +48,7 @@ TT_FORMULA void formula_apply(tt_form form, const formula_constants *k, const la
                            ? hyperbolic_tangent(t)
                            : activate(form.rule, &k->act, t, parameter[TT_PW_SLOPES]);
   if (form.formula == TT_POINTWISE_FORWARD) {
-    output[TT_PW_Y] = lane_fma(at.value, gate, input[TT_PW_SKIP]);
+    output[TT_PW_Y] = lane_madd(at.value, gate, input[TT_PW_SKIP]);
     return;
   }
   if (form.formula == TT_POINTWISE_BACKWARD) {

@@ -35,6 +35,7 @@
  *   lane_divide(a, b)              integers truncate, give 0 for a divisor of 0, and never trap
  *   lane_truncate(a)
  *   lane_fma(a, b, c)              a * b + c, rounded once
+ *   lane_madd(a, b, c)             the same, or rounded twice where that is faster
  *   lane_round(dtype, a)           a as it would be read back from that float type
  *
  * and for float types:
@@ -93,6 +94,9 @@ typedef struct tt_signature {
   bool shifted;
   /* Inputs may be splats, and any of them absent. Otherwise input 0 is always there. */
   bool broadcasts;
+  /* In an outer reduction on a GPU: parameters go by segment, and a dparam is written for each
+   * segment of each vector of channels, for a later job to sum. */
+  bool by_segment;
   bool mixes; /* in float32, inputs and outputs may be narrow: of one 16-bit type */
 
   /* The operands' roles. */

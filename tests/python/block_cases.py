@@ -18,7 +18,7 @@ ACTIVATIONS = {
     "silu": F.silu,
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
-    "hardswish": F.hardswish,
+    "hardswish": lambda t: t * F.relu6(t + 3) / 6,  # on a GPU, PyTorch's has a float32 constant
     "prelu": None,
 }
 SQUASHING = {"sigmoid": torch.sigmoid, "tanh": torch.tanh}

@@ -15,6 +15,6 @@
   X(formula, TT_RELU, __VA_ARGS__)                                                                 \
   X(formula, TT_SILU, __VA_ARGS__) X(formula, TT_SMOOTH, __VA_ARGS__)
 
-_Static_assert(TT_NORM_RULES == 7, "each pass lists all of its rules");
+_Static_assert(TT_NORM_RULES == 8, "each pass lists its rules, but for TT_ACROSS");
 
 #endif

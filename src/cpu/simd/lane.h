@@ -36,6 +36,8 @@ enum { LANES = VECTOR_BYTES / sizeof(real), REAL_WORDS = sizeof(real) / 4 };
 /* Subtracting 0 changes no value, not even -0, so only the broadcast is left. */
 INLINE lane lane_of(real value) { return value - (lane){0}; }
 
+INLINE lane lane_madd(lane a, lane b, lane c) { return a * b + c; }
+
 INLINE lane lane_select(lane_bits mask, lane yes, lane no) {
   return (lane)((lane_bits)no ^ (((lane_bits)yes ^ (lane_bits)no) & mask));
 }

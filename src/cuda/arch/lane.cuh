@@ -34,6 +34,8 @@ template <class lane> TT_DEVICE lane lane_abs(lane a) { return fabs(a); }
 template <class lane> TT_DEVICE lane lane_divide(lane a, lane b) { return a / b; }
 template <class lane> TT_DEVICE lane lane_truncate(lane a) { return trunc(a); }
 template <class lane> TT_DEVICE lane lane_fma(lane a, lane b, lane c) { return fma(a, b, c); }
+/* Left to itself, nvcc contracts a product in some variants of a kernel and not in others. */
+template <class lane> TT_DEVICE lane lane_madd(lane a, lane b, lane c) { return fma(a, b, c); }
 template <class lane> TT_DEVICE lane lane_sqrt(lane a) { return sqrt(a); }
 
 /* A branch would cost more than any short cut saves. */

@@ -48,6 +48,7 @@ struct Op : Storage<DTYPE> {
   static constexpr int DPARAMS = SIGNATURE.dparams;
   static constexpr bool ADDITIVE = SIGNATURE.additive, SHIFTED = SIGNATURE.shifted;
   static constexpr bool BROADCASTS = SIGNATURE.broadcasts, MIXES = tt_mixes({FORMULA, RULE, DTYPE});
+  static constexpr bool BY_SEGMENT = SIGNATURE.by_segment;
   static constexpr bool IS_ALIGNED = VARIANT >= TT_ALIGNED, IS_FAST = VARIANT == TT_FAST;
 
   /* The operands that its kernels have code for. The main ones are not the prologue's. */
@@ -202,7 +203,7 @@ struct Op : Storage<DTYPE> {
   }
 
   TT_CONSTEXPR int last_rule() {
-    int rule = TT_BINARY_KINDS - 1;
+    int rule = tt_max(TT_BINARY_KINDS - 1, TT_GELU_TANH);
     while (!tt_has_rule(FORMULA, rule)) {
       rule--;
     }

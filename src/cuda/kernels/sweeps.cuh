@@ -36,17 +36,22 @@ template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
     walk.forwards([&](int step, int slot) {
       const int filled = walk.count_at(step);
       typename Op::Inputs elements[V];
+      const auto own = parameters_at(step, !Op::SHIFTED);
       read(step, slot, elements);
 #pragma unroll
       for (int i = 0; i < V; i++) {
         const int c = i % CHANNELS;
-        Op::reduce(k, elements[i], parameters[c], coefficients[c], runs[c], i == 0 || i < filled);
+        Op::template reduce<Op::BY_SEGMENT && !Op::SHIFTED>(
+            k, elements[i], Op::BY_SEGMENT ? own : parameters[c], coefficients[c], runs[c],
+            i == 0 || i < filled);
       }
       count += TRAVERSAL == TT_OUTER_REDUCTION ? 1 : filled;
     });
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) {
-      Op::weigh(k, parameters[c], coefficients[c], runs[c]);
+      if constexpr (!Op::BY_SEGMENT) {
+        Op::weigh(k, parameters[c], coefficients[c], runs[c]);
+      }
       states[c] = Op::close(count, coefficients[c], runs[c]);
     }
   }
@@ -56,16 +61,21 @@ template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
       const int filled = walk.count_at(step);
       typename Op::Inputs elements[V];
       typename Op::Outputs outputs[V];
+      const auto own = parameters_at(step, true);
+      typename Op::Dparams of_step{};
       read(step, slot, elements);
       Op::with_rule(work, [&](auto rule) {
 #pragma unroll
         for (int i = 0; i < V; i++) {
           const int c = i % CHANNELS;
           outputs[i] = Op::template apply<decltype(rule)::value>(
-              k, elements[i], parameters[c], coefficients[c], dparams[c], i == 0 || i < filled);
+              k, elements[i], Op::BY_SEGMENT ? own : parameters[c], coefficients[c],
+              Op::BY_SEGMENT ? of_step : dparams[c],
+              i == 0 || i < (Op::BY_SEGMENT ? walk.strand.channels : filled));
         }
       });
       walk.store(step, outputs);
+      post_dparams(step, of_step);
     };
     if constexpr (APPLIES_BACKWARDS) {
       walk.backwards(visit);
@@ -75,6 +85,29 @@ template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
   }
 
 private:
+  /* These two serve a formula whose parameters go by segment. */
+  TT_DEVICE typename Op::Parameters parameters_at(int step, bool are_read) const {
+    typename Op::Parameters found{};
+#pragma unroll
+    for (int i = 0; i < Op::PARAMETERS && Op::BY_SEGMENT && are_read; i++) {
+      const tt_array &array = work.job.parameter[i];
+      found[i] = value_of<real>(array, load_bits(array, 0, walk.vector_of(step)));
+    }
+    return found;
+  }
+
+  TT_DEVICE void post_dparams(int step, const typename Op::Dparams &dparams) const {
+#pragma unroll
+    for (int i = 0; i < Op::DPARAMS && Op::BY_SEGMENT; i++) {
+      const tt_array &to = work.job.dparam[i].to;
+      if (to.data) {
+        static_cast<real *>(to.data)[walk.strand.outer * to.outer_stride +
+                                     walk.vector_of(step) * to.stride + walk.strand.channel / V] =
+            dparams[i];
+      }
+    }
+  }
+
   TT_DEVICE void read(int step, int slot, typename Op::Inputs (&elements)[V]) const {
     walk.read(step, slot, elements, [&](int i) { return parameters[i % CHANNELS]; });
   }

@@ -43,7 +43,7 @@ template <class Op, tt_traversal TRAVERSAL> struct TilePlace {
 template <class Op, tt_traversal TRAVERSAL> class Tile {
   using real = typename Op::real;
   using Own = Sweeps<Op, TRAVERSAL>;
-  static constexpr int CHANNELS = Own::CHANNELS;
+  static constexpr int CHANNELS = Own::CHANNELS, PARAMETERS = Op::BY_SEGMENT ? 0 : Op::PARAMETERS;
 
   const Work &work;
   const tt_job &job;
@@ -123,7 +123,7 @@ private:
       Bits parameter[TT_MAX_PARAMETERS], saved[TT_MAX_SAVED] = {};
       typename Op::Coefficients coefficient{};
 #pragma unroll
-      for (int i = 0; i < Op::PARAMETERS; i++) {
+      for (int i = 0; i < PARAMETERS; i++) {
         parameter[i] = load_bits(job.parameter[i], outer, first + quotient(at, plan.repeat));
       }
       if (work.phase == APPLY) {
@@ -144,7 +144,7 @@ private:
       }
       write_coefficients(at, coefficient);
 #pragma unroll
-      for (int i = 0; i < Op::PARAMETERS; i++) {
+      for (int i = 0; i < PARAMETERS; i++) {
         parameter_row(i)[at] = value_of<real>(job.parameter[i], parameter[i]);
       }
     }
@@ -180,7 +180,7 @@ private:
     const int channel =
         TRAVERSAL == TT_OUTER_REDUCTION ? place.channel : min(place.channel, place.channels - 1);
 #pragma unroll
-    for (int i = 0; i < Op::COEFFICIENTS + Op::PARAMETERS; i++) {
+    for (int i = 0; i < Op::COEFFICIENTS + PARAMETERS; i++) {
       const bool is_by_group = TRAVERSAL == TT_INNER_REDUCTION && i < Op::COEFFICIENTS;
       const Channels word = *reinterpret_cast<const Channels *>(
           coefficient_row(i) + (is_by_group ? first_of_group(channel) : channel));
@@ -290,7 +290,7 @@ private:
 
   template <int FIRST>
   TT_DEVICE void post_dparams(const typename Op::Dparams (&dparams)[CHANNELS], bool adds) const {
-    if constexpr (FIRST < Op::PRESENT_DPARAMS) {
+    if constexpr (FIRST < Op::PRESENT_DPARAMS && !Op::BY_SEGMENT) {
       constexpr int WORDS = tt_min(TT_FOLDED_DPARAMS, Op::DPARAMS - FIRST);
       using M = Sums<real, WORDS>;
       const bool repeats = plan.repeat.value > 1;

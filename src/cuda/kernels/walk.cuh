@@ -24,12 +24,12 @@ template <class Op, tt_traversal TRAVERSAL> class Walk {
 
   const Work &work;
   const tt_gpu_plan &plan;
-  const Strand strand;
   int steps;
   int64_t origin; /* of step 0 in a same-strides plan */
   int lead;       /* inner: the vectors of its segment before step 0, counted as in near_segment */
 
 public:
+  const Strand strand;
   const Pipeline<Op> pipeline;
 
   TT_DEVICE Walk(const Work &work, const Strand &strand)
@@ -147,14 +147,15 @@ public:
         [&] { return locate(step); });
   }
 
+  /* In an outer reduction, the segment. */
+  TT_DEVICE int64_t vector_of(int step) const {
+    return strand.part * plan.part_vectors + (step * plan.lanes.value + strand.lane);
+  }
+
 private:
   TT_DEVICE int slot_of(int step) const {
     static_assert((STAGES & (STAGES - 1)) == 0);
     return min(step, plan.kept + ((step - plan.kept) & (STAGES - 1)));
-  }
-
-  TT_DEVICE int64_t vector_of(int step) const {
-    return strand.part * plan.part_vectors + (step * plan.lanes.value + strand.lane);
   }
 
   TT_DEVICE int own_count_at(int step) const {

@@ -31,7 +31,7 @@ typedef struct planner {
   tt_call *call;
   tt_varied *of;
   tt_shape shape;
-  bool is_forward, is_rows, is_across;
+  bool is_forward, is_rows, is_across, by_segment;
   tt_frame frame;
   tt_frame arrays;   /* the same, but the rows of one sample are segments */
   unsigned unvaried; /* the axes along which no array varies */
@@ -62,8 +62,8 @@ static void move(planner *p, int to, int from) {
 
 /* ---- Frames ---- */
 
-/* An axis that has others inside it is an outer reduction's segments. Its weight and bias then vary
- * by element, and so take the place of a scale and a shift. */
+/* An axis that has others inside it is an outer reduction's segments. Where no rule has parameters
+ * by segment, its weight and bias go by element, in the place of a scale and a shift. */
 static bool frame_across(planner *p, const tt_view *lead) {
   const tt_shape shape = p->shape;
   const tt_frame memory = tt_frame_memory_order(shape.rank, shape.extents, lead);
@@ -76,9 +76,13 @@ static bool frame_across(planner *p, const tt_view *lead) {
     return false;
   }
   p->frame = tt_frame_channels(shape.rank, shape.extents, lead, inside, 1U << p->c->axis);
-  p->scale_offset = !p->of[WEIGHT].value.data;
-  move(p, SCALE, WEIGHT);
-  move(p, SHIFT, BIAS);
+  p->by_segment = p->call->context->device.type == TRIMTAB_CUDA && !has(p, SKIP) &&
+                  (p->is_forward || !p->of[Y].value.data) && !p->of[ARRIVING].gradient.data;
+  if (!p->by_segment) {
+    p->scale_offset = !p->of[WEIGHT].value.data;
+    move(p, SCALE, WEIGHT);
+    move(p, SHIFT, BIAS);
+  }
   return p->is_across = true;
 }
 
@@ -246,8 +250,8 @@ static tt_form choose_form(const planner *p) {
                   find_dtype(p, &mixes)};
   const tt_form with_skip = {form.formula, TT_WITH_SKIP, form.dtype};
   const tt_form with_branch = {form.formula, TT_WITH_BRANCH, form.dtype};
-  if (has(p, SCALE)) {
-    form.rule = TT_ANY;
+  if (p->by_segment || has(p, SCALE)) {
+    form.rule = p->by_segment ? TT_ACROSS : TT_ANY;
   } else if (has(p, SKIP) || of[SHIFT].gradient.data || of[ARRIVING].gradient.data) {
     const bool is_usual = form.rule <= TT_RELU && !mixes && !of[ARRIVING].value.data &&
                           !is_broadcast(p, &of[SKIP].value) &&
@@ -336,6 +340,29 @@ static void connect_parameter(planner *p, tt_step *step, int operand, int index,
   job->dparam[dparam] = tt_dparam_for(p->call, step, p->shape, &given->gradient);
 }
 
+/* The job leaves a sum for each vector of each segment, which a further step adds up. */
+static void connect_by_segment(planner *p, tt_job *job, int operand, int index) {
+  const tt_varied *given = &p->of[operand];
+  const int axis = p->c->axis;
+  const tt_view *value = &given->value, *direction = &given->direction;
+  job->parameter[index] =
+      (tt_array){value->data, value->dtype, {operand == WEIGHT}, 0, value->strides[axis]};
+  job->parameter[index + TT_DDWEIGHT] =
+      (tt_array){direction->data, direction->dtype, .stride = direction->strides[axis]};
+  if (given->gradient.data) {
+    const trimtab_dtype real = tt_compute_dtype(job->form.dtype);
+    const int64_t shape[] = {job->outer, job->segments,
+                             tt_divide_up(job->channels, tt_vector_elements(job->form.dtype))};
+    const size_t bytes = (size_t)(shape[0] * shape[1] * shape[2] * tt_dtype_bytes(real));
+    const tt_view sums = {
+        tt_arena_take(&p->call->arena, bytes), real, {shape[1] * shape[2], shape[2], 1}};
+    const tt_view to = {
+        given->gradient.data, given->gradient.dtype, {0, given->gradient.strides[axis]}};
+    job->dparam[index].to = (tt_array){sums.data, real, {0}, sums.strides[0], sums.strides[1]};
+    tt_sum_to_shape(p->call, 3, shape, &sums, &to);
+  }
+}
+
 static void connect_arrays(planner *p, tt_step *step) {
   tt_job *job = &step->job;
   const int rule = job->form.rule;
@@ -346,6 +373,11 @@ static void connect_arrays(planner *p, tt_step *step) {
     } else if (i == TT_RSTD || (i == TT_MEAN && job->settings.centred)) {
       job->saved[i] = tt_step_read(step, view, 0);
     }
+  }
+  if (p->by_segment) {
+    connect_by_segment(p, job, WEIGHT, TT_WEIGHT);
+    connect_by_segment(p, job, BIAS, TT_BIAS);
+    return;
   }
   step->frame = p->arrays;
   connect_parameter(p, step, WEIGHT, TT_WEIGHT, TT_DDWEIGHT, TT_DWEIGHT);

@@ -174,10 +174,13 @@ static tt_gpu_choice with_least_slots(const chooser *c, tt_gpu_choice choice, in
   if (*resident > 0) {
     return choice;
   }
-  const tt_gpu_choice thinner = {.split = c->job->reduces,
-                                 .tile = choice.lanes > 1 ? choice.tile
-                                                          : tile_within(c, choice.tile / 2),
-                                 .lanes = (choice.lanes + 1) / 2};
+  const tt_gpu_choice thinner = {
+      .split = c->job->reduces,
+      .tile = choice.lanes > 1
+                  ? choice.tile
+                  : tile_within(
+                        c, tt_round_up(choice.tile / 2, tt_vector_elements(c->job->form.dtype))),
+      .lanes = (choice.lanes + 1) / 2};
   return with_least_slots(c, with_parts(c, thinner, choice.parts), resident);
 }
 

@@ -12,7 +12,11 @@ bool tt_gpu_choose_warp(const tt_gpu *gpu, const tt_job *job, int repeat, tt_gpu
   const tt_signature signature = tt_signature_of(job->form);
   const bool is_inner = job->traversal == TT_INNER_REDUCTION,
              sums = job->reduces || tt_has_dparams(job);
-  if (tt_is_norm(job->form.formula) ||
+  bool sums_outer = false;
+  for (int i = 0; i < TT_MAX_DPARAMS; i++) {
+    sums_outer |= job->dparam[i].to.data && tt_array_outers(job, &job->dparam[i].to) < job->outer;
+  }
+  if (tt_is_norm(job->form.formula) || sums_outer ||
       (sums && (repeat > 1 || !tt_gpu_may_use(gpu, job, TT_WARP_REDUCE)))) {
     return false;
   }

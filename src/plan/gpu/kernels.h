@@ -99,8 +99,10 @@ TT_CONSTEXPR int tt_gpu_resident_threads(tt_form form, tt_traversal traversal) {
   if (form.dtype == TRIMTAB_INT8) { /* it has no residual, and so needs fewer than it would seem */
     return 2 * TT_TILE_THREADS;
   }
-  const int64_t held = signature.parameters + tt_max(signature.saved + signature.sums,
-                                                     signature.coefficients + signature.dparams);
+  const int by_channel = !signature.by_segment;
+  const int64_t held = by_channel * signature.parameters +
+                       tt_max(signature.saved + signature.sums,
+                              signature.coefficients + by_channel * signature.dparams);
   const int words_wide = tt_dtype_bytes(tt_compute_dtype(form.dtype)) / 4;
   const int channels = traversal == TT_OUTER_REDUCTION ? tt_vector_elements(form.dtype) : 1;
   const int64_t registers = (held * channels + 36 + (int64_t)8 * signature.inputs) * words_wide;
@@ -161,7 +163,8 @@ TT_CONSTEXPR bool tt_gpu_has_norm_kernel(tt_form form, tt_gpu_kernel kernel) {
   }
   return kernel.method == TT_PIPELINED && (kernel.variant == TT_GENERAL || is_common) &&
          (!kernel.is_wide || tt_gpu_has_long_rows(form)) &&
-         (form.dtype != TRIMTAB_INT8 || kernel.traversal == TT_OUTER_REDUCTION);
+         ((form.dtype != TRIMTAB_INT8 && form.rule != TT_ACROSS) ||
+          kernel.traversal == TT_OUTER_REDUCTION);
 }
 
 /* docs/tuning.md says what each is worth. */

@@ -88,8 +88,8 @@ tt_knobs tt_gpu_knobs_of(tt_gpu_choice choice) {
 
 void tt_gpu_log_plan(const tt_job *job, const tt_gpu_plan *plan) {
   static const char *const TRAVERSALS[] = {"inner", "outer", "row_norm"};
-  static const char *const CLASSES[TT_NORM_RULES] = {"",      "+relu",   "+silu", "+smooth",
-                                                     "+skip", "+branch", "+any"};
+  static const char *const CLASSES[TT_NORM_RULES] = {"",      "+relu",   "+silu",   "+smooth",
+                                                     "+skip", "+branch", "+across", "+any"};
   const bool is_norm = tt_is_norm(job->form.formula);
   tt_knobs knobs = tt_gpu_knobs_of(plan->choice);
   knobs.variant = (int)plan->kernel.variant + 1;

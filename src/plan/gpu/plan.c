@@ -290,8 +290,9 @@ static void lay_out_scratch(const tt_job *job, tt_gpu_plan *plan) {
                           (plan->registers.sums_are_dparams && (signature.summed & TT_DPARAM(i)));
     const int64_t parts = is_whole ? 1 : plan->choice.parts;
     const tt_array *to = &job->dparam[i].to;
-    plan->dparam_parts[i] =
-        to->data ? parts * tt_divide_up(plan->choice.bands, tt_array_outers(job, to)) : 0;
+    plan->dparam_parts[i] = to->data && !signature.by_segment
+                                ? parts * tt_divide_up(plan->choice.bands, tt_array_outers(job, to))
+                                : 0;
     if (plan->dparam_parts[i] > 1) {
       plan->scratch_dparams[i] =
           take_scratch(plan, parts * plan->choice.bands * (job->channels / plan->repeat.value) *

@@ -73,7 +73,7 @@ tt_prefetch tt_gpu_plan_prefetch(const tt_job *job, const tt_gpu_plan *plan) {
   }
   for (int i = 0; i < signature.parameters; i++) {
     want_array(&prefetch, plan, &job->parameter[i], tt_array_outers(job, &job->parameter[i]),
-               job->channels / plan->repeat.value);
+               signature.by_segment ? job->segments : job->channels / plan->repeat.value);
   }
   for (int i = 0; i < signature.saved; i++) {
     want_array(&prefetch, plan, &job->saved[i], job->saved[i].outer_stride ? job->outer : 1,
