@@ -19,7 +19,8 @@ NOTE = "The target is the time of the same norm without a residual, scaled by th
 
 @dataclass(frozen=True)
 class Block(Norm):
-    """A whole residual's sum is an output too. An embedding varies by sample and channel."""
+    """A whole residual's sum is an output too. An embedding varies by sample and channel, and its
+    sum is written for the backward pass."""
 
     activation: Literal["relu", "silu"] | None = None
     addend: Literal["residual", "embedding"] | None = None
@@ -54,10 +55,9 @@ class Block(Norm):
 
     def traffic(self, pass_: Pass) -> Traffic:
         plain = super().traffic(pass_)
-        if self.addend != "residual":
-            return plain
-        writes = plain.writes + (pass_ is Pass.FORWARD)
-        return Traffic(plain.reads + 1, writes, math.prod(self.shape) * self.dtype.itemsize)
+        reads = plain.reads + (self.addend == "residual")
+        writes = plain.writes + (self.addend is not None and pass_ is Pass.FORWARD)
+        return Traffic(reads, writes, math.prod(self.shape) * self.dtype.itemsize)
 
 
 CASES = {
