@@ -52,14 +52,14 @@ assert "torch._inductor.compile_fx" not in sys.modules
 
 def test_the_report_names_modules_and_lines():
     def function(x):
-        return F.gelu(F.layer_norm(x, (6,)))
+        return F.mish(F.layer_norm(x, (6,)))
 
     (x,) = doubles("cpu", SHAPE)
     lines = [str(each) for each in check(network("cpu"), x)]
     assert "fused       1 (BatchNorm2d): the relu after it" in lines
     swapped, unfused = check(function, x)
     assert swapped.name == f"test_backend.py:{function.__code__.co_firstlineno + 1}"
-    assert (unfused.action, unfused.reason) == ("not fused", "no kernel has the gelu after it")
+    assert (unfused.action, unfused.reason) == ("not fused", "no kernel has the mish after it")
 
 
 @pytest.mark.parametrize(

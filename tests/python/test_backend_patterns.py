@@ -153,8 +153,7 @@ def test_no_cast_is_left_around_a_norm(weight_dtype, device):
     x, w = torch.randn(SHAPE, device=device).bfloat16(), torch.randn(6).to(device, weight_dtype)
     for function in llama, group_norm_32:
         check(function, x, w, order=1, tolerance=2**-5)
-        is_widened = function is llama and weight_dtype is torch.float32
-        assert ("_to_copy" in left_to_pytorch(function, x, w)) == is_widened
+        assert "_to_copy" not in left_to_pytorch(function, x, w)
 
 
 @pytest.mark.parametrize("norm", [NORMS["layer"], lambda s: WRITTEN_OUT["power"](s, None, None)])

@@ -4,6 +4,7 @@ import os
 import random
 from contextlib import nullcontext
 from functools import partial
+from itertools import chain
 
 import pytest
 import torch
@@ -11,9 +12,10 @@ from backend_cases import _fresh_compiler, assert_same_step, compiled, doubles, 
 from torch import nn
 from torch.nn import functional as F
 
+from trimtab.torch._backend import biases
 from trimtab.torch._backend.arithmetic import FEWEST_ELEMENTS
 
-SEEDS = range(int(os.environ.get("TRIMTAB_TEST_GRAPHS", 150)))
+SEEDS = range(int(os.environ.get("TRIMTAB_TEST_GRAPHS", 250)))
 C = 4
 # Each takes and gives tensors of one shape, [N, C, H, C]. {a} and {b} are earlier values.
 NORMS = [
@@ -28,6 +30,29 @@ NORMS = [
     "m.row * ({a} * ({a}.pow(2).mean(-1, True) + 0.1).rsqrt())",
     "({a} - {a}.mean(1, True)) / ({a}.var(1, False, True) + 0.1).sqrt() * m.column + m.column",
     "m.group({a}.flatten(2)).view({a}.shape)",
+    "m.layer({a}.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).contiguous()",
+    "m.layer({a}.transpose(1, 3)).transpose(1, 3)",
+]
+AFTER_NORMS = [
+    "{a} + {b}",
+    "{b} + {a}",
+    "{a}.add_({b})",
+    "{b}.sin().add_({a})",
+    "{a} + m.other_batch({b})",
+    "{a} * (1 + {b}[:, :, :1, :1]) + {b}[:, :, :1, 1:2]",
+    "{b}[:, :1, :1] + ({b}.mean((1, 2), True) + 1) * {a}",
+]
+GATES = [
+    "{a} * {b}",
+    "{b} * {a}",
+    "{a}.mul_({b}.cos())",
+    "{b}.cos().mul_({a})",
+    "{a} * {a}.mean((2, 3), True).sigmoid()",
+    "{b}[:, :1, :1] * {a}",
+    "m.row * {a}",
+    "m.column * {a} * torch.rand({a}.shape[0], 1, 1, 1, device={a}.device)",
+    "m.linear({a}) * m.row",
+    "m.linear({a}.movedim(1, -1)).movedim(-1, 1) * m.column",
 ]
 ACTIVATIONS = [
     "{a}.relu()",
@@ -38,6 +63,17 @@ ACTIVATIONS = [
     "{a} * {a}.sigmoid()",
     "F.gelu({a}, approximate='tanh')",
     "F.hardtanh({a})",
+    "F.gelu({a})",
+    "F.relu6({a} * 4)",
+    "F.hardtanh({a}, 0.0, 6.0, True)",
+    "F.leaky_relu({a}, 0.2)",
+    "F.hardswish({a})",
+    "F.prelu({a}, m.row)",
+    "{a}.tanh()",
+    "{a}.sigmoid()",
+    "{a}.mul_({a}.sigmoid())",
+    "{a} * 0.5 * (1 + torch.erf({a} / 2**0.5))",
+    "{a} * F.relu6({a} + 3).div_(6)",
 ]
 SUMS = [
     "{a} + {b}",
@@ -47,6 +83,9 @@ SUMS = [
     "{b}.mean((2, 3), True) + {a}",
     "{a} + {b}[:, :, :1, :1]",
     "m.convolution({a})",
+    "m.linear({a})",
+    "{b} + m.linear({a})",
+    "m.convolution({b}) + m.last_convolution({a})",
     "m.last_convolution({a})",
     "m.last_convolution({a}) + {b}[:, :, :1, :1]",
 ]
@@ -71,6 +110,12 @@ OTHERS = [
     "({a}[:, 0].mul_(0.5), {a})[1]",
     "without_gradient({a})",
 ]
+BLOCKS = [
+    [SUMS, NORMS, ACTIVATIONS],
+    [SUMS, NORMS, AFTER_NORMS, ACTIVATIONS],
+    [GATES, SUMS, NORMS, AFTER_NORMS],
+    [SUMS, ACTIVATIONS, GATES],
+]
 
 
 def without_gradient(x):
@@ -82,6 +127,7 @@ class Program(nn.Module):
     def __init__(self, source):
         super().__init__()
         self.batch, self.frozen = nn.BatchNorm2d(C, 0.1), nn.BatchNorm2d(C, 0.1).eval()
+        self.other_batch = nn.BatchNorm2d(C, 0.1)
         self.group, self.layer = nn.GroupNorm(2, C, 0.1), nn.LayerNorm(C, 0.1)
         self.instance = nn.InstanceNorm2d(C, 0.1, affine=True, track_running_stats=True)
         self.convolution, self.linear = nn.Conv2d(C, C, 1), nn.Linear(C, C)
@@ -100,7 +146,8 @@ class Program(nn.Module):
 def random_source(rng):
     """Mostly a chain of sums, norms and activations, as in a network."""
     lines, count = [], 2
-    for table in [SUMS, NORMS, ACTIVATIONS] * rng.randint(1, 3) + [SUMS]:
+    blocks = [rng.choice(BLOCKS) for _ in range(rng.randint(1, 3))]
+    for table in [*chain(*blocks), SUMS]:
         for chosen in [table] * (rng.random() < 0.8) + [OTHERS] * (rng.random() < 0.3):
             a = count - 1 if rng.random() < 0.9 else rng.randrange(count)
             step = rng.choice(chosen).format(a=f"v{a}", b=f"v{rng.randrange(count)}")
@@ -120,6 +167,8 @@ def test_a_random_graph_does_what_it_does_in_eager_mode(seed, device, monkeypatc
     rng = random.Random(seed)
     if rng.random() < 0.3:
         monkeypatch.setitem(FEWEST_ELEMENTS, device, dict.fromkeys(FEWEST_ELEMENTS["cuda"], (1, 1)))
+    if rng.random() < 0.5:
+        monkeypatch.setattr(biases, "APART_ON", (device,))
     context = rng.choice([nullcontext] * 5 + [torch.no_grad])
     wrap = partial(partial, changing_its_outputs) if rng.random() < 0.2 else lambda call: call
 

@@ -6,8 +6,8 @@ from typing import Any
 from torch.fx import Node
 
 from trimtab.torch._arithmetic import functional as arithmetic
-from trimtab.torch._backend.flow import Flow, element_count, equals, is_same_shape
-from trimtab.torch._backend.fusions import is_batched, take_bias
+from trimtab.torch._backend.biases import biased_layer, take_bias
+from trimtab.torch._backend.flow import Flow, element_count, is_same_shape
 from trimtab.torch._backend.norms import check_operands
 from trimtab.torch._backend.operators import (
     ARITHMETIC,
@@ -77,15 +77,12 @@ def route_reduction(flow: Flow, node: Node) -> str | None:
 
 def route_convolution_bias(flow: Flow, node: Node) -> str | None:
     """cuDNN leaves it to a broadcast addition. oneDNN and PyTorch's depthwise kernel do not."""
-    given = operator_of(node).arguments
-    if flow.tensor(given.get("bias")) is None or not is_batched(flow, node):
-        return None
-    y, weight = flow.tensor(node), flow.tensor(given["weight"])
-    is_added_apart = y.is_cuda and (is_channels_last(y) or not equals(weight.shape[1], 1))
-    if not (is_added_apart and _is_worth_it("add", y, y.requires_grad)):
+    layer, y = biased_layer(flow, node), flow.tensor(node)
+    if layer is None or not (layer.adds_apart and _is_worth_it("add", y, y.requires_grad)):
         return None
     check_operands(flow, node)
-    flow.take_result(node, flow.insert(node.next, arithmetic.add, node, take_bias(flow, node)))
+    bias = take_bias(flow, layer, is_cast=True)
+    flow.take_result(node, flow.insert(node.next, arithmetic.add, node, bias))
     return "its bias is added by trimtab's kernel, which is faster at this size"
 
 

@@ -133,9 +133,12 @@ class Flow:
     def are_together(self, *nodes: Node) -> bool:
         return len({self._facts[each].region for each in nodes}) == 1
 
-    def is_written(self, node: Node, after: Node, before: Node | None = None) -> bool:
+    def is_written(
+        self, node: Node, after: Node, before: Node | None = None, but_by: Iterable[Node] = ()
+    ) -> bool:
         start, end = self.place(after), self.place(before) if before else float("inf")
-        return any(start < place < end for place in self.storage(node).writes)
+        own = {self.place(each) for each in but_by if operator_of(each).is_in_place}
+        return any(start < at < end and at not in own for at in self.storage(node).writes)
 
     def stays(self, node: Node, after: Node) -> bool:
         """Whether nothing can change the tensor from then on, in the graph or outside it."""
@@ -148,6 +151,35 @@ class Flow:
         is_given = any(map(_is_unknown, earlier))
         users = (user for each in earlier for user in each.users if user is not reader)
         return not (is_given or any(_is_unknown(u) or self.place(u) > place for u in users))
+
+    def can_leave_out(self, writer: Node) -> bool:
+        """Whether a call that changes nothing may take the place of this operator."""
+        if not operator_of(writer).is_in_place:
+            return True
+        target = first_input(writer)
+        part, whole = self.tensor(target), self.tensor(self.storage(target).nodes[0])
+        if part is None or whole is None or not is_same_shape([part.numel()], [whole.numel()]):
+            return False  # the result would be a slice, with gaps
+        return self.is_only_seen_by(target, writer)
+
+    def leave_out(self, writer: Node) -> None:
+        """Notes that such a call will, so that the result has memory of its own."""
+        if not operator_of(writer).is_in_place:
+            return
+        earlier, place = self.storage(writer), self.place(writer)
+        at = earlier.nodes.index(writer)
+        nodes = [
+            each
+            for index, each in enumerate(earlier.nodes)
+            if (self.place(each), index) >= (place, at) and each is not first_input(writer)
+        ]
+        writes = [each for each in earlier.writes if each > place]
+        later = Storage(nodes, writes, earlier.is_reshaped, earlier.is_public)
+        earlier.nodes = [each for each in earlier.nodes if each not in nodes]
+        earlier.writes = [each for each in earlier.writes if each < place]
+        earlier.is_public = False
+        for each in nodes:
+            self._facts[each].storage = later
 
     def insert(
         self, before: Node, target: Any, *args: Any, value: Any = None, **kwargs: Any
@@ -164,8 +196,9 @@ class Flow:
         """`new` takes over the readers of `old`, its example and its memory. `old` is erased."""
         old.replace_all_uses_with(new, lambda user: user is not new)
         new.meta["example_value"] = old.meta["example_value"]
+        self.storage(new).nodes.remove(new)
         storage = self._facts[new].storage = self.storage(old)
-        storage.nodes.append(new)
+        storage.nodes.insert(storage.nodes.index(old), new)
         self.erase([old])
 
     def take_result(self, node: Node, item: Node) -> None:
@@ -190,6 +223,14 @@ class Flow:
         for node in sorted(nodes, key=self.place, reverse=True):
             self._facts.pop(node).storage.nodes.remove(node)
             self.graph.erase_node(node)
+
+    def erase_unread(self, node: Node) -> None:
+        """For operators with no effects: the node if nobody reads it, and so on with its inputs."""
+        if node in self._facts and not node.users and name_of(node):
+            inputs = node.all_input_nodes
+            self.erase([node])
+            for each in inputs:
+                self.erase_unread(each)
 
     def _ask_earlier(self, query: Node) -> None:
         """A query of a shape goes to the first node that has it, and so holds no fusion up."""

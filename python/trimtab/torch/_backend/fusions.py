@@ -1,54 +1,56 @@
-"""Takes the operators before and after a norm into its kernel. Each takes the norm's node."""
+"""Takes the operators after a norm, and those around it, into its kernel. Each takes its node."""
 
 import operator
-from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from trimtab._activations import Activation, activation_code
-from trimtab.torch._backend.calls import FusedNorm
-from trimtab.torch._backend.flow import Flow, is_same_shape, number
-from trimtab.torch._backend.leeway import dtype_read, layout_leeway
+from trimtab.torch._activate import STRAIGHT
+from trimtab.torch._backend.activations import Activation, activation_of
+from trimtab.torch._backend.calls import FusedNorm, can_mix
+from trimtab.torch._backend.flow import Flow, equals, number
+from trimtab.torch._backend.leeway import LayoutLeeway, dtype_read, layout_leeway
+from trimtab.torch._backend.operands import (
+    Link,
+    has_shape_of,
+    needs_gradient,
+    next_link,
+    permutation_of,
+    safe_to_save,
+    varying_axes,
+)
 from trimtab.torch._backend.operators import (
     ACTIVATIONS,
-    CONVOLUTIONS,
     arguments_of,
     either_order,
     first_input,
     name_of,
     operator_of,
 )
+from trimtab.torch._backend.steps import Step
 from trimtab.torch._backend.written import as_row, cast_operand, is_row_parameter
 from trimtab.torch._host import FLOATS
 from trimtab.torch._report import Unfit
 
-_PERMUTATIONS = ("permute", "transpose", "movedim")
-_ACTIVATIONS: dict[tuple[str, str | None], Activation] = {
-    ("relu", None): "relu",
-    ("leaky_relu", None): "leaky_relu",
-    ("silu", None): "silu",
-    ("gelu", "tanh"): "gelu_tanh",
-}
 
-
-def _norm_of(node: Node) -> FusedNorm:
+def norm_of(node: Node) -> FusedNorm:
     assert isinstance(node.target, FusedNorm)
     return node.target
 
 
 def _take_over(flow: Flow, node: Node, reader: Node) -> None:
     """The norm's result becomes that of its reader."""
-    _norm_of(node).dtype = flow.tensor(reader).dtype
+    norm_of(node).dtype = flow.tensor(reader).dtype
     node.meta |= {key: reader.meta[key] for key in ("layout_leeway", "dtype_read")}
+    flow.leave_out(reader)
     flow.replace(reader, node)
 
 
 def fuse_casts(flow: Flow, node: Node) -> str | None:
     """The kernels compute in float32 anyway."""
-    norm, is_fused = _norm_of(node), False
+    norm, is_fused = norm_of(node), False
     while (x := cast_operand(flow, cast := node.kwargs["input"])) is not None:
         assert isinstance(cast, Node)
         is_exact = flow.tensor(x).dtype.itemsize < flow.tensor(cast).dtype.itemsize
@@ -64,6 +66,7 @@ def _fuse_last_casts(flow: Flow, node: Node) -> bool:
     cast = flow.only_reader(node)
     if (
         cast is None
+        or node.kwargs.get("skip") is not None  # it may save its result, which stock would not
         or cast_operand(flow, cast) is not node
         or flow.tensor(cast).dtype not in FLOATS
     ):
@@ -75,9 +78,9 @@ def _fuse_last_casts(flow: Flow, node: Node) -> bool:
 
 def fuse_weight_and_bias(flow: Flow, node: Node) -> str | None:
     """Of a layer or RMS norm, where they are applied by hand."""
-    norm, fused = _norm_of(node), []
+    norm, fused = norm_of(node), []
     rank = flow.tensor(node).dim()
-    axes = tuple(range(rank + norm.axis, rank)) if norm.moved_axis is None else (norm.moved_axis,)
+    axes = tuple(range(rank + norm.axis, rank))[: 1 if norm.only_axis else None]
     for role, name in ("weight", "mul"), ("bias", "add"):
         reader = flow.only_reader(node)
         is_vacant = norm.is_over_rows and node.kwargs[role] is node.kwargs["bias"] is None
@@ -97,157 +100,187 @@ def _move_down(flow: Flow, node: Node, reader: Node) -> bool:
     """The reader's other operand may be made after the norm."""
     if any(flow.is_written(each, node, reader) for each in node.all_input_nodes):
         return False
+    state: list[Any] = [node.kwargs.get(name) for name in ("running_mean", "running_var")]
+    aliases = (each for buffer in state if buffer for each in flow.storage(buffer).nodes)
+    places = (flow.place(user) for each in aliases for user in each.users)
+    if any(flow.place(node) < place <= flow.place(reader) for place in places):
+        return False
     flow.move(node, before=reader)
     return True
 
 
-def fuse_activation(flow: Flow, node: Node) -> str | None:
-    readers = list(node.users)
-    found = [each for each in readers if name_of(each) in ACTIVATIONS]
-    if not found:
+def fuse_permutations(flow: Flow, node: Node) -> str | None:
+    """A norm of the last axis, between a permutation and its inverse, is a norm of another axis."""
+    norm, back = norm_of(node), flow.only_reader(node)
+    moved: Any = node.kwargs["input"]
+    order, inverse = permutation_of(flow, moved), permutation_of(flow, back)
+    if order is None or inverse is None or back is None or flow.only_reader(moved) is not node:
         return None
-    name, _, given = operator_of(found[0])
-    steps, activation = found[:1], _ACTIVATIONS.get((name, given.get("approximate")))
-    product = flow.only_reader(found[0])
-    if name == "sigmoid" and (node, found[0]) in either_order(arguments_of(product, "mul")):
-        assert product is not None
-        is_silu = not operator_of(found[0]).is_in_place
-        steps, activation = [found[0], product], "silu" if is_silu else None
-    slope = given.get("negative_slope", 0.0)
-    if activation is None or not given or number(slope) is None:
-        raise Unfit(f"no kernel has the {name} after it")
-    if set(readers) != set(steps) or not flow.are_together(node, *steps):
-        raise Unfit(f"the {name} after it is not its only reader")
-    is_made_later = isinstance(slope, Node) and flow.place(slope) > flow.place(node)
-    if is_made_later and any(each.op != "placeholder" for each in slope.all_input_nodes):
-        raise Unfit(f"the slope of the {name} after it is found only later")
-    if is_made_later:
-        flow.move(slope, before=node)
-    _norm_of(node).activation = activation_code(activation)
-    node.update_kwarg("negative_slope", slope)
-    _take_over(flow, node, steps[-1])
-    flow.erase(steps[:-1])
+    rank = len(order)
+    is_plain = norm.kind == "layer" or (norm.is_over_rows and norm.is_written_out)
+    is_undone = tuple(order[axis] for axis in inverse) == tuple(range(rank))
+    if not (is_plain and is_undone) or norm.axis != -1 or norm.only_axis:
+        return None
+    if sum(each is moved for each in node.kwargs.values()) > 1:
+        return None
+    norm.axis, norm.only_axis = order[-1] - rank, order[-1] != rank - 1
+    norm.order = None if norm.is_written_out else order
+    node.update_kwarg("input", first_input(moved))
+    flow.erase([moved])
+    _take_over(flow, node, back)
+    copy = flow.only_reader(node)
+    is_packed = copy is not None and arguments_of(copy, "contiguous")
+    if copy and is_packed and layout_leeway(copy) is not LayoutLeeway.WANTS_CHANNELS_LAST:
+        norm.order = tuple(range(rank))
+        _take_over(flow, node, copy)
     _fuse_last_casts(flow, node)
-    return f"the {activation} after it"
+    return "the permutations around it"
+
+
+def fuse_modulation(flow: Flow, node: Node) -> str | None:
+    """`y * (1 + scale) + shift`, with a value for each sample and channel."""
+    norm, fused = norm_of(node), []
+    if norm.kind == "batch" or norm.only_axis or norm.axis != -1:
+        return None
+    link = next_link(flow, node, "mul")
+    if link is not None and _is_by_sample(flow, node, link):
+        scale = _less_one(flow, link)
+        if scale is not None and _move_down(flow, node, link.node):
+            _take_step(flow, node, link, "scale", safe_to_save(flow, scale, link.node))
+            flow.erase([] if link.operand.users else [link.operand])
+            fused.append("scale")
+    link = next_link(flow, node, "add")
+    if link and fused and _is_by_sample(flow, node, link) and _move_down(flow, node, link.node):
+        _take_step(flow, node, link, "shift", link.operand)
+        fused.append("shift")
+    if not fused:
+        return None
+    _fuse_last_casts(flow, node)
+    return f"the {' and the '.join(fused)} after it"
+
+
+def _is_by_sample(flow: Flow, node: Node, link: Link) -> bool:
+    axes, rank = varying_axes(flow, link.operand, node), flow.tensor(node).dim()
+    is_small = rank - 2 not in axes if norm_of(node).is_over_rows else axes <= {0, 1}
+    return is_small and rank > 2
+
+
+def _less_one(flow: Flow, link: Link) -> Any:
+    """The s of an operand that is `1 + s`, or None."""
+    total = link.operand
+    for scale, one in either_order(arguments_of(total, "add")):
+        value = flow.tensor(scale)
+        if value is None or value.dtype not in FLOATS or not equals(one, 1):
+            continue
+        is_changed = any(flow.is_written(each, total, link.node) for each in (scale, total))
+        is_same = not (is_changed or operator_of(total).is_in_place)
+        return scale if is_same and flow.are_together(total, link.node) else None
+    return None
+
+
+def _take_step(flow: Flow, node: Node, link: Link, role: str, operand: Node) -> None:
+    if flow.place(operand) == flow.place(node):
+        flow.move(node, before=link.node)  # past a copy that has just been made
+    node.update_kwarg(role, operand)
+    norm_of(node).after += (Step(role, link.way),)
+    _take_over(flow, node, link.node)
+
+
+def fuse_skip(flow: Flow, node: Node) -> str | None:
+    """The end of a residual block. Of two norms that are added, one is the other's skip."""
+    norm, link = norm_of(node), next_link(flow, node, "add")
+    if link is None or norm.is_over_rows or norm.after:
+        return None
+    x = flow.tensor(node.kwargs["input"])
+    dtypes = {flow.tensor(each).dtype for each in (node, link.node, link.operand)}
+    is_alike = dtypes == {torch.promote_types(x.dtype, norm.dtype)}
+    if not (is_alike and has_shape_of(flow, link.operand, node)):
+        return None
+    if not _move_down(flow, node, link.node):
+        raise Unfit("an operand changes before the addition after it")
+    _take_step(flow, node, link, "skip", link.operand)
+    return "the skip connection after it"
+
+
+def fuse_activation(flow: Flow, node: Node) -> str | None:
+    reader = next((each for each in node.users if name_of(each) in ACTIVATIONS), None)
+    if reader is None or first_input(reader) is not node:
+        return None
+    norm, name, activation = norm_of(node), name_of(reader), activation_of(flow, reader)
+    if activation is None or name in ("sigmoid", "tanh"):
+        raise Unfit(f"no kernel has the {name} after it")
+    if flow.only_reader(node) is not reader:
+        raise Unfit(f"the {name} after it is not its only reader")
+    if node.kwargs.get("skip") is not None:
+        _check_after_skip(flow, reader, activation)
+    if activation.slope is not None and not _takes_slope(flow, node, activation.slope):
+        raise Unfit("the slopes of the prelu after it lie along another axis")
+    is_late = any(flow.place(each) > flow.place(node) for each in reader.all_input_nodes)
+    if (is_late or activation.slope is not None) and not _move_down(flow, node, reader):
+        raise Unfit(f"the slope of the {name} after it is found only later")
+    norm.activation = activation.code
+    saved: dict[str, Any] = {"shift": node.kwargs.get("shift"), "slope": activation.slope}
+    is_cast = activation.slope and flow.tensor(activation.slope).dtype != flow.tensor(reader).dtype
+    if activation.name == "leaky_relu":
+        node.update_kwarg("negative_slope", activation.negative_slope)
+    _take_over(flow, node, reader)
+    for role, operand in saved.items():
+        if operand is not None:
+            is_stocks = role == "slope" and not is_cast
+            node.update_kwarg(role, operand if is_stocks else safe_to_save(flow, operand, node))
+    _fuse_last_casts(flow, node)
+    return f"the {activation.name} after it"
+
+
+def _check_after_skip(flow: Flow, reader: Node, activation: Activation) -> None:
+    """The kernel then saves its result."""
+    slope = activation.negative_slope
+    if not activation.may_be_told_by_output() or not guard_or_false(number(slope) >= 0):
+        raise Unfit(f"with a skip, the {activation.name} after it is faster apart")
+    is_safe = activation.saves_result or flow.stays(reader, after=reader)
+    if needs_gradient(flow, reader) and not is_safe:
+        raise Unfit(f"the result of the {activation.name} after it may be changed")
+
+
+def _takes_slope(flow: Flow, node: Node, slope: Node) -> bool:
+    """PyTorch's PReLU has its slopes along the second axis."""
+    norm, y, value = norm_of(node), flow.tensor(node), flow.tensor(slope)
+    is_along_channels = norm.axis == 1 - y.dim() and (norm.only_axis or y.dim() == 2)
+    fits = not norm.is_over_rows or is_along_channels or equals(value.numel(), 1)
+    return fits and value.device == y.device and slope is not node
 
 
 def use_leeway(flow: Flow, node: Node) -> str | None:
-    norm, x = _norm_of(node), flow.tensor(node.kwargs["input"])
+    norm, x, dtype = norm_of(node), flow.tensor(node.kwargs["input"]), dtype_read(node)
     has_channels_in_rows = not norm.is_over_rows or x.dim() + norm.axis <= 1
-    norm.may_stay_channels_last = bool(layout_leeway(node)) and has_channels_in_rows
-    if dtype_read(node) != x.dtype:
+    norm.leeway = layout_leeway(node)
+    norm.may_stay_channels_last = bool(norm.leeway) and has_channels_in_rows
+    if dtype is None or node.kwargs.get("skip") is not None:
         return None
-    norm.dtype = x.dtype
+    if dtype is not x.dtype and not (norm.mixes_dtypes() and can_mix(x.dtype, dtype)):
+        return None
+    norm.dtype = dtype
     return "the casts to float32 and back, since autocast rounds its result for every reader"
 
 
-def fuse_residual(flow: Flow, node: Node) -> str | None:
-    total: Any = node.kwargs["input"]
-    norm, given = _norm_of(node), arguments_of(total, "add")
-    if not given or any(flow.tensor(given[each]) is None for each in ("input", "other")):
+def choose_twin(flow: Flow, node: Node) -> str | None:
+    """A second reader gets a tensor of its own, so that the kernel adds the two gradients."""
+    norm = norm_of(node)
+    is_fast = not (norm.is_over_rows or norm.before) and norm.activation in STRAIGHT
+    if not is_fast or len(node.users) < 2 or node.kwargs.get("scale") is not None:
         return None
-    x, residual = _addends(flow, node, total, given)
-    others = [each for each in total.users if each is not node]
-    if any(flow.place(each) <= flow.place(node) for each in others):
-        raise Unfit("the sum before it is read before the norm")
-    norm.residual_is_first = x is not given["input"]
-    norm.returns_sum = bool(others)
-    norm.is_sum_public = bool(others) and not flow.stays(total, after=node)
-    node.update_kwarg("input", x)
-    node.update_kwarg("residual", residual)
-    if others:
-        after = node.next
-        y = flow.insert(after, operator.getitem, node, 0)
-        flow.take_result(node, y)
-        flow.replace(total, flow.insert(after, operator.getitem, node, 1))
-    else:
-        flow.erase([total])
-    return "the addition before it" + (", whose sum others read too" if others else "")
-
-
-def _addends(flow: Flow, node: Node, total: Node, given: dict[str, Any]) -> tuple[Node, Node]:
-    """The one that has the sum's shape comes first. Raises if the kernel cannot add them."""
-    norm, value = _norm_of(node), flow.tensor(total)
-    pairs = [p for p in either_order(given) if is_same_shape(flow.tensor(p[0]).shape, value.shape)]
-    addends = [flow.tensor(each) for each in (given["input"], given["other"])]
-    is_usual = all(a.dtype in FLOATS and a.device == value.device and a.dim() for a in addends)
-    if not (pairs and is_usual) or norm.moved_axis is not None or total in _parameters(node):
-        raise Unfit("the kernel does not take the operands of the addition before it")
-    promoted = torch.promote_types(*(each.dtype for each in addends))
-    if not (promoted is value.dtype is torch.promote_types(promoted, norm.dtype)):
-        raise Unfit("the sum before it is cast")
-    if operator_of(total).is_in_place and not flow.is_only_seen_by(given["input"], total):
-        raise Unfit("the addition before it changes a tensor that others see")
-    is_changed = any(flow.is_written(each, total, node) for each in (total, *pairs[0]))
-    if is_changed or not flow.are_together(total, node):
-        raise Unfit("an operand or a mode changes between the addition and the norm")
-    return pairs[0]
-
-
-def _parameters(node: Node) -> list[Any]:
-    return [value for name, value in node.kwargs.items() if name != "input"]
-
-
-def fuse_convolution_bias(flow: Flow, node: Node) -> str | None:
-    """cuDNN leaves the bias, and its gradient, to passes of their own."""
-    norm, residual = _norm_of(node), node.kwargs.get("residual")
-    path: list[Any] = [node.kwargs["input"]]  # from the convolution to the norm
-    while name_of(path[0]) in _PERMUTATIONS and path[0].all_input_nodes == [*path[0].args[:1]]:
-        path.insert(0, first_input(path[0]))
-    bias = arguments_of(path[0], *CONVOLUTIONS).get("bias")
-    if flow.tensor(bias) is None or not is_batched(flow, path[0]):
+    is_alike = flow.tensor(node.kwargs["input"]).dtype is norm.dtype
+    if not (is_alike and needs_gradient(flow, node) and flow.stays(node, after=node)):
         return None
-    is_read = any(flow.only_reader(each) is not reader for each, reader in pairwise((*path, node)))
-    if is_read or path[-1] in _parameters(node):
-        raise Unfit("others read the convolution before it, so that keeps its bias")
-    x = flow.tensor(path[-1])
-    is_full = residual is not None and is_same_shape(flow.tensor(residual).shape, x.shape)
-    if is_full or norm.residual_is_first:
-        raise Unfit("the kernel has no operand left for the bias of the convolution before it")
-    if _channel_axis(path, x.dim()) != _fastest_parameter_axis(norm, x.dim()):
-        raise Unfit("the kernel would first expand the bias of the convolution before it")
-    column = take_bias(flow, path[0])
-    for step in path[1:]:
-        column = flow.insert(node, step.target, column, *step.args[1:], **step.kwargs)
-    if residual is not None:
-        column = flow.insert(node, operator.add, residual, column, value=flow.tensor(residual))
-    node.update_kwarg("residual", column)
-    return "the bias of the convolution before it"
+    norm.returns_twin = True
+    return "the sum of its readers' gradients"
 
 
-def _channel_axis(path: list[Any], rank: int) -> int:
-    """Where the permutations take the convolution's channels."""
-    column = torch.empty([2 if axis == 1 else 1 for axis in range(rank)], device="meta")
-    for step in path[1:]:
-        function = getattr(Tensor, step.target) if step.op == "call_method" else step.target
-        column = function(column, *step.args[1:], **step.kwargs)
-    return column.shape.index(2)
-
-
-def _fastest_parameter_axis(norm: FusedNorm, rank: int) -> int:
-    return (rank - 1 if norm.is_over_rows else 1) if norm.moved_axis is None else norm.moved_axis
-
-
-def is_batched(flow: Flow, convolution: Node) -> bool:
-    values = flow.tensor(convolution), flow.tensor(operator_of(convolution).arguments.get("weight"))
-    return all(each is not None for each in values) and values[0].dim() == values[1].dim()
-
-
-def take_bias(flow: Flow, convolution: Node) -> Node:
-    """Runs the convolution with none, and gives it in the form that its result would add."""
-    bias, y = operator_of(convolution).arguments["bias"], flow.tensor(convolution)
-    if "bias" in convolution.kwargs:
-        convolution.update_kwarg("bias", None)
-    else:
-        convolution.update_arg(2, None)
-    value = flow.tensor(bias)
-    if value.dtype is not y.dtype or flow.is_written(bias, convolution):
-        bias = flow.insert(convolution, "to", bias, y.dtype, copy=True, value=value)
-    return flow.insert(convolution, "view", bias, 1, -1, *[1] * (y.dim() - 2), value=value)
-
-
-def note_whether_input_stays(flow: Flow, node: Node) -> None:
-    norm = _norm_of(node)
-    has_sum = node.kwargs.get("residual") is not None
-    x: Any = node.kwargs["input"]
-    norm.input_stays = not norm.is_sum_public if has_sum else flow.stays(x, after=node)
+def hand_out_twin(flow: Flow, node: Node) -> None:
+    """This comes last, since no other pattern expects a pair."""
+    if not norm_of(node).returns_twin:
+        return
+    last, after = max(node.users, key=flow.place), node.next
+    y, twin = (flow.insert(after, operator.getitem, node, index) for index in range(2))
+    node.replace_all_uses_with(y, lambda user: user not in (y, twin))
+    last.replace_input_with(y, twin)

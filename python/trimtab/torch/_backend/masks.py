@@ -26,7 +26,9 @@ _EDGES = {
         *(f"{pool}{rank}D" for pool in ("AvgPool", "AdaptiveAvgPool") for rank in (2, 3)),
         *(f"MaxPool{rank}DWithIndices" for rank in (2, 3)),
     )
-} | {"NormBackwardBackward": 0}
+} | {"NormBackwardBackward": 0, "BlockNormBackwardBackward": 0}
+_SENDS_NONE = "PointwiseBackwardBackward"
+_DSKIP = 5  # among the results of a block norm's backward pass
 
 
 @stands_for("tokens")
@@ -38,27 +40,35 @@ def tokens(sources: tuple[int, ...], *inputs: Tensor) -> Sequence[Tensor | None]
 
 
 @stands_for("route")
-def route_mask(y: Tensor, token: Tensor | None) -> None:
+def route_mask(y: Tensor, token: Tensor | None, is_straight: bool = True) -> None:
+    """A norm that takes statistics is not straight, but sends None to its skip and its bias."""
     if token is not None and (node := node_of(y)) is not None:
-        node.register_hook(partial(_mask, token))
+        node.register_hook(partial(_mask, token, is_straight))
 
 
 @starts_no_graph
-def _mask(token: Tensor, gradients: Tensors, _: Tensors) -> Tensors | None:
-    dx = gradients[0]
-    if not is_grad_enabled() or dx is None or dx._is_view() or is_transformed():
+def _mask(token: Tensor, is_straight: bool, gradients: Tensors, given: Tensors) -> Tensors | None:
+    if not is_grad_enabled() or is_transformed():
         return None
-    node: Any = dx.grad_fn
-    edge = _EDGES.get(type(node).__name__)
-    if edge is None:
-        return None
-    node.register_hook(partial(_without_zeros, edge))
-    return _Tied.apply(dx, token), *gradients[1:]
+    seen = {id(each) for each in given}  # which a skip passes on
+    hooked = None
+    for gradient in gradients:
+        if gradient is None or id(gradient) in seen or gradient._is_view():
+            continue
+        node: Any = gradient.grad_fn
+        name = type(node).__name__
+        if name in _EDGES and is_straight and node is not hooked:
+            node.register_hook(partial(_without_zeros, _EDGES[name]))
+            hooked = node
+        if name in _EDGES or name == _SENDS_NONE:
+            seen.add(id(gradient))
+            _Tied.apply(gradient, token)
+    return gradients
 
 
 @starts_no_graph
 def _without_zeros(edge: int, gradients: Tensors, directions: Tensors) -> Tensors | None:
-    if any(each is not None for each in directions[1:]):
+    if any(each is not None for at, each in enumerate(directions) if at not in (0, _DSKIP)):
         return None  # a norm's gradient for its weight does vary with its input
     return *gradients[:edge], None, *gradients[edge + 1 :]
 

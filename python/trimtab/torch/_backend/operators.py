@@ -80,9 +80,24 @@ def _batch_norm(*args: Any) -> Arguments:
     return dict(zip(names.split(), args, strict=False))
 
 
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: Any = 0.0,
+    is_causal: Any = False,
+    *,
+    scale: Any = None,
+    enable_gqa: Any = False,
+) -> Arguments:
+    return locals()
+
+
 # For methods and built-in functions. Those of torch.nn.functional have signatures of their own.
 _SIGNATURES: dict[str, Callable[..., Arguments]] = {
     **dict.fromkeys(_names("relu silu sigmoid square sqrt rsqrt reciprocal"), _one),
+    **dict.fromkeys(_names("relu6 tanh erf hardswish neg"), _one),
     **dict.fromkeys(_names("float double half bfloat16 contiguous"), _one),
     **dict.fromkeys((*ARITHMETIC, "type_as"), _two),
     **dict.fromkeys(DROPOUTS, lambda input, p, training: locals()),
@@ -102,6 +117,13 @@ _SIGNATURES: dict[str, Callable[..., Arguments]] = {
     "getitem": lambda input, index: locals(),
     "pow": lambda input, exponent: locals(),
     "gelu": lambda input, approximate="none": locals(),
+    "hardtanh": lambda input, min_val=-1.0, max_val=1.0: locals(),
+    "prelu": lambda input, weight: locals(),
+    "linear": lambda input, weight, bias=None: locals(),
+    "unsqueeze": lambda input, dim: locals(),
+    "chunk": lambda input, chunks, dim=0: locals(),
+    "cat": lambda tensors, dim=0: locals(),
+    "scaled_dot_product_attention": _attention,
     "leaky_relu": lambda input, negative_slope=0.01: locals(),
 }
 _own_signature = cache(signature)

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 
 from torch.fx import Node
 
-from trimtab.torch._backend import arithmetic, clearing, fusions, layouts, second_order
+from trimtab.torch._backend import (
+    activations,
+    arithmetic,
+    branches,
+    clearing,
+    fusions,
+    layouts,
+    pointwise,
+    second_order,
+)
 from trimtab.torch._backend import operators as ops
 from trimtab.torch._backend.calls import FusedNorm
 from trimtab.torch._backend.flow import Flow, element_count, is_same_shape
@@ -31,6 +40,7 @@ class Pattern(NamedTuple):
     operators: Iterable[str] | None  # that it starts from; None for a norm that has been swapped
     rewrite: Callable[[Flow, Node], str | None]
     before_inductor: Condition  # whether it also beats Inductor's own code there
+    fuses: bool = False  # the report says so, as it does for all that start from a norm
 
 
 def _always(flow: Flow, node: Node) -> bool:
@@ -57,6 +67,10 @@ def _adds_a_broadcast(flow: Flow, node: Node) -> bool:
     return x is not None and y is not None and not is_same_shape(x.shape, y.shape)
 
 
+def _is_swish_of_a_norm(flow: Flow, node: Node) -> bool:
+    return isinstance(getattr(first_input(node), "target", None), FusedNorm)
+
+
 def _takes_gradients(flow: Flow, node: Node) -> bool:
     """Inductor has no double backward, but may be given a graph that takes the first itself.
 
@@ -78,17 +92,28 @@ _FUSING = (
     Pattern(ops.NORMS, swap_norm, _is_over_channels_last_groups),
     Pattern(None, fusions.fuse_casts, _always),
     Pattern(None, fusions.fuse_weight_and_bias, _always),
+    Pattern(None, fusions.fuse_permutations, _never),
+    Pattern(None, fusions.fuse_weight_and_bias, _never),
+    Pattern(None, fusions.fuse_modulation, _always),
+    Pattern(None, fusions.fuse_skip, _never),
+    Pattern(activations.FORMULAS, activations.swap_written_activation, _is_swish_of_a_norm, True),
     Pattern(None, fusions.fuse_activation, _always),
     Pattern(None, fusions.use_leeway, _always),
     Pattern(("contiguous", "reshape", "add", "mul"), layouts.keep_channels_last, _always),
-    Pattern(None, fusions.fuse_residual, _adds_a_broadcast),
-    Pattern(None, fusions.fuse_convolution_bias, _always),
-    Pattern(None, fusions.note_whether_input_stays, _always),
+    Pattern(("mul",), pointwise.join_gates, _never, fuses=True),
+    Pattern(None, branches.fuse_residual, _adds_a_broadcast),
+    Pattern(None, branches.fuse_gate, _never),
+    Pattern(None, branches.fuse_layer_bias, _always),
+    Pattern(ops.ACTIVATIONS | {"mul"}, pointwise.fuse_block, _never, fuses=True),
+    Pattern(("add",), pointwise.fuse_bias_and_skip, _never, fuses=True),
+    Pattern(None, branches.note_whether_input_stays, _always),
+    Pattern(None, fusions.choose_twin, _never),
     Pattern(ops.CONVOLUTIONS, arithmetic.route_convolution_bias, _never),
     Pattern(ops.ARITHMETIC, arithmetic.route_arithmetic, _never),
     Pattern(ops.REDUCTIONS, arithmetic.route_reduction, _never),
     Pattern(ops.CONVOLUTIONS | {"convolution"}, second_order.route_derivatives, _takes_gradients),
 )
+_LAST = (Pattern(None, fusions.hand_out_twin, _never),)
 
 
 def rewrite(flow: Flow, is_before_inductor: bool) -> list[Decision]:
@@ -99,13 +124,14 @@ def rewrite(flow: Flow, is_before_inductor: bool) -> list[Decision]:
     for node in () if is_before_inductor else second_order.route_masks(flow):
         reason = "its second derivative sends no zeros back"
         found.append(_note(flow.place(node), _origin(node), "swapped", reason))
+    found += _apply(flow, _LAST, is_before_inductor)
     return [decision for _, decision in sorted(found, key=lambda each: each[0])]
 
 
 def _apply(flow: Flow, patterns: Sequence[Pattern], is_before_inductor: bool) -> list[Any]:
     found = []
-    for operators, rewrite, before_inductor in patterns:
-        done, left = ("swapped", "left alone") if operators else ("fused", "not fused")
+    for operators, rewrite, before_inductor, fuses in patterns:
+        done, left = ("fused", "not fused") if fuses or not operators else ("swapped", "left alone")
         for node in flow.nodes():
             is_norm = isinstance(node.target, FusedNorm)
             if not (is_norm if operators is None else not is_norm and name_of(node) in operators):

@@ -175,7 +175,7 @@ def _swap(flow: Flow, node: Node, x: Any, weight: Any, spread: _Spread, eps: Any
     steps = _steps(flow, node, {x, spread.x, weight})
     _check_is_closed(flow, node, steps)
     norm = FusedNorm("layer" if spread.is_centred else "rms", flow.tensor(node).dtype)
-    norm.axis, norm.moved_axis = (-len(axes), None) if is_trailing else (-1, axes[0])
+    norm.axis, norm.only_axis = axes[0] - rank, not is_trailing
     norm.is_written_out = True
     norm.saves_input = not spread.is_centred and flow.tensor(x).requires_grad
     weight = as_row(flow, node, weight, x, axes)
