@@ -38,6 +38,15 @@ def ran(function, *inputs):
     return [each.name for each in profile.events()]
 
 
+def spellings(name, functions):
+    return pytest.mark.parametrize(name, functions.values(), ids=functions)
+
+
+def left_to_pytorch(function, *inputs):
+    names = ran(compiled(function)[0], *(each.detach().requires_grad_() for each in inputs))
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
+
+
 @dataclass
 class Step:
     """Everything that one step of training with a penalty leaves behind."""

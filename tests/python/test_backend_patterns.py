@@ -6,7 +6,16 @@ from itertools import product
 
 import pytest
 import torch
-from backend_cases import _fresh_compiler, check, compiled, doubles, last, ran, randomised  # noqa: F401
+from backend_cases import (
+    check,
+    compiled,
+    doubles,
+    last,
+    left_to_pytorch,
+    ran,
+    randomised,
+    spellings,
+)
 from norm_cases import assert_matches
 from torch import nn
 from torch.nn import functional as F
@@ -14,15 +23,6 @@ from torch.nn import functional as F
 from trimtab.torch._backend.arithmetic import FEWEST_ELEMENTS
 
 SHAPE, EPS = (3, 4, 5, 6), 1e-3
-
-
-def spellings(name, functions):
-    return pytest.mark.parametrize(name, functions.values(), ids=functions)
-
-
-def left_to_pytorch(function, *inputs):
-    names = ran(compiled(function)[0], *(each.detach().requires_grad_() for each in inputs))
-    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
 
 
 NORMS = {

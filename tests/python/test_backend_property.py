@@ -31,6 +31,7 @@ NORMS = [
     "({a} - {a}.mean(1, True)) / ({a}.var(1, False, True) + 0.1).sqrt() * m.column + m.column",
     "m.group({a}.flatten(2)).view({a}.shape)",
     "m.layer({a}.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).contiguous()",
+    "F.normalize({a}.exp(), dim=1) * 2.0 * m.column",
     "m.layer({a}.transpose(1, 3)).transpose(1, 3)",
 ]
 AFTER_NORMS = [
@@ -100,6 +101,9 @@ OTHERS = [
     "{a}.contiguous().view({a}.shape[0], -1).view({a}.shape)",
     "{a}.flatten(1).reshape({a}.shape)",
     "{a}.transpose(1, 3)",
+    "{a}.transpose(2, 3).transpose(2, 3)",
+    "{a}.cos() + {a}.cos()",
+    "{a} * {b}.cos() + torch.cat((-{a}[..., 2:], {a}[..., :2]), -1) * m.row",
     "torch.cat(({a}, {b}), 3)[..., ::2]",
     "{a}.double()",
     "{a}.detach()",

@@ -1,7 +1,9 @@
 """Takes the bias out of a convolution or a linear layer, for the kernel that reads its result."""
 
+import operator
 from typing import Any, NamedTuple
 
+import torch
 from torch.fx import Node
 
 from trimtab.torch._backend.flow import Flow, equals, is_same_shape
@@ -27,7 +29,8 @@ def biased_layer(flow: Flow, result: Any) -> Layer | None:
     """The one that gives this, through any permutations that nothing else reads."""
     if flow.tensor(result) is None:
         return None
-    node, rank = result, flow.tensor(result).dim()
+    node: Any = result
+    rank = flow.tensor(result).dim()
     axes = tuple(range(rank))
     while (order := permutation_of(flow, node)) is not None:
         if flow.only_reader(first_input(node)) is not node:
@@ -58,10 +61,13 @@ def own_layer(flow: Flow, result: Any, reader: Node) -> Layer | None:
     return biased_layer(flow, result) if reads == 1 and flow.only_reader(result) is reader else None
 
 
-def take_bias(flow: Flow, layer: Layer, is_cast: bool = False, is_saved: bool = False) -> Node:
+def take_bias(
+    flow: Flow, layer: Layer, is_cast: bool = False, is_saved: bool = False, is_read: bool = True
+) -> Node:
     """Runs the layer with none, and gives it in the shape that its reader would add.
 
-    Stock saves no bias, and so lets it change before the backward pass: a kernel saves a copy.
+    Stock saves no bias, and so lets it change before the backward pass. A kernel that saves it gets
+    a copy, or if it will not read it again, an alias whose changes autograd does not count.
     """
     node, bias = layer.node, layer.bias
     if "bias" in node.kwargs:
@@ -69,12 +75,33 @@ def take_bias(flow: Flow, layer: Layer, is_cast: bool = False, is_saved: bool = 
     else:
         node.update_arg(2, None)
     value, dtype = flow.tensor(bias), flow.tensor(node).dtype
-    is_copied = flow.is_written(bias, node) or (is_saved and not flow.stays(bias, after=node))
+    shape, is_exposed = (-1, *[1] * layer.trailing), is_saved and not flow.stays(bias, after=node)
     if is_cast and value.dtype is not dtype:
         bias = flow.insert(node, "to", bias, dtype, value=(value := value.to(dtype)))
-    elif is_copied:
+    elif flow.is_written(bias, node) or (is_exposed and is_read):
         bias = flow.insert(node, "clone", bias, value=value)
-    if not layer.trailing:
+    elif is_exposed:
+        return flow.insert(
+            node, torch.ops.aten._unsafe_view.default, bias, shape, value=value.view(shape)
+        )
+    return _as_column(flow, bias, layer.trailing, node)
+
+
+def take_both_biases(flow: Flow, layer: Layer, addend: Any, reader: Node) -> Node | None:
+    """If what is added to the layer's result is another's, one small sum stands for both biases."""
+    other = None if addend is None else own_layer(flow, addend, reader)
+    if other is None or not other.is_costly or other.trailing != layer.trailing:
+        return None
+    first, second = flow.tensor(layer.bias), flow.tensor(other.bias)
+    if not is_same_shape(first.shape, second.shape):
+        return None
+    biases = [take_bias(flow, each._replace(trailing=0)) for each in (layer, other)]
+    total = flow.insert(reader, operator.add, *biases, value=first + second)
+    return _as_column(flow, total, layer.trailing, reader)
+
+
+def _as_column(flow: Flow, bias: Node, trailing: int, before: Node) -> Node:
+    if not trailing:
         return bias
-    shape = -1, *[1] * layer.trailing
-    return flow.insert(node, "view", bias, *shape, value=value.view(shape))
+    shape = -1, *[1] * trailing
+    return flow.insert(before, "view", bias, *shape, value=flow.tensor(bias).view(shape))

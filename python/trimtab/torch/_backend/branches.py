@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from trimtab.torch._backend.biases import biased_layer, own_layer, take_bias
+from trimtab.torch._backend.biases import biased_layer, own_layer, take_bias, take_both_biases
 from trimtab.torch._backend.calls import FusedNorm, can_mix
 from trimtab.torch._backend.flow import Flow
 from trimtab.torch._backend.fusions import norm_of
@@ -144,26 +144,17 @@ def fuse_layer_bias(flow: Flow, node: Node) -> str | None:
             "residual", flow.insert(node, operator.add, residual, column, value=value)
         )
     else:
-        bias = _with_residuals_bias(flow, node, layer.trailing)
-        own = take_bias(flow, layer, is_saved=is_recorded and bias is None)
-        if bias is not None:
-            own = flow.insert(node, operator.add, own, bias, value=flow.tensor(own))
+        gate = node.kwargs.get("gate")
+        bias = take_both_biases(flow, layer, residual, node) if gate is None else None
+        is_read = needs_gradient(flow, gate)
+        own = bias or take_bias(flow, layer, is_saved=is_recorded, is_read=is_read)
         node.update_kwarg("input_bias", own)
         norm.before = (Step("input_bias", Way.INTO_VALUE), *norm.before)
     return f"the bias of the {layer.name()} before it"
 
 
-def _with_residuals_bias(flow: Flow, node: Node, trailing: int) -> Node | None:
-    """A shortcut may be a layer too. One small sum then stands for both biases."""
-    residual = node.kwargs.get("residual")
-    if residual is None or node.kwargs.get("gate") is not None:
-        return None
-    layer = own_layer(flow, residual, node)
-    is_alike = layer and layer.trailing == trailing and has_shape_of(flow, residual, node)
-    return take_bias(flow, layer) if layer and is_alike and layer.is_costly else None
-
-
 def note_whether_input_stays(flow: Flow, node: Node) -> None:
     norm = norm_of(node)
     x: Any = node.kwargs["input"]
-    norm.input_stays = not norm.is_sum_public if norm.before else flow.stays(x, after=node)
+    stays = flow.stays(x, after=node) or not needs_gradient(flow, node)
+    norm.input_stays = not norm.is_sum_public if norm.before else stays

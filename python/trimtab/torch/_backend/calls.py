@@ -268,7 +268,8 @@ class FusedNorm:
         is_widened = plan.y_dtype == NO_DTYPE and not (self.returns_sum and residual is not None)
         if x.dtype is not self.dtype and is_widened:
             x = x.to(torch.promote_types(x.dtype, self.dtype))
-        block = Block(*(given[role] for role in Block._fields[:6]), self.only_axis, plan.y_dtype)
+        tensors = {role: given[role] for role in Block._fields[:6]}
+        block = Block(**tensors, only_axis=self.only_axis, y_dtype=plan.y_dtype)
         has_sum = residual is not None or block.has_branch()
         if plan.must_copy and not has_sum and x is given["input"]:
             x = x.clone()

@@ -1,19 +1,29 @@
 """Clears away the operators that do nothing, or next to nothing."""
 
+import operator
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.fx import Node
 
-from trimtab.torch._backend.flow import Flow, equals
+from trimtab.torch._backend.flow import Flow, element_count, equals
+from trimtab.torch._backend.operands import new_axes, permutation_of
 from trimtab.torch._backend.operators import (
     CASTS,
     DROPOUTS,
+    PURE,
+    VIEWS,
+    arguments_of,
     either_order,
+    first_input,
     name_of,
     operator_of,
     stands_for,
 )
 from trimtab.torch._report import Unfit
+
+MOST_SHARED = 2**18  # elements. A tensor that is shared lives longer
 
 
 def drop_idle(flow: Flow, node: Node) -> None:
@@ -50,6 +60,64 @@ def _can_stand_for_copy(flow: Flow, x: Node, copy: Node) -> bool:
         return False
     is_unsaved = name_of(x) in ("add", "sub") and flow.only_reader(x) is copy
     return is_unsaved or (flow.stays(x, after=copy) and flow.stays(copy, after=copy))
+
+
+def drop_round_trip(flow: Flow, node: Node) -> None:
+    """A permutation that undoes the one before it."""
+    there = first_input(node)
+    order, inverse = permutation_of(flow, there), permutation_of(flow, node)
+    if order is None or inverse is None or any(order[a] != at for at, a in enumerate(inverse)):
+        return
+    if flow.stays(node, after=there) and flow.are_together(first_input(there), there, node):
+        flow.bypass(node, first_input(there))
+        flow.erase_unread({there})
+
+
+def share_repeats(flow: Flow) -> None:
+    """A small tensor that is made again and again, such as a time embedding, is made once."""
+    made: dict[Any, Node] = {}
+    for node in flow.nodes():
+        value, inputs = flow.tensor(node), node.all_input_nodes
+        if value is None or name_of(node) not in PURE or operator_of(node).is_in_place:
+            continue
+        is_fixed = not any(flow.storage(each).writes for each in (node, *inputs))
+        is_small = 0 < element_count(value) <= MOST_SHARED
+        if not (is_fixed and is_small) or _may_be_held(flow, node):
+            continue
+        key = node.target, repr(node.args), repr(node.kwargs), flow.region(node)
+        if made.setdefault(key, node) is not node:
+            flow.bypass(node, made[key])
+
+
+def _may_be_held(flow: Flow, node: Node) -> bool:
+    """A view of an input is public, but the tensor itself need not leave the graph."""
+    is_read_only = name_of(node) in VIEWS and all(name_of(n) in CASTS for n in node.users)
+    is_copied = is_read_only and all(flow.storage(n) is not flow.storage(node) for n in node.users)
+    return flow.storage(node).is_public and not is_copied
+
+
+def view_before_chunks(flow: Flow, node: Node) -> None:
+    """Each chunk of a modulation gets the same new axes. One view does so for them all."""
+    given = operator_of(node).arguments
+    x: Any = given.get("input")
+    views = [view for item in node.users for view in item.users]
+    if flow.tensor(x) is None or type(given["dim"]) is not int or len(views) < 2:
+        return
+    is_indexed = all(type(arguments_of(n, "getitem").get("index")) is int for n in node.users)
+    if not is_indexed or len({new_axes(each) for each in views}) > 1 or not new_axes(views[0]):
+        return
+    if flow.storage(x).is_public or flow.storage(x).writes or not flow.are_together(node, *views):
+        return
+    value = flow.tensor(x)
+    rank = value.dim() + len(axes := new_axes(views[0]))
+    index = tuple(None if axis in axes else slice(None) for axis in range(rank))
+    dim = [axis for axis in range(rank) if axis not in axes][given["dim"]]
+    whole = flow.insert(node, operator.getitem, x, index, value=value[index])
+    node.args, node.kwargs = (whole, given["chunks"], dim), {}
+    for view in views:
+        item = first_input(view)
+        item.meta["example_value"] = view.meta["example_value"]
+        flow.bypass(view, item)
 
 
 def count_together(flow: Flow, node: Node) -> None:

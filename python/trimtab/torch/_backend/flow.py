@@ -54,6 +54,11 @@ class Flow:
         self._storages: dict[int, Storage] = {}
         region = 0
         self.takes_gradients = any(each.target in _TAKE_GRADIENTS for each in graph.nodes)
+        inputs = (each for node in graph.find_nodes(op="placeholder") for each in _tensors(node))
+        # A penalty is the usual reason for an input that is a leaf and requires a gradient.
+        self.expects_second_order = self.takes_gradients or any(
+            x.requires_grad and x.is_leaf and not isinstance(x, torch.nn.Parameter) for x in inputs
+        )
         for place, node in enumerate(graph.nodes):
             region += is_mode_switch(node)
             self._facts[node] = Facts(place, region, self._storage_for(node))
@@ -113,6 +118,9 @@ class Flow:
 
     def place(self, node: Node) -> int:
         return self._facts[node].place
+
+    def region(self, node: Node) -> int:
+        return self._facts[node].region
 
     def tensor(self, node: Any) -> Any:
         """The example, if the node is a plain tensor whose shape and dtype it tells. Else None."""
@@ -224,13 +232,11 @@ class Flow:
             self._facts.pop(node).storage.nodes.remove(node)
             self.graph.erase_node(node)
 
-    def erase_unread(self, node: Node) -> None:
-        """For operators with no effects: the node if nobody reads it, and so on with its inputs."""
-        if node in self._facts and not node.users and name_of(node):
-            inputs = node.all_input_nodes
-            self.erase([node])
-            for each in inputs:
-                self.erase_unread(each)
+    def erase_unread(self, nodes: set[Node]) -> None:
+        """Those that only others among them read. None may have an effect."""
+        for node in reversed(self.graph.nodes):
+            if node in nodes and node in self._facts and not node.users:
+                self.erase([node])
 
     def _ask_earlier(self, query: Node) -> None:
         """A query of a shape goes to the first node that has it, and so holds no fusion up."""
@@ -275,10 +281,13 @@ def equals(argument: Any, expected: Any) -> bool:
     return (value := number(argument)) is not None and guard_or_false(value == expected)
 
 
-def element_count(x: Any) -> int:
+def hint_of(size: Any) -> int:
     """A dynamic size counts as it was when traced, and one that the data decides as 0."""
-    count = x.numel()
-    return count if type(count) is int else count.node.hint or 0
+    return size if type(size) is int else size.node.hint or 0
+
+
+def element_count(x: Any) -> int:
+    return hint_of(x.numel())
 
 
 def is_same_shape(first: Iterable[Any], second: Iterable[Any]) -> bool:

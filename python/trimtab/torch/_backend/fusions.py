@@ -89,8 +89,9 @@ def fuse_weight_and_bias(flow: Flow, node: Node) -> str | None:
             assert reader is not None
             fits = y is node and y is not parameter and is_row_parameter(flow, parameter, y, axes)
             if fits and _move_down(flow, node, reader):
-                node.update_kwarg(role, as_row(flow, node, parameter, node, axes))
                 _take_over(flow, node, reader)
+                kept = safe_to_save(flow, parameter, node) if role == "bias" else parameter
+                node.update_kwarg(role, as_row(flow, node, kept, node, axes))
                 _fuse_last_casts(flow, node)
                 fused.append(role)
     return f"the {' and the '.join(fused)} after it" if fused else None

@@ -36,7 +36,8 @@ def keep_channels_last(flow: Flow, node: Node) -> str | None:
             return None
         node.op, node.target = "call_function", contiguous_or_channels_last
         return "a channels-last tensor stays so, for the convolutions that it leads to"
-    if name == "reshape" and value.dim() in (4, 5) and equals(value.shape[0], 1):
+    is_image = value.dim() in (4, 5) and not is_same_shape(value.shape[2:], [1] * (value.dim() - 2))
+    if name == "reshape" and is_image and equals(value.shape[0], 1):
         result = flow.insert(node.next, restrided, node)
         flow.take_result(node, result)
     elif name in ("add", "mul") and not is_in_place and _second_leads(flow, node):

@@ -28,7 +28,7 @@ _GIVE_CONTIGUOUS = ops.QUERIES | {"linear", "layer_norm", "instance_norm"}
 # The values of their results do not depend on a layout. Those of a dropout do.
 _PASS_LAYOUT_ON = (
     ops.POINTWISE | ops.VIEWS | ops.NORMS | ops.REDUCTIONS | ops.POOLS | _PRODUCTS
-) | {"cat", "pad", "interpolate", "softmax", "var", "clone"}
+) | {"cat", "pad", "interpolate", "softmax", "var", "clone", "normalize"}
 _ONLY_MOVE = ops.VIEWS | ops.RESHAPES
 
 

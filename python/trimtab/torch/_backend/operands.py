@@ -77,3 +77,17 @@ def permutation_of(flow: Flow, node: Any) -> tuple[int, ...] | None:
     function = getattr(Tensor, node.target) if node.op == "call_method" else node.target
     probe = torch.empty([*range(2, flow.tensor(node).dim() + 2)], device="meta")
     return tuple(size - 2 for size in function(probe, *node.args[1:], **node.kwargs).shape)
+
+
+def new_axes(node: Any) -> tuple[int, ...]:
+    """Their places in the result, if the node only gives its input axes of size 1."""
+    dim = arguments_of(node, "unsqueeze").get("dim")
+    if type(dim) is int and not operator_of(node).is_in_place:
+        return (dim % node.meta["example_value"].dim(),)
+    index = arguments_of(node, "getitem").get("index")
+    if not isinstance(index, tuple) or any(each not in (None, ..., slice(None)) for each in index):
+        return ()
+    rank = node.meta["example_value"].dim()
+    start = index.index(...) if ... in index else len(index)
+    places = (at if at < start else rank - len(index) + at for at in range(len(index)))
+    return tuple(place for place, each in zip(places, index, strict=True) if each is None)

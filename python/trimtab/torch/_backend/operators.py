@@ -46,6 +46,12 @@ VIEWS = _names(
 # Each gives a view or a copy, or raises, as the layout has it.
 RESHAPES = _names("view reshape flatten unflatten contiguous")
 QUERIES = _names("size dim numel shape ndim")
+# Their results follow from their arguments alone.
+PURE = _names(
+    "arange ones zeros full tensor new_ones new_zeros new_full ones_like zeros_like full_like eq "
+    "ne lt le gt ge and or invert logical_and logical_or logical_not bool long int clone tril triu "
+    "where masked_fill diff cumsum cat repeat sin cos"
+).union(POINTWISE, CASTS, RESHAPES, VIEWS)
 
 _SYNONYMS = {
     "truediv": "div",
@@ -214,4 +220,5 @@ def is_mode_switch(node: Node) -> bool:
     """Of autocast, the gradient mode, a stream or a transform. It takes and gives no tensor."""
     values = [each.meta.get("example_value") for each in (node, *node.all_input_nodes)]
     is_unknown = node.op == "call_function" and not name_of(node)
+    is_unknown &= getattr(node.target, "__name__", "") != "_log_api_usage_once"
     return is_unknown and not any(isinstance(each, torch.Tensor) for each in values)

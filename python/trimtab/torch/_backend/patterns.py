@@ -11,6 +11,7 @@ from torch.fx import Node
 from trimtab.torch._backend import (
     activations,
     arithmetic,
+    attention,
     branches,
     clearing,
     fusions,
@@ -21,10 +22,11 @@ from trimtab.torch._backend import (
 from trimtab.torch._backend import operators as ops
 from trimtab.torch._backend.calls import FusedNorm
 from trimtab.torch._backend.flow import Flow, element_count, is_same_shape
+from trimtab.torch._backend.frozen import swap_frozen_norm
 from trimtab.torch._backend.leeway import LayoutLeeway, find_leeway, layout_leeway
 from trimtab.torch._backend.norms import swap_norm
 from trimtab.torch._backend.operators import arguments_of, first_input, name_of
-from trimtab.torch._backend.written import swap_written_norm
+from trimtab.torch._backend.written import swap_normalize, swap_written_norm
 from trimtab.torch._layouts import is_channels_last
 from trimtab.torch._report import Decision, Unfit
 
@@ -85,10 +87,16 @@ _CLEARING = (
     Pattern(ops.DROPOUTS | ops.CASTS, clearing.drop_idle, _always),
     Pattern(("mul", "div"), clearing.drop_factor_of_one, _never),
     Pattern(("add",), clearing.count_together, _never),
+    Pattern(("permute", "transpose", "movedim"), clearing.drop_round_trip, _never),
+    Pattern(("chunk",), clearing.view_before_chunks, _never),
 )
 _FUSING = (
     Pattern(("view",), layouts.allow_any_layout, _always),
     Pattern(("mul", "div"), swap_written_norm, _never),
+    Pattern(("normalize",), swap_normalize, _never),
+    Pattern(("mul",), swap_frozen_norm, _never),
+    Pattern(("scaled_dot_product_attention",), attention.drop_causal_mask, _always),
+    Pattern(("cat",), attention.swap_rotation, _never),
     Pattern(ops.NORMS, swap_norm, _is_over_channels_last_groups),
     Pattern(None, fusions.fuse_casts, _always),
     Pattern(None, fusions.fuse_weight_and_bias, _always),
@@ -121,6 +129,8 @@ def rewrite(flow: Flow, is_before_inductor: bool) -> list[Decision]:
     found = _apply(flow, _CLEARING, is_before_inductor)
     find_leeway(flow)
     found += _apply(flow, _FUSING, is_before_inductor)
+    if not is_before_inductor:
+        clearing.share_repeats(flow)
     for node in () if is_before_inductor else second_order.route_masks(flow):
         reason = "its second derivative sends no zeros back"
         found.append(_note(flow.place(node), _origin(node), "swapped", reason))

@@ -9,9 +9,9 @@ from torch.fx import Node
 from trimtab import _native
 from trimtab.torch._activate import STRAIGHT
 from trimtab.torch._backend.activations import Activation, activation_of
-from trimtab.torch._backend.biases import Layer, own_layer, take_bias
+from trimtab.torch._backend.biases import Layer, own_layer, take_bias, take_both_biases
 from trimtab.torch._backend.calls import FusedPointwise
-from trimtab.torch._backend.flow import Flow
+from trimtab.torch._backend.flow import Flow, element_count
 from trimtab.torch._backend.leeway import dtype_read, layout_leeway
 from trimtab.torch._backend.norms import check_operands
 from trimtab.torch._backend.operands import (
@@ -26,6 +26,9 @@ from trimtab.torch._backend.operands import (
 from trimtab.torch._backend.operators import first_input, name_of, operator_of
 from trimtab.torch._backend.steps import Step, Way
 from trimtab.torch._report import Unfit
+
+# One call of ours costs the host more than one of PyTorch's. From here on the device hides that.
+FEWEST_ALONE = 2**22
 
 _NONE = Activation("identity")
 
@@ -146,13 +149,15 @@ def _swap(flow: Flow, chain: _Chain) -> str | None:
     if "gate" in operands and not _is_gate_saved(flow, chain):
         operands["gate"] = safe_to_save(flow, operands["gate"], last)
     if chain.layer is not None:
-        operands["bias"] = take_bias(flow, chain.layer, is_saved=saves_x and is_recorded)
+        skip = operands.get("skip") if len(chain.nodes) == 1 else None
+        both = take_both_biases(flow, chain.layer, skip, last)
+        operands["bias"] = both or take_bias(flow, chain.layer, is_saved=saves_x and is_recorded)
         chain.steps.insert(0, Step("bias", Way.INTO_VALUE))
     elif "bias" in operands and saves_x:
         operands["bias"] = safe_to_save(flow, operands["bias"], last)
     operands["slope"] = _slope(flow, chain)
     is_rounded = dtype_read(last) is not None and not activation.may_be_told_by_output()
-    dtype = dtype_read(last) if is_rounded else flow.tensor(last).dtype
+    dtype: Any = dtype_read(last) if is_rounded else flow.tensor(last).dtype
     call = FusedPointwise(dtype, activation.code, tuple(chain.steps), layout_leeway(last))
     arguments = [chain.x, *map(operands.get, ("bias", "gate", "skip", "slope"))]
     arguments += [activation.negative_slope] * (activation.name == "leaky_relu")
@@ -170,10 +175,17 @@ def _gains(flow: Flow, chain: _Chain) -> bool:
     is_recorded = needs_gradient(flow, chain.last)
     if name in ("sigmoid", "tanh") and gate is None and is_recorded:
         return False  # the kernel would save its input, and the next layer its result
-    if len(chain.nodes) > 1 or chain.layer is not None:
+    if len(chain.nodes) > 1:
+        return True
+    y, is_bent = flow.tensor(chain.last), chain.activation.code not in STRAIGHT
+    is_large = element_count(y) >= FEWEST_ALONE
+    if is_bent and is_recorded and (is_large or flow.expects_second_order):
+        return True
+    is_vector = not is_large and len(varying_axes(flow, chain.x, chain.x) - {0}) < 2
+    if chain.layer is not None and not is_vector:  # whose bias has only a small sum
         return True
     if gate is None:
-        return is_recorded and chain.activation.code not in STRAIGHT
+        return False
     is_summed = needs_gradient(flow, gate) and not has_shape_of(flow, gate, chain.x)
     return is_recorded and is_summed and gate.op != "placeholder"
 

@@ -1,12 +1,13 @@
 """Finds the layer and RMS norms that are written out in arithmetic, whatever their class."""
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 from torch.fx import Node
 
 from trimtab.torch._backend.calls import FusedNorm
-from trimtab.torch._backend.flow import Flow, equals, is_same_shape, number
+from trimtab.torch._backend.flow import Flow, equals, hint_of, is_same_shape, number
 from trimtab.torch._backend.norms import check_operands, insert_norm, may_be_negative
 from trimtab.torch._backend.operators import (
     CASTS,
@@ -33,12 +34,51 @@ def swap_written_norm(flow: Flow, node: Node) -> str | None:
     name, _, given = operator_of(node)
     orders = either_order(given) if name == "mul" else either_order(given)[:1]
     for numerator, factor in orders:
-        radicand = _under_root(flow, factor, -1 if name == "mul" else 1)
+        radicand = under_root(flow, factor, -1 if name == "mul" else 1)
         for variance, eps in either_order(arguments_of(radicand, "add")):
             spread = _spread(flow, variance) if number(eps) is not None else None
             if spread is not None and (found := _standardised(flow, numerator, spread)):
                 return _swap(flow, node, *found, eps)
     return None
+
+
+def swap_normalize(flow: Flow, node: Node) -> str | None:
+    """`F.normalize(x) * sqrt(size)` is an RMS norm, unless a row's length is close to `eps`."""
+    given = operator_of(node).arguments
+    x, dim, eps = given.get("input"), given.get("dim"), given.get("eps")
+    value = flow.tensor(x)
+    if value is None or type(dim) is not int or type(eps) is not float or given["out"] is not None:
+        return None
+    if not (equals(given["p"], 2) and 1e-15 <= eps <= 1e-12 and value.dim() > 1):
+        return None
+    axis = dim % value.dim()
+    size = hint_of(value.shape[axis])
+    if not (size and equals(value.shape[axis], size)):
+        return None
+    steps, weight, factor = [node], None, size**-0.5
+    while (reader := flow.only_reader(steps[-1])) and not operator_of(reader).is_in_place:
+        pairs = either_order(arguments_of(reader, "mul"))
+        other = next((b for a, b in pairs if a is steps[-1] and a is not b), None)
+        if type(other) in (int, float) or equals(other, size**0.5):
+            factor *= size**0.5 if isinstance(other, Node) else other or 0
+        elif weight is None and is_row_parameter(flow, other, x, (axis,)):
+            weight = other
+        else:
+            break
+        steps.append(reader)
+    last, is_unit = steps[-1], math.isclose(factor, 1, rel_tol=1e-14)
+    is_changed = any(flow.is_written(each, node, last) for each in (x, weight) if each)
+    if is_changed or (weight is None and not is_unit):
+        return None
+    check_operands(flow, x, weight, last)
+    norm = FusedNorm("rms", flow.tensor(last).dtype, axis - value.dim(), axis < value.dim() - 1)
+    norm.is_written_out, norm.saves_input = True, value.requires_grad
+    weight = as_row(flow, last, weight, x, (axis,))
+    if not is_unit:
+        weight = flow.insert(last, operator.mul, weight, factor, value=flow.tensor(weight))
+    insert_norm(flow, last, norm, input=x, weight=weight, bias=None, eps=eps**2 / size)
+    flow.erase(steps[:-1])
+    return "it is an RMS norm, written with normalize"
 
 
 def cast_operand(flow: Flow, node: Any) -> Any:
@@ -81,7 +121,7 @@ def _uncast(flow: Flow, node: Any) -> Any:
     return node
 
 
-def _under_root(flow: Flow, node: Any, sign: int) -> Any:
+def under_root(flow: Flow, node: Any, sign: int) -> Any:
     """The r for which the node is `r ** (sign / 2)`, or None."""
     name, _, given = operator_of(_uncast(flow, node))
     if not given:
@@ -90,7 +130,7 @@ def _under_root(flow: Flow, node: Any, sign: int) -> Any:
     if is_power or name == ("sqrt" if sign > 0 else "rsqrt"):
         return _uncast(flow, given["input"])
     if name == "reciprocal" or (name == "div" and equals(given["input"], 1)):
-        return _under_root(flow, given.get("other", given["input"]), -sign)
+        return under_root(flow, given.get("other", given["input"]), -sign)
     return None
 
 
