@@ -54,6 +54,11 @@ class Flow:
         self._storages: dict[int, Storage] = {}
         region = 0
         self.takes_gradients = any(each.target in _TAKE_GRADIENTS for each in graph.nodes)
+        inputs = (each for node in graph.find_nodes(op="placeholder") for each in _tensors(node))
+        # A penalty is the usual reason for an input that is a leaf and requires a gradient.
+        self.expects_second_order = self.takes_gradients or any(
+            x.requires_grad and x.is_leaf and not isinstance(x, torch.nn.Parameter) for x in inputs
+        )
         for place, node in enumerate(graph.nodes):
             region += is_mode_switch(node)
             self._facts[node] = Facts(place, region, self._storage_for(node))
@@ -114,6 +119,9 @@ class Flow:
     def place(self, node: Node) -> int:
         return self._facts[node].place
 
+    def region(self, node: Node) -> int:
+        return self._facts[node].region
+
     def tensor(self, node: Any) -> Any:
         """The example, if the node is a plain tensor whose shape and dtype it tells. Else None."""
         value = node.meta.get("example_value") if isinstance(node, Node) else None
@@ -133,9 +141,12 @@ class Flow:
     def are_together(self, *nodes: Node) -> bool:
         return len({self._facts[each].region for each in nodes}) == 1
 
-    def is_written(self, node: Node, after: Node, before: Node | None = None) -> bool:
+    def is_written(
+        self, node: Node, after: Node, before: Node | None = None, but_by: Iterable[Node] = ()
+    ) -> bool:
         start, end = self.place(after), self.place(before) if before else float("inf")
-        return any(start < place < end for place in self.storage(node).writes)
+        own = {self.place(each) for each in but_by if operator_of(each).is_in_place}
+        return any(start < at < end and at not in own for at in self.storage(node).writes)
 
     def stays(self, node: Node, after: Node) -> bool:
         """Whether nothing can change the tensor from then on, in the graph or outside it."""
@@ -148,6 +159,35 @@ class Flow:
         is_given = any(map(_is_unknown, earlier))
         users = (user for each in earlier for user in each.users if user is not reader)
         return not (is_given or any(_is_unknown(u) or self.place(u) > place for u in users))
+
+    def can_leave_out(self, writer: Node) -> bool:
+        """Whether a call that changes nothing may take the place of this operator."""
+        if not operator_of(writer).is_in_place:
+            return True
+        target = first_input(writer)
+        part, whole = self.tensor(target), self.tensor(self.storage(target).nodes[0])
+        if part is None or whole is None or not is_same_shape([part.numel()], [whole.numel()]):
+            return False  # the result would be a slice, with gaps
+        return self.is_only_seen_by(target, writer)
+
+    def leave_out(self, writer: Node) -> None:
+        """Notes that such a call will, so that the result has memory of its own."""
+        if not operator_of(writer).is_in_place:
+            return
+        earlier, place = self.storage(writer), self.place(writer)
+        at = earlier.nodes.index(writer)
+        nodes = [
+            each
+            for index, each in enumerate(earlier.nodes)
+            if (self.place(each), index) >= (place, at) and each is not first_input(writer)
+        ]
+        writes = [each for each in earlier.writes if each > place]
+        later = Storage(nodes, writes, earlier.is_reshaped, earlier.is_public)
+        earlier.nodes = [each for each in earlier.nodes if each not in nodes]
+        earlier.writes = [each for each in earlier.writes if each < place]
+        earlier.is_public = False
+        for each in nodes:
+            self._facts[each].storage = later
 
     def insert(
         self, before: Node, target: Any, *args: Any, value: Any = None, **kwargs: Any
@@ -164,8 +204,9 @@ class Flow:
         """`new` takes over the readers of `old`, its example and its memory. `old` is erased."""
         old.replace_all_uses_with(new, lambda user: user is not new)
         new.meta["example_value"] = old.meta["example_value"]
+        self.storage(new).nodes.remove(new)
         storage = self._facts[new].storage = self.storage(old)
-        storage.nodes.append(new)
+        storage.nodes.insert(storage.nodes.index(old), new)
         self.erase([old])
 
     def take_result(self, node: Node, item: Node) -> None:
@@ -190,6 +231,12 @@ class Flow:
         for node in sorted(nodes, key=self.place, reverse=True):
             self._facts.pop(node).storage.nodes.remove(node)
             self.graph.erase_node(node)
+
+    def erase_unread(self, nodes: set[Node]) -> None:
+        """Those that only others among them read. None may have an effect."""
+        for node in reversed(self.graph.nodes):
+            if node in nodes and node in self._facts and not node.users:
+                self.erase([node])
 
     def _ask_earlier(self, query: Node) -> None:
         """A query of a shape goes to the first node that has it, and so holds no fusion up."""
@@ -234,10 +281,13 @@ def equals(argument: Any, expected: Any) -> bool:
     return (value := number(argument)) is not None and guard_or_false(value == expected)
 
 
-def element_count(x: Any) -> int:
+def hint_of(size: Any) -> int:
     """A dynamic size counts as it was when traced, and one that the data decides as 0."""
-    count = x.numel()
-    return count if type(count) is int else count.node.hint or 0
+    return size if type(size) is int else size.node.hint or 0
+
+
+def element_count(x: Any) -> int:
+    return hint_of(x.numel())
 
 
 def is_same_shape(first: Iterable[Any], second: Iterable[Any]) -> bool:

@@ -46,6 +46,12 @@ VIEWS = _names(
 # Each gives a view or a copy, or raises, as the layout has it.
 RESHAPES = _names("view reshape flatten unflatten contiguous")
 QUERIES = _names("size dim numel shape ndim")
+# Their results follow from their arguments alone.
+PURE = _names(
+    "arange ones zeros full tensor new_ones new_zeros new_full ones_like zeros_like full_like eq "
+    "ne lt le gt ge and or invert logical_and logical_or logical_not bool long int clone tril triu "
+    "where masked_fill diff cumsum cat repeat sin cos"
+).union(POINTWISE, CASTS, RESHAPES, VIEWS)
 
 _SYNONYMS = {
     "truediv": "div",
@@ -80,9 +86,24 @@ def _batch_norm(*args: Any) -> Arguments:
     return dict(zip(names.split(), args, strict=False))
 
 
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: Any = 0.0,
+    is_causal: Any = False,
+    *,
+    scale: Any = None,
+    enable_gqa: Any = False,
+) -> Arguments:
+    return locals()
+
+
 # For methods and built-in functions. Those of torch.nn.functional have signatures of their own.
 _SIGNATURES: dict[str, Callable[..., Arguments]] = {
     **dict.fromkeys(_names("relu silu sigmoid square sqrt rsqrt reciprocal"), _one),
+    **dict.fromkeys(_names("relu6 tanh erf hardswish neg"), _one),
     **dict.fromkeys(_names("float double half bfloat16 contiguous"), _one),
     **dict.fromkeys((*ARITHMETIC, "type_as"), _two),
     **dict.fromkeys(DROPOUTS, lambda input, p, training: locals()),
@@ -102,6 +123,13 @@ _SIGNATURES: dict[str, Callable[..., Arguments]] = {
     "getitem": lambda input, index: locals(),
     "pow": lambda input, exponent: locals(),
     "gelu": lambda input, approximate="none": locals(),
+    "hardtanh": lambda input, min_val=-1.0, max_val=1.0: locals(),
+    "prelu": lambda input, weight: locals(),
+    "linear": lambda input, weight, bias=None: locals(),
+    "unsqueeze": lambda input, dim: locals(),
+    "chunk": lambda input, chunks, dim=0: locals(),
+    "cat": lambda tensors, dim=0: locals(),
+    "scaled_dot_product_attention": _attention,
     "leaky_relu": lambda input, negative_slope=0.01: locals(),
 }
 _own_signature = cache(signature)
@@ -192,4 +220,5 @@ def is_mode_switch(node: Node) -> bool:
     """Of autocast, the gradient mode, a stream or a transform. It takes and gives no tensor."""
     values = [each.meta.get("example_value") for each in (node, *node.all_input_nodes)]
     is_unknown = node.op == "call_function" and not name_of(node)
+    is_unknown &= getattr(node.target, "__name__", "") != "_log_api_usage_once"
     return is_unknown and not any(isinstance(each, torch.Tensor) for each in values)
