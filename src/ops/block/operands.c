@@ -20,6 +20,12 @@ trimtab_dtype tt_common_dtype(trimtab_dtype so_far, const tt_view *view) {
   return so_far == TRIMTAB_FLOAT64 ? so_far : tt_compute_dtype(view->dtype);
 }
 
+trimtab_dtype tt_dtype_to_write(trimtab_dtype so_far, tt_shape shape, const tt_view *output) {
+  return output->data && tt_still_axes(shape.rank, shape.extents, output) == 0
+             ? tt_common_dtype(so_far, output)
+             : so_far;
+}
+
 tt_output_array tt_dparam_for(tt_call *call, tt_step *step, tt_shape shape,
                               const tt_view *gradient) {
   if (!gradient->data) {
@@ -49,6 +55,11 @@ void tt_sum_output(tt_call *call, tt_step *step, tt_shape shape, tt_view *output
   if (gradient->data && !output->data && tt_still_axes(shape.rank, shape.extents, gradient) == 0) {
     *output = *gradient;
   } else if (gradient->data) {
+    if (output->data && tt_dtype_to_write(output->dtype, shape, gradient) != output->dtype) {
+      const tt_view narrower = *output; /* whose rounding a mere copy must not inherit */
+      *output = tt_dense_view(step->arena, &step->frame, step->job.form.dtype);
+      tt_sum_to_shape(call, shape.rank, shape.extents, output, &narrower);
+    }
     *output =
         output->data ? *output : tt_dense_view(step->arena, &step->frame, step->job.form.dtype);
     tt_sum_to_shape(call, shape.rank, shape.extents, output, gradient);

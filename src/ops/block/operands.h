@@ -39,6 +39,9 @@ unsigned tt_axes_shared(tt_shape shape, const tt_varied *operand);
 #define TT_NO_DTYPE ((trimtab_dtype)TT_DTYPES)
 trimtab_dtype tt_common_dtype(trimtab_dtype so_far, const tt_view *view);
 
+/* The same for an output, which counts only if it has the whole shape. */
+trimtab_dtype tt_dtype_to_write(trimtab_dtype so_far, tt_shape shape, const tt_view *output);
+
 /* These give what a job is to write for a gradient. Where that is broadcast further, it is room in
  * the workspace, which a later step sums. */
 tt_output_array tt_dparam_for(tt_call *call, tt_step *step, tt_shape shape,

@@ -174,6 +174,8 @@ static trimtab_status open_norm(tt_norm_call *c, tt_request *request, trimtab_pa
   TT_TRY(check_block(c));
   const tt_view *sum = &c->operand[TT_OF_SUM].value;
   c->sum_dtype = sum->data ? sum->dtype : wider_of(x, arguments[1].tensor);
+  const tt_view *ddsum = &c->operand[TT_OF_ARRIVING].direction;
+  c->direction_dtype = ddsum->data ? ddsum->dtype : c->sum_dtype;
   const tt_argument *local = &arguments[count], *global = local + 1;
   c->is_shared = local->tensor || global->tensor;
   if (local->tensor) { /* the first half writes its sums and nothing else */

@@ -45,8 +45,9 @@ typedef struct tt_norm_call {
   const trimtab_norm *norm;
   trimtab_pass order;
   tt_shape shape;
-  int axis;                /* the first of a layer or RMS norm */
-  trimtab_dtype sum_dtype; /* to which the sum is rounded */
+  int axis;                      /* the first of a layer or RMS norm */
+  trimtab_dtype sum_dtype;       /* to which the sum is rounded */
+  trimtab_dtype direction_dtype; /* and its direction, even by a half that does not write it */
   bool is_shared;
   tt_half half;
   tt_varied operand[TT_NORM_OPERANDS];

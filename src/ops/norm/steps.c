@@ -219,7 +219,7 @@ static void settle_shift_and_skip(planner *p) {
 
 /* ---- The rule ---- */
 
-/* The views that the job reads for each element, and in the forward pass writes. */
+/* That of all the views that go by element. Only a narrower gradient is left to a copy. */
 static trimtab_dtype find_dtype(const planner *p, bool *mixes) {
   const tt_varied *of = p->of;
   const tt_view *views[] = {&of[SUM].value,      &of[SUM].direction,  &of[BRANCH].value,
@@ -232,6 +232,13 @@ static trimtab_dtype find_dtype(const planner *p, bool *mixes) {
     *mixes |= views[i]->data && views[i]->dtype != p->c->sum_dtype;
     dtype = tt_common_dtype(dtype, views[i]);
   }
+  const tt_view *written[] = {&of[SUM].gradient,   &of[RESIDUAL].gradient, &of[BRANCH].gradient,
+                              &of[SCALE].gradient, &of[SHIFT].gradient,    &of[SKIP].gradient,
+                              &of[Y].direction};
+  for (size_t i = 0; i < sizeof written / sizeof written[0]; i++) {
+    dtype = tt_dtype_to_write(dtype, p->shape, written[i]);
+  }
+  *mixes |= tt_dtype_bytes(p->c->sum_dtype) == 2 && dtype != p->c->sum_dtype;
   return tt_compute_dtype(p->c->sum_dtype) == tt_compute_dtype(dtype) ? dtype : TRIMTAB_FLOAT32;
 }
 
@@ -314,7 +321,7 @@ static void add_second_branch(planner *p) {
   block.operand[TT_BLOCK_SKIP].direction = sum->direction;
   result->gradient = arriving->value;
   result->direction =
-      moves ? or_room(p, &arriving->direction, p->c->sum_dtype) : arriving->direction;
+      moves ? or_room(p, &arriving->direction, p->c->direction_dtype) : arriving->direction;
   sum->direction = moves ? result->direction : sum->direction;
   *arriving = ABSENT;
   tt_add_pointwise_steps(p->call, &block);
@@ -431,11 +438,7 @@ static tt_step *add_norm(planner *p, tt_form form) {
   job->settings.skip_is_y = !p->is_forward && p->of[Y].value.data;
   job->is_shared = c->is_shared;
   if (c->is_shared) {
-    tt_sums *sums = &step->half.sums;
-    step->half = c->half;
-    sums->first_word.data = (char *)sums->first_word.data +
-                            (tt_shared_width(c->order) - tt_sums_width(form)) * sums->word_stride *
-                                tt_dtype_bytes(sums->first_word.dtype);
+    tt_connect_sums(c, step);
   }
   (p->is_forward ? connect_forward : connect_gradients)(p, step);
   connect_arrays(p, step);

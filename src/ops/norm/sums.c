@@ -49,6 +49,43 @@ trimtab_status tt_find_half(tt_norm_call *c, trimtab_dtype dtype, const tt_argum
                    &half->sums);
 }
 
+/* Copies `words` words between the caller's sums and a job's own, from these words on. */
+static void copy_words(tt_step *step, const tt_sums *given, int64_t given_word, int64_t own_word,
+                       int64_t words) {
+  const tt_sums *both[] = {given, &step->half.sums};
+  tt_view views[2];
+  for (int i = 0; i < 2; i++) {
+    const tt_array *first = &both[i]->first_word;
+    const int64_t skipped = (i ? own_word : given_word) * both[i]->word_stride;
+    views[i] = (tt_view){.data = (char *)first->data + skipped * tt_dtype_bytes(first->dtype),
+                         .dtype = first->dtype,
+                         .strides = {first->outer_stride, first->stride, both[i]->word_stride}};
+  }
+  const int64_t shape[] = {given->parts, step->job.channels, words};
+  const tt_frame frame = tt_frame_memory_order(3, shape, &views[0]);
+  if (step->half.is_second) {
+    step->load[step->loads++] = tt_copy_of(&frame, &views[1], &views[0]);
+  } else {
+    step->store[step->stores++] = tt_copy_of(&frame, &views[0], &views[1]);
+  }
+}
+
+/* The rule may differ between the halves and among the processes. So a shorter state lies where a
+ * longer one starts, and the count always comes last. */
+void tt_connect_sums(const tt_norm_call *c, tt_step *step) {
+  const tt_sums *given = &c->half.sums;
+  const int64_t width = tt_sums_width(step->job.form), channels = step->job.channels;
+  step->half = c->half;
+  if (width < tt_shared_width(c->order)) {
+    const trimtab_dtype dtype = given->first_word.dtype;
+    const size_t bytes = (size_t)(given->parts * channels * width * tt_dtype_bytes(dtype));
+    step->half.sums = (tt_sums){
+        {tt_arena_take(step->arena, bytes), dtype, {0}, channels * width, width}, 1, given->parts};
+    copy_words(step, given, 0, 0, width - 1);
+    copy_words(step, given, tt_shared_width(c->order) - 1, width - 1, 1);
+  }
+}
+
 /* All but the dtype. */
 static trimtab_status find_form(const trimtab_norm *norm, trimtab_pass pass, tt_form *form) {
   TT_TRY(tt_check_norm(norm));

@@ -4,10 +4,12 @@
 
 #include "ops/norm/norm.h"
 
-/* It suits any activation and operands. A job with fewer sums has the last ones, after zeros. */
+/* It suits any activation and operands. Sums that a job lacks are zeros. */
 int tt_shared_width(trimtab_pass pass);
 
 trimtab_status tt_find_half(tt_norm_call *c, trimtab_dtype dtype, const tt_argument *local,
                             const tt_argument *global);
+
+void tt_connect_sums(const tt_norm_call *c, tt_step *step);
 
 #endif
