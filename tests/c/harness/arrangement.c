@@ -1,6 +1,6 @@
 #include "harness/arrangement.h"
 
-void text_add_tensors(text *to, const char *const *names, const char *label, unsigned tensors) {
+void text_add_tensors(text *to, const char *const *names, const char *label, uint64_t tensors) {
   const char *separator = "=";
   text_add(to, "%s%s", tensors ? " " : "", tensors ? label : "");
   for (int tensor = 0; tensors >> tensor; tensor++) {
@@ -11,9 +11,9 @@ void text_add_tensors(text *to, const char *const *names, const char *label, uns
   }
 }
 
-void text_add_views(text *to, const char *const *names, const view *views, unsigned tensors) {
+void text_add_views(text *to, const char *const *names, const view *views, uint64_t tensors) {
   for (view v = TIDY + 1; v < VIEWS; v++) {
-    unsigned with_view = 0;
+    uint64_t with_view = 0;
     for (int tensor = 0; tensors >> tensor; tensor++) {
       with_view |= views[tensor] == v ? tensors & BIT(tensor) : 0;
     }

@@ -24,8 +24,8 @@ typedef struct arrangement {
   int in_place; /* 0, or which of the inputs that fit an output takes the place of */
 } arrangement;
 
-void text_add_tensors(text *to, const char *const *names, const char *label, unsigned tensors);
-void text_add_views(text *to, const char *const *names, const view *views, unsigned tensors);
+void text_add_tensors(text *to, const char *const *names, const char *label, uint64_t tensors);
+void text_add_views(text *to, const char *const *names, const view *views, uint64_t tensors);
 void text_add_arrangement(text *to, const family *f, const arrangement *a);
 
 /* Gives the view to those of `tensors` that can have it. */

@@ -46,6 +46,16 @@ bool shape_equal(const shape *a, const shape *b) {
          memcmp(a->extents, b->extents, (size_t)a->rank * sizeof *a->extents) == 0;
 }
 
+shape shape_broadcast(const shape *whole, uint64_t axes, bool is_short) {
+  shape part = {0};
+  for (int axis = 0; axis < whole->rank; axis++) {
+    if (!(axes & BIT(axis)) || part.rank > 0 || !is_short) {
+      part.extents[part.rank++] = axes & BIT(axis) ? 1 : whole->extents[axis];
+    }
+  }
+  return part;
+}
+
 int64_t shape_broadcast_index(const shape *whole, const shape *part, int64_t index) {
   int64_t found = 0, stride = 1;
   for (int back = 1; back <= part->rank; back++) {

@@ -7,7 +7,7 @@
 #define COUNT_OF(items) ((int)(sizeof(items) / sizeof((items)[0])))
 
 /* Sets of axes and of tensors are bit masks. */
-#define BIT(index) (1U << (index))
+#define BIT(index) (UINT64_C(1) << (index))
 
 typedef struct shape {
   int rank;
@@ -36,6 +36,8 @@ void text_add_shape(text *to, const shape *s);
 int64_t shape_product(const shape *s, int first_axis, int end_axis);
 int64_t shape_count(const shape *s);
 bool shape_equal(const shape *a, const shape *b);
+/* With size 1 on `axes`. If `is_short`, it lacks the leading ones of those. */
+shape shape_broadcast(const shape *whole, uint64_t axes, bool is_short);
 /* Where the element at `index` of `whole` lies in `part`, which broadcasts to it. */
 int64_t shape_broadcast_index(const shape *whole, const shape *part, int64_t index);
 

@@ -6,7 +6,7 @@
 #include "harness/view.h"
 #include "harness/worker.h"
 
-enum { MAX_ARGUMENTS = 31 };
+enum { MAX_ARGUMENTS = 48 };
 enum { FORWARD, BACKWARD, DOUBLE_BACKWARD, PASSES };
 
 /* An input has data, an output has expectations, one updated in place has both. */
@@ -59,7 +59,8 @@ void call_judge(worker *w, const call *c, const outcome *first);
 /* Runs the call, and judges it. */
 outcome call_check(worker *w, const call *c);
 
-/* Runs `variant`, each of whose outputs must have the bits that end the same one in `original`. */
+/* Runs `variant`, each of whose outputs must have the bits that end the same one in `original`,
+ * if that has it. */
 void call_check_same_bits(worker *w, const call *variant, const outcome *original);
 
 /* Checks that the bits stay the same when every argument is TIDY and none is overwritten. */

@@ -95,7 +95,7 @@ static void rerun(worker *w, const call *c, attempt which, const outcome *origin
   const size_t arena_mark = w->arena_used;
   const outcome again = call_run(w, c, which);
   for (int i = 0; again.ran && i < MAX_ARGUMENTS; i++) {
-    if (again.outputs[i].data && c->arguments[i].name) {
+    if (again.outputs[i].data && original->outputs[i].data) {
       compare_bits(w, c, &c->arguments[i], &again.outputs[i], &original->outputs[i]);
     }
   }

@@ -11,6 +11,9 @@
 /* A result may be this many roundings of its compute type, times its size, from the reference. */
 enum { ROUNDINGS_ALLOWED = 8 };
 
+/* Passing these structs through memory would double the time that the table takes. */
+#define PER_ELEMENT static inline __attribute__((always_inline))
+
 typedef struct sized {
   double value, size;
 } sized;

@@ -34,6 +34,7 @@ static inline bool one_in(sampler *s, int chances) {
 
 /* One for each family of operators. */
 void add_norm_cases(table *t);
+void add_pointwise_cases(table *t);
 void add_binary_cases(table *t);
 void add_reduction_cases(table *t);
 void add_int8_cases(table *t);
@@ -46,8 +47,8 @@ typedef struct random_cases {
   unsigned updated; /* a bit for each input that another option would update */
 } random_cases;
 
-extern const random_cases random_norm_cases, random_binary_cases, random_reduction_cases,
-    random_int8_cases, random_gru_cases;
+extern const random_cases random_norm_cases, random_norm_block_cases, random_pointwise_cases,
+    random_binary_cases, random_reduction_cases, random_int8_cases, random_gru_cases;
 
 typedef struct tally {
   int passed, failed;

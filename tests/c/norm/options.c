@@ -1,9 +1,6 @@
 /* The cases that go through every option, at small sizes. */
 #include "norm/case.h"
 
-/* Layer and RMS norm, then the other three in both layouts. */
-enum { FORMS = 8 };
-
 /* One case in `chances` is quick. */
 static void add(sampler *s, norm_case c, int chances) {
   add_norm_case(s->table, c, one_in(s, chances));
@@ -50,7 +47,7 @@ static void add_ranks(sampler *s, int form) {
       c.axis = variant - (random_below(&s->random, 2) ? rank : 0);
       c.vector_form = (vector_form)((rank + variant) % VECTOR_FORMS);
       add(s, c, 8);
-      norm_case_set_views(&c, EVERY_TENSOR, SLICED);
+      norm_case_set_views(&c, EVERY_PLAIN_TENSOR, SLICED);
       add(s, c, 16);
     }
   }
@@ -59,10 +56,10 @@ static void add_ranks(sampler *s, int form) {
 /* Each optional tensor alone, then each subset of the gradients that arrive or are wanted. */
 static void add_absences(sampler *s, int form) {
   static const norm_tensor trios[][3] = {{DX, DWEIGHT, DBIAS}, {DDX, DDWEIGHT, DDBIAS}};
-  unsigned sets[NORM_TENSORS + 16] = {BIT(WEIGHT) | BIT(BIAS), PARAMETERS, STATISTICS, FULL_OUTPUTS,
-                                      EVERY_TENSOR & ~(BIT(X) | BIT(DY))};
+  unsigned sets[PLAIN_TENSORS + 16] = {BIT(WEIGHT) | BIT(BIAS), PARAMETERS, STATISTICS,
+                                       FULL_OUTPUTS, EVERY_PLAIN_TENSOR & ~(BIT(X) | BIT(DY))};
   int count = 5;
-  for (norm_tensor tensor = RESIDUAL + 1; tensor < NORM_TENSORS; tensor++) {
+  for (norm_tensor tensor = RESIDUAL + 1; tensor < PLAIN_TENSORS; tensor++) {
     if (tensor != DY) {
       sets[count++] = BIT(tensor);
     }
@@ -109,9 +106,13 @@ static void add_running_statistics(sampler *s, int form) {
 }
 
 static void add_views(sampler *s, int form) {
-  static const unsigned sets[] = {BIT(X),       BIT(DY),   BIT(DSUM) | BIT(DDX),
-                                  FULL_OUTPUTS, RESIDUALS, PARAMETERS | STATISTICS | RUNNING,
-                                  EVERY_TENSOR};
+  static const unsigned sets[] = {BIT(X),
+                                  BIT(DY),
+                                  BIT(DSUM) | BIT(DDX),
+                                  FULL_OUTPUTS,
+                                  RESIDUALS,
+                                  PARAMETERS | STATISTICS | RUNNING,
+                                  EVERY_PLAIN_TENSOR};
   for (view v = TIDY + 1; v < VIEWS; v++) {
     for (int i = 0; i < COUNT_OF(sets); i++) {
       norm_case c = draw(s, form);
@@ -221,7 +222,7 @@ static void add_empty_tensors(sampler *s, int form) {
 
 static void add_hard_data(sampler *s, int form) {
   const shape shapes[] = {SHAPE(3, 6, 16, 16), SHAPE(2, 3, 57, 57), SHAPE(1, 2, 128, 256)};
-  for (data_kind data = LARGE_MEAN; data < DATA_KINDS; data++) {
+  for (data_kind data = LARGE_MEAN; data <= ZERO_WEIGHTS; data++) {
     for (int i = 0; i < DTYPES * COUNT_OF(shapes); i++) {
       norm_case c = draw(s, form);
       c.data = data;
@@ -239,7 +240,7 @@ static void add_hard_data(sampler *s, int form) {
   }
 }
 
-static void add_random_case(sampler *s, int form) {
+norm_case draw_any_norm_case(sampler *s, int form) {
   uint64_t *random = &s->random;
   norm_case c = draw(s, form);
   const int rank = has_rows(&c) ? 1 + random_below(random, 8) : 2 + random_below(random, 4);
@@ -254,7 +255,7 @@ static void add_random_case(sampler *s, int form) {
     c.residual_broadcast = (unsigned)random_below(random, (int)BIT(rank));
     c.residual_is_short = random_below(random, 2);
   }
-  for (norm_tensor tensor = X; tensor < NORM_TENSORS; tensor++) {
+  for (norm_tensor tensor = X; tensor < PLAIN_TENSORS; tensor++) {
     const bool optional = !(BIT(tensor) & (BIT(X) | BIT(DY) | BIT(RESIDUAL) | RUNNING));
     if (optional && random_below(random, 8) == 0) {
       c.absent |= BIT(tensor);
@@ -266,8 +267,10 @@ static void add_random_case(sampler *s, int form) {
   c.vector_form = (vector_form)random_below(random, VECTOR_FORMS);
   c.vector_types = (vector_types)random_below(random, VECTOR_TYPINGS);
   c.unusual_numbers = random_below(random, 2);
-  add(s, c, 20);
+  return c;
 }
+
+static void add_random_case(sampler *s, int form) { add(s, draw_any_norm_case(s, form), 20); }
 
 void add_norm_cases(table *t) {
   sampler s = {.table = t, .random = 2};
@@ -292,6 +295,7 @@ void add_norm_cases(table *t) {
   add_repeated_samples(t);
   add_drifting_squares(t);
   add_narrow_running_statistics(t);
+  add_norm_block_cases(t);
 }
 
 static void add_any_case(sampler *s) { add_random_case(s, random_below(&s->random, FORMS)); }

@@ -9,9 +9,12 @@ typedef struct norm_pass {
   const char *name;
   invoker invoke; /* its operation is a trimtab_norm */
   void (*reference)(norm_problem *p);
-  unsigned inputs, outputs, required;
+  uint64_t inputs, outputs, required;
 } norm_pass;
 
 extern const norm_pass norm_passes[PASSES];
+
+/* The tensors that a case gives to a pass. */
+uint64_t norm_case_arguments(const norm_case *c, int which_pass);
 
 #endif

@@ -10,7 +10,8 @@ typedef struct run {
   bool measures;
   size_t own_bytes, library_bytes;
   trimtab_status status;
-  trimtab_tensor sums, merged, gradients[2]; /* all but `merged` have a row for each process */
+  trimtab_tensor sums, merged,
+      gradients[NORM_TENSORS]; /* all but `merged` have a row for each process */
 } run;
 
 static trimtab_tensor take_tensor(run *r, shape s) {
@@ -61,8 +62,26 @@ static int64_t first_sample(const run *r, int64_t process) {
   return r->whole[X]->shape[0] * rank * rank / (busy * busy);
 }
 
+static bool goes_by_sample(const run *r, norm_tensor tensor) {
+  const trimtab_tensor *x = r->whole[X], *given = r->whole[tensor];
+  return BIT(tensor) & ALONG_X && given->rank == x->rank && given->shape[0] == x->shape[0];
+}
+
+static bool is_shared_gradient(const run *r, norm_tensor tensor) {
+  return BIT(tensor) & (BIT(DWEIGHT) | BIT(DBIAS) | BLOCK_GRADIENTS) && r->whole[tensor] &&
+         !goes_by_sample(r, tensor);
+}
+
+static shape for_each_process(const run *r, const trimtab_tensor *tensor) {
+  shape s = {1, {r->operation->processes}};
+  for (; s.rank <= tensor->rank; s.rank++) {
+    s.extents[s.rank] = tensor->shape[s.rank - 1];
+  }
+  return s;
+}
+
 static void run_half(run *r, int process, norm_tensor which, trimtab_tensor sums) {
-  const trimtab_tensor *x = r->whole[X], *present[MAX_ARGUMENTS] = {NULL};
+  const trimtab_tensor *present[MAX_ARGUMENTS] = {NULL};
   trimtab_tensor own[NORM_TENSORS];
   for (norm_tensor tensor = X; tensor < NORM_TENSORS; tensor++) {
     const trimtab_tensor *given = r->whole[tensor];
@@ -73,10 +92,9 @@ static void run_half(run *r, int process, norm_tensor which, trimtab_tensor sums
     }
     own[tensor] = *given;
     present[tensor] = &own[tensor];
-    if (tensor == DWEIGHT || tensor == DBIAS) {
-      own[tensor] = row_of(r->gradients[tensor - DWEIGHT], process);
-    } else if (BIT(tensor) & (FULL_INPUTS | FULL_OUTPUTS | RESIDUALS) && given->rank == x->rank &&
-               given->shape[0] == x->shape[0]) {
+    if (is_shared_gradient(r, tensor)) {
+      own[tensor] = row_of(r->gradients[tensor], process);
+    } else if (goes_by_sample(r, tensor)) {
       own[tensor] = rows_of(*given, first_sample(r, process), first_sample(r, process + 1));
     }
   }
@@ -96,9 +114,7 @@ static trimtab_status add_rows(const void *operation, const trimtab_context *con
   (void)operation;
   trimtab_reduction sum = TRIMTAB_REDUCTION_INIT;
   sum.axis_count = 1;
-  trimtab_tensor flat = *t[1];
-  flat.rank = 1;
-  const trimtab_reduction_forward_args args = {sizeof args, t[0], &flat, NULL};
+  const trimtab_reduction_forward_args args = {sizeof args, t[0], t[1], NULL};
   return INVOKE(trimtab_reduction_forward, context, &sum, &args, workspace_bytes);
 }
 
@@ -126,8 +142,11 @@ trimtab_status run_in_processes(const void *operation, const trimtab_context *co
   r.status = trimtab_norm_sums_width(&r.operation->norm, r.operation->pass, &width);
   r.sums = take_tensor(&r, SHAPE(processes, channels, width));
   r.merged = take_tensor(&r, SHAPE(2, channels, width));
-  r.gradients[0] = take_tensor(&r, SHAPE(processes, channels));
-  r.gradients[1] = take_tensor(&r, SHAPE(processes, channels));
+  for (norm_tensor tensor = X; tensor < NORM_TENSORS; tensor++) {
+    if (is_shared_gradient(&r, tensor)) {
+      r.gradients[tensor] = take_tensor(&r, for_each_process(&r, tensors[tensor]));
+    }
+  }
   if (processes % 2 == 0) {
     r.sums.strides[1] = 1, r.sums.strides[2] = channels;
   }
@@ -138,9 +157,9 @@ trimtab_status run_in_processes(const void *operation, const trimtab_context *co
   for (int process = 0; process < processes; process++) {
     run_half(&r, process, GLOBAL_SUMS, global);
   }
-  for (int i = 0; i < 2; i++) {
-    if (tensors[DWEIGHT + i]) {
-      step(&r, add_rows, NULL, (const trimtab_tensor *[]){&r.gradients[i], tensors[DWEIGHT + i]});
+  for (norm_tensor tensor = X; tensor < NORM_TENSORS; tensor++) {
+    if (is_shared_gradient(&r, tensor)) {
+      step(&r, add_rows, NULL, (const trimtab_tensor *[]){&r.gradients[tensor], tensors[tensor]});
     }
   }
   if (workspace_bytes) {

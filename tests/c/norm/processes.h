@@ -10,7 +10,8 @@ typedef struct shared_pass {
   int processes;
 } shared_pass;
 
-/* An invoker, whose operation is a shared_pass. It adds up the processes' dweight and dbias. */
+/* An invoker, whose operation is a shared_pass. It adds up the processes' gradients of what they
+ * share. */
 trimtab_status run_in_processes(const void *operation, const trimtab_context *context,
                                 const trimtab_tensor *const *tensors, size_t *workspace_bytes);
 

@@ -1,11 +1,12 @@
 /* E is the mean over a unit, and C is E for a centred norm and 0 for RMS norm.
  *
- *   z = x + residual     s = 1 / sqrt(E((z - C(z))^2) + epsilon)     xh = (z - C(z)) * s
- *   t = weight * xh + bias     y = act(t)     P(v) = v - C(v) - xh * E(v * xh) */
+ *   z = the sum     s = 1 / sqrt(E((z - C(z))^2) + epsilon)     xh = (z - C(z)) * s
+ *   a = weight * xh + bias     g = 1 + scale     t = a * g + shift + skip     y = act(t)
+ *   P(v) = v - C(v) - xh * E(v * xh) */
 #include "norm/reference.h"
 
-/* Passing these structs through memory would double the time that the table takes. */
-#define PER_ELEMENT static inline __attribute__((always_inline))
+#include "harness/curves.h"
+#include "norm/branch.h"
 
 typedef struct place {
   int64_t index, position, cell, unit;
@@ -14,7 +15,10 @@ typedef struct place {
 /* Steps through x in row-major order. */
 PER_ELEMENT void advance(const norm_geometry *g, place *at) {
   at->index++;
-  if (++at->position == g->inner) {
+  if (g->by_position) {
+    at->cell = at->index / g->inner % g->cells;
+    at->unit = at->index / (g->inner * g->cells) * g->inner + at->index % g->inner;
+  } else if (++at->position == g->inner) {
     at->position = 0;
     at->cell = at->cell + 1 == g->cells ? 0 : at->cell + 1;
     if (at->cell == 0 || (g->unit_cells < g->cells && at->cell % g->unit_cells == 0)) {
@@ -30,11 +34,6 @@ static bool is_centred(const norm_problem *p) { return p->norm.kind != TRIMTAB_R
 
 PER_ELEMENT sized input(const norm_problem *p, norm_tensor tensor, int64_t index) {
   return given(array_get_or(&p->inputs[tensor], index, tensor == WEIGHT ? 1 : 0));
-}
-
-PER_ELEMENT int64_t residual_index(const norm_problem *p, const shape *residual, int64_t index) {
-  return p->test->residual_broadcast ? shape_broadcast_index(&p->test->shape, residual, index)
-                                     : index;
 }
 
 static accumulator *new_sums(const norm_problem *p, int64_t count) {
@@ -61,59 +60,27 @@ static void expect_totals(const norm_problem *p, norm_tensor tensor, const accum
   }
 }
 
-/* ---- Activations ---- */
+/* ---- The activation and its input ---- */
 
-typedef struct curve {
-  sized value, slope, curvature;
-} curve;
+typedef struct activated {
+  sized affine, gain, t;
+  curve act;
+} activated;
 
-PER_ELEMENT curve silu(sized t) {
-  const double g = 1 / (1 + exp(-t.value));
-  const sized gate = function_of(t, g, g * (1 - g)), rest = minus(given(1), gate);
-  const sized gate_slope = times(gate, rest);
-  return (curve){times(t, gate), plus(gate, times(t, gate_slope)),
-                 times(gate_slope, plus(given(2), times(t, minus(rest, gate))))};
-}
-
-/* t * (1 + tanh(u)) / 2, with u = sqrt(2 / pi) * (t + 0.044715 * t^3). */
-PER_ELEMENT curve gelu_tanh(sized t) {
-  const double root = sqrt(2 / M_PI), cubic = 0.044715 * root;
-  const sized square = times(t, t), u = times(t, plus(given(root), scaled(square, cubic)));
-  const sized u1 = plus(given(root), scaled(square, 3 * cubic)), u2 = scaled(t, 6 * cubic);
-  const double up = 1 / (1 + exp(-2 * u.value)), down = 1 / (1 + exp(2 * u.value));
-  const sized gate = function_of(u, up, 2 * up * down), rest = function_of(u, down, 2 * up * down);
-  const sized by_u = scaled(times(gate, rest), 2), gate1 = times(by_u, u1);
-  const sized gate2 = times(by_u, plus(u2, scaled(times(times(u1, u1), minus(rest, gate)), 2)));
-  return (curve){times(t, gate), plus(gate, times(t, gate1)),
-                 plus(scaled(gate1, 2), times(t, gate2))};
-}
-
-/* Where t is within rounding of 0, either slope is right. The size is then made large enough for
- * the tolerance to span the jump, here and in whatever is computed from this element. */
-PER_ELEMENT curve hinge(sized t, double negative_slope, double tolerance) {
-  const double slope = t.value > 0 ? 1 : negative_slope;
-  curve at = {scaled(t, slope), given(slope), given(0)};
-  if (fabs(t.value) < tolerance * t.size) {
-    at.value.size = t.size * fmax(1, fabs(negative_slope));
-    at.slope.size += fabs(1 - negative_slope) / tolerance;
+/* `y` is the forward pass's, if that is to tell the activation's input. */
+PER_ELEMENT activated activate(const norm_problem *p, sized xh, place at, const array *y) {
+  const sized affine = plus(times(input(p, WEIGHT, at.cell), xh), input(p, BIAS, at.cell));
+  activated a = {affine, given(1), .t = affine};
+  double leak = p->norm.negative_slope;
+  if (p->test->block) {
+    a.gain = plus(given(1), norm_operand(p, SCALE, at.index));
+    a.t = plus(times(affine, a.gain),
+               plus(norm_operand(p, SHIFT, at.index), norm_operand(p, SKIP, at.index)));
+    leak = p->inputs[SLOPE].data ? norm_operand(p, SLOPE, at.index).value : leak;
   }
-  return at;
-}
-
-PER_ELEMENT curve activate(const norm_problem *p, sized xh, int64_t cell) {
-  const sized t = plus(times(input(p, WEIGHT, cell), xh), input(p, BIAS, cell));
-  switch (p->norm.activation) {
-  case TRIMTAB_RELU:
-    return hinge(t, 0, p->tolerance);
-  case TRIMTAB_LEAKY_RELU:
-    return hinge(t, p->norm.negative_slope, p->tolerance);
-  case TRIMTAB_SILU:
-    return silu(t);
-  case TRIMTAB_GELU_TANH:
-    return gelu_tanh(t);
-  default:
-    return (curve){t, given(1), given(0)};
-  }
+  a.t = y ? given(array_get(y, at.index)) : a.t;
+  a.act = curve_at(p->norm.activation, a.t, leak, y || p->test->data == KINKS ? 0 : p->tolerance);
+  return a;
 }
 
 /* ---- Forward ---- */
@@ -157,16 +124,6 @@ static moments recall(const norm_problem *p) {
   return m;
 }
 
-static void add_residual(norm_problem *p) {
-  const array *residual = &p->inputs[RESIDUAL], x = p->inputs[X], z = p->inputs[SUM];
-  for (int64_t i = 0; residual->data && i < p->geometry.elements; i++) {
-    const int64_t from = residual_index(p, &residual->shape, i);
-    array_set(&z, i, array_get(&x, i) + array_get(residual, from));
-    p->expected[SUM][i] = exactly(array_get(&z, i));
-  }
-  p->inputs[X] = z;
-}
-
 static void expect_statistics(const norm_problem *p, const moments *m) {
   const bool empty = p->geometry.elements == 0;
   for (int64_t unit = 0; unit < p->geometry.units; unit++) {
@@ -203,7 +160,7 @@ static void expect_running(const norm_problem *p, norm_tensor running, norm_tens
 
 void reference_forward(norm_problem *p) {
   const running_mode mode = p->test->running;
-  add_residual(p);
+  reference_sum(p);
   const moments m = mode == INFERENCE ? recall(p) : measure(p);
   expect_statistics(p, &m);
   if (mode == UPDATE || mode == UPDATE_BIASED) {
@@ -213,7 +170,14 @@ void reference_forward(norm_problem *p) {
   }
   FOR_EACH_ELEMENT(at, p) {
     const sized xh = times(centred(p, &m, at), p->expected[RSTD][at.unit]);
-    p->expected[Y][at.index] = activate(p, xh, at.cell).value;
+    const curve act = activate(p, xh, at, NULL).act;
+    p->expected[Y][at.index] = act.value;
+    if (p->inputs[Y].data) {
+      array_set(&p->inputs[Y], at.index, act.value.value);
+    }
+    if (p->test->data == MASKED_INFINITY && act.is_masked) {
+      array_set(&p->inputs[DY], at.index, INFINITY);
+    }
     if (p->test->data == CONSTANT) {
       p->expected[Y][at.index] = exactly(input(p, BIAS, at.cell).value);
     }
@@ -222,18 +186,50 @@ void reference_forward(norm_problem *p) {
 
 /* ---- Gradients ---- */
 
-/* dt = dy * act'(t), w = weight * dt and bend = dy * act''(t). */
+/* dt = dy * act'(t), da = dt * g and w = weight * da. */
 typedef struct point {
-  sized s, xh, slope, dt, w, bend;
+  sized s, xh, dy, dt, da, w;
+  activated a;
 } point;
 
 PER_ELEMENT point point_at(const norm_problem *p, place at) {
-  const sized s = input(p, RSTD, at.unit), dy = input(p, DY, at.index);
+  const sized s = input(p, RSTD, at.unit);
   const sized xh = times(given(input(p, X, at.index).value - input(p, MEAN, at.unit).value), s);
-  const curve act = activate(p, xh, at.cell);
-  const sized dt = times(dy, act.slope);
-  return (point){
-      s, xh, act.slope, dt, times(input(p, WEIGHT, at.cell), dt), times(dy, act.curvature)};
+  const activated a = activate(p, xh, at, p->inputs[Y].data ? &p->inputs[Y] : NULL);
+  const sized dy =
+      a.act.is_masked ? given(0) : plus(input(p, DY, at.index), input(p, EXTRA_DY, at.index));
+  const sized dt = times(dy, a.act.slope), da = times(dt, a.gain);
+  return (point){s, xh, dy, dt, da, times(input(p, WEIGHT, at.cell), da), a};
+}
+
+/* The gradients of the operands between the norm and y. */
+typedef struct after_norm {
+  totals dscale, dshift, dskip, dslope;
+} after_norm;
+
+static after_norm open_after_norm(const norm_problem *p) {
+  return (after_norm){norm_totals(p, DSCALE), norm_totals(p, DSHIFT), norm_totals(p, DSKIP),
+                      norm_totals(p, DSLOPE)};
+}
+
+PER_ELEMENT void add_after_norm(const after_norm *to, place at, sized dscale, sized dt,
+                                sized dslope) {
+  totals_add(&to->dscale, at.index, dscale);
+  totals_add(&to->dshift, at.index, dt);
+  totals_add(&to->dskip, at.index, dt);
+  totals_add(&to->dslope, at.index, dslope);
+}
+
+/* With only_axis, the weight and the bias take the place of a scale and a shift. */
+PER_ELEMENT sized parameter_term(const norm_problem *p, sized term) {
+  return p->geometry.by_position ? maybe_rounded(term, norm_rounding(p)) : term;
+}
+
+static void close_after_norm(const after_norm *all) {
+  totals_close(&all->dscale);
+  totals_close(&all->dshift);
+  totals_close(&all->dskip);
+  totals_close(&all->dslope);
 }
 
 /* What P(v) needs for each unit: C(v) and E(v * xh). With running statistics both are 0. */
@@ -261,28 +257,23 @@ PER_ELEMENT sized project(const projection *of, int64_t unit, sized v, sized xh)
   return minus(minus(v, of->centre[unit]), times(xh, of->along[unit]));
 }
 
-/* It is the sum of dx, whose terms may or may not have been rounded to their dtype. */
-static void expect_dresidual(const norm_problem *p) {
-  const shape s = norm_case_shape(p->test, DRESIDUAL);
-  accumulator *sums = new_sums(p, shape_count(&s));
-  for (int64_t i = 0; i < p->geometry.elements; i++) {
-    sized dx = p->expected[DX][i];
-    dx.size += fabs(dtype_round(p->test->dtype, dx.value) - dx.value) / p->tolerance;
-    accumulate(&sums[residual_index(p, &s, i)], dx);
-  }
-  expect_totals(p, DRESIDUAL, sums);
-}
-
-/*   dx = s * P(w) + dsum     dweight = S(dt * xh)     dbias = S(dt) */
+/*   dx = s * P(w) + dsum     dweight = S(da * xh)     dbias = S(da)
+ *   dscale = S(dt * a)     dshift = dskip = S(dt)     dslope = S(dy * t) where t leaks */
 void reference_backward(norm_problem *p) {
   projection of_w = new_projection(p);
+  const after_norm after = open_after_norm(p);
   accumulator *dweight = new_sums(p, p->geometry.cells), *dbias = new_sums(p, p->geometry.cells);
   FOR_EACH_ELEMENT(at, p) {
     const point e = point_at(p, at);
     gather(&of_w, at.unit, e.w, e.xh);
-    accumulate(&dweight[at.cell], times(e.dt, e.xh));
-    accumulate(&dbias[at.cell], e.dt);
+    accumulate(&dweight[at.cell], parameter_term(p, times(e.da, e.xh)));
+    accumulate(&dbias[at.cell], parameter_term(p, e.da));
+    if (p->test->block) {
+      add_after_norm(&after, at, times(e.dt, e.a.affine), e.dt,
+                     times(e.a.act.leaks, times(e.dy, e.a.t)));
+    }
   }
+  close_after_norm(&after);
   settle(p, &of_w);
   FOR_EACH_ELEMENT(at, p) {
     const point e = point_at(p, at);
@@ -291,16 +282,19 @@ void reference_backward(norm_problem *p) {
   }
   expect_totals(p, DWEIGHT, dweight);
   expect_totals(p, DBIAS, dbias);
-  if (norm_case_has(p->test, DRESIDUAL)) {
-    expect_dresidual(p);
-  }
+  reference_branch_gradients(p);
 }
 
-/*   xd = s * P(u)     td = weight * xd + ddweight * xh + ddbias     e = bend * td     u = ddx
- *   q = ddweight * dt + weight * e
+/*   xd = s * P(u)     ad = weight * xd + ddweight * xh + ddbias     u = the sum's direction
+ *   td = ad * g + a * ddscale + ddshift + ddskip     et = dy * (act''(t) * td + leaks * ddslope)
+ *   e = et * g + dt * ddscale     q = ddweight * da + weight * e
  *   dx = s * P(q) - s^2 * (xh * E(u * P(w)) + E(u * xh) * P(w) + E(w * xh) * P(u))
- *   ddy = act'(t) * td     dweight = S(dt * xd + e * xh)     dbias = S(e) */
+ *   ddy = act'(t) * td + leaks * t * ddslope     dweight = S(da * xd + e * xh)     dbias = S(e)
+ *   dscale = S(et * a + dt * ad)     dshift = dskip = S(et)     dslope = S(leaks * dy * td) */
 void reference_double_backward(norm_problem *p) {
+  p->inputs[EXTRA_DY].data = NULL;
+  p->inputs[DDX] = reference_second_branch(p);
+  const after_norm after = open_after_norm(p);
   projection of_w = new_projection(p), of_u = new_projection(p), of_q = new_projection(p);
   FOR_EACH_ELEMENT(at, p) {
     const point here = point_at(p, at);
@@ -318,17 +312,31 @@ void reference_double_backward(norm_problem *p) {
     const sized u = input(p, DDX, at.index), weight = input(p, WEIGHT, at.cell);
     const sized ddweight = input(p, DDWEIGHT, at.cell);
     const sized xd = times(here.s, project(&of_u, at.unit, u, here.xh));
-    const sized td =
+    const sized ad =
         plus(plus(times(weight, xd), times(ddweight, here.xh)), input(p, DDBIAS, at.cell));
-    const sized e = times(here.bend, td);
-    q[at.index] = plus(times(ddweight, here.dt), times(weight, e));
-    p->expected[DDY][at.index] = times(here.slope, td);
+    const curve act = here.a.act;
+    sized e = times(times(here.dy, act.curvature), ad), ddy = times(act.slope, ad);
+    if (p->test->block) {
+      const sized ddscale = norm_operand(p, DDSCALE, at.index);
+      const sized leak = times(act.leaks, norm_operand(p, DDSLOPE, at.index));
+      const sized td =
+          plus(plus(times(ad, here.a.gain), times(here.a.affine, ddscale)),
+               plus(norm_operand(p, DDSHIFT, at.index), norm_operand(p, DDSKIP, at.index)));
+      const sized et = times(here.dy, plus(times(act.curvature, td), leak));
+      e = plus(times(et, here.a.gain), times(here.dt, ddscale));
+      ddy = plus(times(act.slope, td), times(leak, here.a.t));
+      add_after_norm(&after, at, plus(times(et, here.a.affine), times(here.dt, ad)), et,
+                     times(act.leaks, times(here.dy, td)));
+    }
+    q[at.index] = plus(times(ddweight, here.da), times(weight, e));
+    p->expected[DDY][at.index] = ddy;
     gather(&of_q, at.unit, q[at.index], here.xh);
     accumulate(&u_pw[at.unit], times(u, project(&of_w, at.unit, here.w, here.xh)));
-    accumulate(&dweight[at.cell], plus(times(here.dt, xd), times(e, here.xh)));
-    accumulate(&dbias[at.cell], e);
+    accumulate(&dweight[at.cell], parameter_term(p, plus(times(here.da, xd), times(e, here.xh))));
+    accumulate(&dbias[at.cell], parameter_term(p, e));
   }
   settle(p, &of_q);
+  close_after_norm(&after);
   expect_totals(p, DWEIGHT, dweight);
   expect_totals(p, DBIAS, dbias);
 

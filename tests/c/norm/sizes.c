@@ -11,7 +11,7 @@ typedef struct rotation {
 } rotation;
 
 static void add_varied(rotation *r, norm_case c, bool quick) {
-  static const unsigned broadcasts[] = {0, 0, ~BIT(1), ~(BIT(0) | BIT(1))};
+  static const uint64_t broadcasts[] = {0, 0, ~BIT(1), ~(BIT(0) | BIT(1))};
   c.activation = norm_activation(random_below(&r->random, ACTIVATIONS));
   c.vector_types = random_below(&r->random, 2) ? AS_X : AS_COMPUTED;
   c.has_residual = random_below(&r->random, 3) == 0;
