@@ -8,10 +8,31 @@ enum { JOBS = 40000 };
 
 static _Alignas(TT_VECTOR_BYTES) char somewhere[TT_VECTOR_BYTES];
 
+static tt_form random_form(uint64_t *random) {
+  tt_form form;
+  do {
+    form.formula = random_below(random, random_below(random, 2) ? TT_FORMULAS : 3);
+    form.rule =
+        random_below(random, tt_is_pointwise(form.formula) ? TT_GELU_TANH + 1 : TT_BINARY_KINDS);
+    form.dtype = random_below(random, TT_DTYPES);
+  } while (!tt_has_dtype(form.formula, form.dtype) || !tt_has_rule(form.formula, form.rule) ||
+           (tt_is_norm(form.formula) && !tt_norm_has_form(form, true) &&
+            !tt_norm_has_form(form, false)));
+  return form;
+}
+
+static tt_traversal random_traversal(uint64_t *random, tt_form form) {
+  if (form.dtype == TRIMTAB_INT8 || tt_is_modulation(form.formula)) {
+    return TT_OUTER_REDUCTION;
+  }
+  const bool has_rows = tt_is_norm(form.formula) && tt_norm_has_form(form, true);
+  return has_rows && !tt_norm_has_form(form, false) ? TT_ROW_NORM
+                                                    : random_below(random, 2 + has_rows);
+}
+
 static void choose_shape(uint64_t *random, tt_job *job) {
   const bool is_norm = tt_is_norm(job->form.formula);
-  job->traversal =
-      job->form.dtype == TRIMTAB_INT8 ? TT_OUTER_REDUCTION : random_below(random, is_norm ? 3 : 2);
+  job->traversal = random_traversal(random, job->form);
   do {
     job->outer = random_below(random, 3) ? random_size(random, 22) : 1;
     job->group_size = is_norm && random_below(random, 2) ? random_size(random, 14) : 1;
@@ -25,13 +46,29 @@ static void choose_shape(uint64_t *random, tt_job *job) {
   job->group_size = job->traversal == TT_ROW_NORM ? job->channels : job->group_size;
 }
 
+/* Splits a row norm's rows among samples, and makes some operands 16-bit beside float32. */
+static void add_samples_and_narrow_operands(uint64_t *random, tt_job *job) {
+  if (job->traversal == TT_ROW_NORM && random_below(random, 3) == 0) {
+    job->samples = tt_min(random_size(random, 10), tt_max(job->outer / 8, 1));
+    job->outer = job->extents[0] = job->outer / job->samples * job->samples;
+    for (int i = 0; i < TT_MAX_PARAMETERS; i++) {
+      job->parameter[i].outer_stride =
+          job->samples > 1 && random_below(random, 2) ? job->channels : 0;
+    }
+    for (int i = 0; i < TT_MAX_DPARAMS; i++) {
+      job->dparam[i].to.outer_stride = job->parameter[i].outer_stride;
+    }
+  }
+  const bool mixes = tt_mixes(job->form) && random_below(random, 2);
+  for (int i = 0; mixes && i < TT_OPERANDS; i++) {
+    tt_operand *operand = i < TT_MAX_INPUTS ? &job->input[i] : &job->output[i - TT_MAX_INPUTS];
+    operand->is_narrow = operand->data && random_below(random, 2);
+    job->narrow_dtype = operand->is_narrow ? TRIMTAB_BFLOAT16 : job->narrow_dtype;
+  }
+}
+
 static tt_job random_job(uint64_t *random) {
-  tt_job job = {.samples = 1, .outer_rank = 1, .segment_rank = 1};
-  do {
-    job.form = (tt_form){random_below(random, 2) ? random_below(random, TT_FORMULAS)
-                                                 : random_below(random, 3),
-                         random_below(random, TT_NORM_RULES), random_below(random, TT_DTYPES)};
-  } while (!tt_has_dtype(job.form.formula, job.form.dtype));
+  tt_job job = {random_form(random), .samples = 1, .outer_rank = 1, .segment_rank = 1};
   choose_shape(random, &job);
   const tt_signature signature = tt_signature_of(job.form);
   const bool is_norm = tt_is_norm(job.form.formula), is_row_norm = job.traversal == TT_ROW_NORM;
@@ -57,8 +94,9 @@ static tt_job random_job(uint64_t *random) {
        i++) {
     job.dparam[i].to.data = random_below(random, 3) ? somewhere : NULL;
     job.dparam[i].to.outer_stride =
-        (!is_norm || i == TT_DRESIDUAL) && job.outer > 1 ? job.channels : 0;
+        (!is_norm || i == TT_DRESIDUAL) && !is_row_norm && job.outer > 1 ? job.channels : 0;
   }
+  add_samples_and_narrow_operands(random, &job);
   return job;
 }
 
@@ -67,10 +105,11 @@ static tt_job random_job(uint64_t *random) {
 static void require(bool holds, const char *condition, const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   if (!holds) {
-    fail_msg("not %s: formula %d, dtype %d, traversal %d, %ld x %ld / %ld x %ld x %ld; tile %d, "
+    fail_msg("not %s: formula %d, rule %d, dtype %d, traversal %d, %ld x %ld / %ld x %ld x %ld; "
+             "tile %d, "
              "lanes %d, parts %ld, steps %d",
-             condition, job->form.formula, job->form.dtype, job->traversal, job->outer,
-             job->channels, job->group_size, job->segments, job->length, choice->tile,
+             condition, job->form.formula, job->form.rule, job->form.dtype, job->traversal,
+             job->outer, job->channels, job->group_size, job->segments, job->length, choice->tile,
              choice->lanes, choice->parts, plan->steps);
   }
 }
@@ -88,6 +127,7 @@ static void check_rows(const tt_job *job, const tt_gpu_plan *plan) {
   REQUIRE(choice->lanes <= TT_WARP || choice->tile < 16); /* each row has a named barrier */
   REQUIRE(part * choice->parts >= job->channels && part * (choice->parts - 1) < job->channels);
   REQUIRE(plan->steps * choice->bands * choice->tile >= job->outer);
+  REQUIRE(choice->bands % job->samples == 0); /* a block keeps to one sample's parameters */
   REQUIRE(plan->steps == 1 || tt_signature_of(job->form).dparams > 0);
 }
 
@@ -139,7 +179,7 @@ static void check_register(const tt_job *job, const tt_gpu_plan *plan) {
 
 static void check_register_rows(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
-  REQUIRE(!choice->split && plan->cluster == 1);
+  REQUIRE(!choice->split && plan->cluster == 1 && job->samples == 1);
   REQUIRE(plan->threads <= TT_ROW_THREADS);
   REQUIRE(choice->lanes == tt_gpu_reducer_threads(choice->lanes));
   REQUIRE((int64_t)choice->lanes * choice->items >= job->channels);
@@ -206,7 +246,7 @@ static bool lies_within(const tt_wanted *wanted, const void *data, int64_t bytes
 static bool lies_in_an_operand(const tt_wanted *wanted, const tt_job *job) {
   const int64_t elements = job->outer * job->channels * job->segments * job->length;
   const tt_array *weight = &job->parameter[0], *mean = &job->saved[0];
-  return lies_within(wanted, job->input[0].data, elements * tt_dtype_bytes(job->form.dtype)) ||
+  return lies_within(wanted, job->input[0].data, elements * tt_operand_bytes(job, 0)) ||
          lies_within(wanted, weight->data, job->channels * tt_dtype_bytes(weight->dtype)) ||
          lies_within(wanted, mean->data,
                      job->outer * job->channels / job->group_size * tt_dtype_bytes(mean->dtype));
@@ -283,6 +323,7 @@ static void a_norm_is_cut_the_same_at_any_stride_and_alignment(void **state) {
       loose.input[TT_X].strides[0] += 3;
       loose.input[TT_X].strides[1] += 1;
       loose.parameter[TT_WEIGHT].stride = 2;
+      loose.input[TT_X].is_narrow = false; /* as when it is staged */
       assert_true(
           sum_alike(tt_gpu_plan_job(gpus(), &job).choice, tt_gpu_plan_job(gpus(), &loose).choice));
     }
@@ -294,8 +335,8 @@ static void a_row_is_cut_the_same_among_any_number_of_rows(void **state) {
   uint64_t random = 2;
   for (int i = 0; i < JOBS; i++) {
     tt_job job = random_job(&random);
-    for (const tt_gpu *gpu = gpus(); job.traversal == TT_ROW_NORM && gpu < gpus() + GPU_COUNT;
-         gpu++) {
+    for (const tt_gpu *gpu = gpus();
+         job.traversal == TT_ROW_NORM && job.samples == 1 && gpu < gpus() + GPU_COUNT; gpu++) {
       const tt_gpu_choice one = tt_gpu_plan_job(gpu, &job).choice;
       job.outer = job.extents[0] = random_size(&random, 16);
       assert_true(sum_alike(one, tt_gpu_plan_job(gpu, &job).choice));

@@ -94,6 +94,9 @@ static void bad_descriptions(void **state) {
     expect_invalid("channels");
   }
   begin(invoke_int8_norm);
+  operation.norm.activation = TRIMTAB_PRELU;
+  expect_invalid("activation");
+  begin(invoke_int8_norm);
   operation.norm.groups = 4;
   expect_invalid("groups");
   operation.norm.kind = TRIMTAB_INSTANCE_NORM;

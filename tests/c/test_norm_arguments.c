@@ -12,19 +12,20 @@ static void begin(int pass, trimtab_norm_kind kind) {
   c.running = may_run_statistics(&c) ? UPDATE : NO_RUNNING;
   norm = norm_case_description(&c);
   open_trial(norm_passes[pass].invoke, &norm);
-  for (norm_tensor tensor = X; tensor < NORM_TENSORS; tensor++) {
+  for (norm_tensor tensor = X; tensor < PLAIN_TENSORS; tensor++) {
     reshape(tensor, norm_case_shape(&c, tensor));
-    trial.present[tensor] = norm_case_has(&c, tensor) ? &trial.tensors[tensor] : NULL;
+    trial.present[tensor] =
+        norm_case_arguments(&c, pass) & BIT(tensor) ? &trial.tensors[tensor] : NULL;
   }
   prove_trial_valid();
 }
 
 /* ---- Tensors ---- */
 
-static void expect_invalid_in_each(fault spoil, unsigned among, bool outputs_only) {
+static void expect_invalid_in_each(fault spoil, uint64_t among, bool outputs_only) {
   for (int i = 0; i < PASSES * KINDS; i++) {
     const norm_pass *pass = &norm_passes[i / KINDS];
-    for (norm_tensor tensor = X; tensor < NORM_TENSORS; tensor++) {
+    for (norm_tensor tensor = X; tensor < PLAIN_TENSORS; tensor++) {
       begin(i / KINDS, (trimtab_norm_kind)(i % KINDS));
       if (trial.present[tensor] &&
           BIT(tensor) & among & (pass->outputs | (outputs_only ? 0 : pass->inputs))) {
@@ -38,15 +39,23 @@ static void expect_invalid_in_each(fault spoil, unsigned among, bool outputs_onl
 static void malformed_tensors(void **state) {
   (void)state;
   for (int i = 0; i < COUNT_OF(malformations); i++) {
-    expect_invalid_in_each(malformations[i], EVERY_TENSOR, false);
+    expect_invalid_in_each(malformations[i], EVERY_PLAIN_TENSOR, false);
   }
 }
 
 static void tensors_that_do_not_match_x(void **state) {
   (void)state;
-  const unsigned typed = FULL_INPUTS | FULL_OUTPUTS | RESIDUALS | BIT(MEAN) | BIT(RSTD);
-  expect_invalid_in_each(wrong_extent, EVERY_TENSOR & ~BIT(X), false);
-  expect_invalid_in_each(wrong_dtype, typed & ~BIT(X), false);
+  const uint64_t saved = BIT(MEAN) | BIT(RSTD),
+                 typed = FULL_INPUTS | FULL_OUTPUTS | RESIDUALS | saved;
+  expect_invalid_in_each(wrong_extent, EVERY_PLAIN_TENSOR & ~BIT(X), false);
+  expect_invalid_in_each(too_wide, typed & ~BIT(X), false);
+  expect_invalid_in_each(wrong_dtype, saved, false);
+  begin(FORWARD, TRIMTAB_LAYER_NORM); /* 16 bits may stand beside float32 alone */
+  retype(BIT(X), TRIMTAB_FLOAT16);
+  retype(BIT(Y), TRIMTAB_BFLOAT16);
+  expect_invalid("y");
+  retype(BIT(X), TRIMTAB_FLOAT64);
+  expect_invalid("residual");
   begin(FORWARD, TRIMTAB_LAYER_NORM);
   reshape(Y, SHAPE(12, 4));
   expect_invalid("y");
@@ -60,8 +69,8 @@ static void tensors_that_do_not_match_x(void **state) {
 
 static void overlapping_outputs(void **state) {
   (void)state;
-  expect_invalid_in_each(overlaps_itself, EVERY_TENSOR, true);
-  expect_invalid_in_each(overlaps_x, EVERY_TENSOR, true);
+  expect_invalid_in_each(overlaps_itself, EVERY_PLAIN_TENSOR, true);
+  expect_invalid_in_each(overlaps_x, EVERY_PLAIN_TENSOR, true);
   begin(FORWARD, TRIMTAB_LAYER_NORM);
   trial.present[SUM] = trial.present[Y];
   expect_invalid("sum");
@@ -85,11 +94,11 @@ static void interleaved_outputs_do_not_overlap(void **state) {
 
 static void missing_tensors(void **state) {
   (void)state;
-  for (int i = 0; i < PASSES * NORM_TENSORS; i++) {
-    const norm_tensor tensor = (norm_tensor)(i % NORM_TENSORS);
-    begin(i / NORM_TENSORS, TRIMTAB_GROUP_NORM);
+  for (int i = 0; i < PASSES * PLAIN_TENSORS; i++) {
+    const norm_tensor tensor = (norm_tensor)(i % PLAIN_TENSORS);
+    begin(i / PLAIN_TENSORS, TRIMTAB_GROUP_NORM);
     trial.present[tensor] = NULL;
-    if (BIT(tensor) & norm_passes[i / NORM_TENSORS].required) {
+    if (BIT(tensor) & norm_passes[i / PLAIN_TENSORS].required) {
       expect_invalid(norm_tensor_name(tensor));
     }
   }

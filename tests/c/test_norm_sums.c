@@ -20,7 +20,7 @@ static void begin(int pass, norm_tensor sums) {
   norm = norm_case_description(&c);
   open_trial(norm_passes[pass].invoke, &norm);
   for (norm_tensor tensor = X; tensor < NORM_TENSORS; tensor++) {
-    if (norm_case_has(&c, tensor)) {
+    if (norm_case_arguments(&c, pass) & BIT(tensor)) {
       reshape(tensor, norm_case_shape(&c, tensor));
     }
   }
@@ -65,6 +65,19 @@ static void the_first_call_writes_only_its_sums(void **state) {
     assert_memory_equal(memory.tensors, memory_before.tensors, sizeof *memory.tensors * LOCAL_SUMS);
     assert_memory_not_equal(memory.tensors[LOCAL_SUMS], memory_before.tensors[LOCAL_SUMS],
                             sizeof *memory.tensors);
+  }
+}
+
+static void the_width_is_the_same_for_every_activation(void **state) {
+  (void)state;
+  for (int pass = FORWARD; pass < PASSES; pass++) {
+    begin(pass, LOCAL_SUMS);
+    const int64_t plain = width_of(pass);
+    for (norm.activation = TRIMTAB_RELU; norm.activation < TRIMTAB_ACTIVATION_COUNT;
+         norm.activation++) {
+      assert_true(norm.activation == TRIMTAB_SIGMOID || norm.activation == TRIMTAB_TANH ||
+                  width_of(pass) == plain);
+    }
   }
 }
 
@@ -120,6 +133,7 @@ static void one_value_leaves_the_running_variance(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(bad_sums_are_refused),
                                      cmocka_unit_test(the_first_call_writes_only_its_sums),
+                                     cmocka_unit_test(the_width_is_the_same_for_every_activation),
                                      cmocka_unit_test(bad_merges_are_refused),
                                      cmocka_unit_test(one_value_leaves_the_running_variance)};
   return cmocka_run_group_tests(tests, NULL, NULL);

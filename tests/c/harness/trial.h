@@ -41,7 +41,7 @@ static inline void reshape(int tensor, shape s) {
   trial.present[tensor] = &trial.tensors[tensor];
 }
 
-static inline void retype(unsigned tensors, trimtab_dtype dtype) {
+static inline void retype(uint64_t tensors, trimtab_dtype dtype) {
   for (int tensor = 0; tensors >> tensor; tensor++) {
     trial.tensors[tensor].dtype = tensors & BIT(tensor) ? dtype : trial.tensors[tensor].dtype;
   }
@@ -89,6 +89,8 @@ static inline void overflowing_extent(trimtab_tensor *t) { t->shape[0] = INT64_M
 static inline void overflowing_stride(trimtab_tensor *t) { t->strides[0] = INT64_MIN; }
 static inline void wrong_extent(trimtab_tensor *t) { t->shape[t->rank - 1]--; }
 static inline void wrong_dtype(trimtab_tensor *t) { t->dtype = TRIMTAB_BFLOAT16; }
+static inline void too_wide(trimtab_tensor *t) { t->dtype = TRIMTAB_FLOAT64; }
+static inline void not_a_float(trimtab_tensor *t) { t->dtype = TRIMTAB_INT32; }
 static inline void overlaps_itself(trimtab_tensor *t) { t->strides[0] = 0; }
 static inline void overlaps_x(trimtab_tensor *t) { t->data = &memory.tensors[0][1]; }
 

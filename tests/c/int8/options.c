@@ -92,6 +92,16 @@ static void add_random_case(sampler *s, int rank) {
   add(s, c, one_in(s, 10));
 }
 
+static void add_further_activations(sampler *s) {
+  for (trimtab_activation each = TRIMTAB_GELU; each <= TRIMTAB_HARDSWISH; each++) {
+    for (int is_ragged = 0; is_ragged < 2; is_ragged++) {
+      int8_case c = draw(s, SHAPE(2, is_ragged ? 35 : 64, 9, 11), is_ragged ? 7 : 8);
+      c.norm.activation = each;
+      add(s, c, true);
+    }
+  }
+}
+
 void add_int8_cases(table *t) {
   sampler s = {.table = t, .random = 5};
   shape volume = SHAPE(1, BLOCK, 224, 224, 160);
@@ -107,6 +117,7 @@ void add_int8_cases(table *t) {
   for (int i = 0; i < 180; i++) {
     add_random_case(&s, 2 + i % (TRIMTAB_MAX_RANK - 2));
   }
+  add_further_activations(&s);
 }
 
 static void add_any_case(sampler *s) {
