@@ -24,8 +24,9 @@ typedef struct tt_pointwise_block {
 
 void tt_add_pointwise_steps(tt_call *call, const tt_pointwise_block *block);
 
-/* Gives a + b: one of them, or room in the workspace that a new step fills. */
-tt_view tt_add_views(tt_call *call, const tt_frame *frame, tt_shape shape, const tt_view *a,
-                     const tt_view *b);
+/* Gives a + b, for a job of this dtype: one of them, or room in the workspace that a new step
+ * fills. */
+tt_view tt_add_views(tt_call *call, const tt_frame *frame, tt_shape shape, trimtab_dtype dtype,
+                     const tt_view *a, const tt_view *b);
 
 #endif

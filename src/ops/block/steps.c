@@ -112,7 +112,8 @@ void tt_add_pointwise_steps(tt_call *call, const tt_pointwise_block *block) {
                             &given[SKIP].direction,
                             &given[SLOPE].value};
   const tt_frame frame = frame_of(shape, views, sizeof views / sizeof views[0], shared);
-  inputs[TT_PW_DDX] = tt_add_views(call, &frame, shape, &x->direction, &bias->direction);
+  inputs[TT_PW_DDX] = tt_add_views(call, &frame, shape, form_of(block, inputs).dtype, &x->direction,
+                                   &bias->direction);
 
   tt_step *step = tt_call_step(call, &frame, form_of(block, inputs));
   tt_job *job = &step->job;
@@ -128,13 +129,13 @@ void tt_add_pointwise_steps(tt_call *call, const tt_pointwise_block *block) {
   tt_step_operands(step, inputs, outputs);
 }
 
-tt_view tt_add_views(tt_call *call, const tt_frame *frame, tt_shape shape, const tt_view *a,
-                     const tt_view *b) {
+tt_view tt_add_views(tt_call *call, const tt_frame *frame, tt_shape shape, trimtab_dtype dtype,
+                     const tt_view *a, const tt_view *b) {
   if (!a->data || !b->data) {
     return a->data ? *a : *b;
   }
-  const tt_view sum =
-      tt_dense_view(&call->arena, frame, tt_compute_dtype(tt_common_dtype(a->dtype, b)));
+  const tt_view sum = tt_dense_view(
+      &call->arena, frame, tt_compute_dtype(tt_common_dtype(tt_common_dtype(dtype, a), b)));
   tt_add_pointwise_steps(
       call, &(tt_pointwise_block){.shape = shape,
                                   .operand = {[X].value = *a, [SKIP].value = *b, [Y].value = sum}});

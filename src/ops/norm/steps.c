@@ -192,9 +192,11 @@ static void join_shift_and_skip(planner *p) {
   } else if (!p->is_forward && y->value.data) {
     skip->value = y->value;
   } else {
-    skip->value = tt_add_views(p->call, &p->frame, p->shape, &skip->value, &shift->value);
+    skip->value =
+        tt_add_views(p->call, &p->frame, p->shape, p->c->sum_dtype, &skip->value, &shift->value);
   }
-  skip->direction = tt_add_views(p->call, &p->frame, p->shape, &skip->direction, &shift->direction);
+  skip->direction = tt_add_views(p->call, &p->frame, p->shape, p->c->sum_dtype, &skip->direction,
+                                 &shift->direction);
 }
 
 /* Without a rule that has them: through no activation they are dy, and through a straight one their
