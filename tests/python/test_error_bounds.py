@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from norm_cases import ACTIVATIONS
+from block_cases import ACTIVATIONS, SQUASHING
 from operator_cases import seeded_passes
 from torch.nn import functional
 
@@ -43,13 +43,83 @@ def norm_problems(kind, dtype):
             "group": lambda f, x, w, b: f.group_norm(x, 4, w, b),
             "instance": lambda f, x, w, b: f.instance_norm(x, weight=w, bias=b),
             "batch": lambda f, x, w, b: f.batch_norm(x, None, None, w, b, True),
-            "group+silu": partial(activated_group_norm, "silu"),
-            "group+gelu": partial(activated_group_norm, "gelu_tanh"),
-        }[kind]
+        }.get(kind, partial(activated_group_norm, kind.removeprefix("group+")))
         for layout in [torch.contiguous_format, torch.channels_last][: 1 if is_rows else 2]:
             x = draw(shape, dtype, 0.5).contiguous(memory_format=layout)
             inputs = [x, draw(width, dtype, 1), draw(width, dtype)]
             yield partial(call, tt), partial(call, functional), inputs
+
+
+def modulated(f, x, w, b, scale, shift):
+    """Adaptive layer norm, or FiLM after a group norm."""
+    norm = partial(f.layer_norm, x, w.shape) if x.ndim == 3 else partial(f.group_norm, x, 4)
+    if f is tt:
+        return norm(w, b, scale=scale, shift=shift, activation="silu")
+    return f.silu(norm(w, b) * (1 + scale) + shift)
+
+
+def with_skip(f, x, w, b, skip):
+    if f is tt:
+        return tt.batch_norm(x, None, None, w, b, True, skip=skip, activation="relu")
+    return f.relu(f.batch_norm(x, None, None, w, b, True) + skip)
+
+
+def with_prelu(f, x, w, b, slope):
+    if f is tt:
+        return tt.group_norm(x, 4, w, b, slope=slope, activation="prelu")
+    return f.prelu(f.group_norm(x, 4, w, b), slope)
+
+
+def with_branch(f, x, w, b, gate, input_bias, residual):
+    if f is tt:
+        return tt.layer_norm(x, w.shape, w, b, gate=gate, input_bias=input_bias, residual=residual)
+    return f.layer_norm(gate * (x + input_bias) + residual, w.shape, w, b)
+
+
+def over_channels(f, x, w, b):
+    if f is tt:
+        return tt.layer_norm(x, w.shape, w, b, dim=1)
+    return f.layer_norm(x.movedim(1, -1), w.shape, w, b).movedim(-1, 1)
+
+
+# Each with its shapes of x, and the axes along which its further operands vary.
+TOKENS, EVERY_AXIS = [(4, 75, 35), (2, 32, 768)], range(4)
+BLOCKS = {
+    "adaptive layer": (modulated, TOKENS, [(0, 2), (0, 2)]),
+    "FiLM": (modulated, IMAGES, [(0, 1), (0, 1)]),
+    "skip": (with_skip, IMAGES, [EVERY_AXIS]),
+    "prelu": (with_prelu, IMAGES, [None]),
+    "branch": (with_branch, TOKENS, [(0, 2), (2,), EVERY_AXIS]),
+    "one axis": (over_channels, IMAGES, []),
+}
+
+
+def along(shape, axes):
+    return [size if axis in axes else 1 for axis, size in enumerate(shape)]
+
+
+def block_problems(name, dtype):
+    call, shapes, operands = BLOCKS[name]
+    for shape in shapes:
+        width = shape[-1] if len(shape) == 3 else shape[1]
+        inputs = [draw(shape, dtype, 0.5), draw(width, dtype, 1), draw(width, dtype)]
+        inputs += [draw(along(shape, axes) if axes else width, dtype, 0.5) for axes in operands]
+        yield partial(call, tt), partial(call, functional), inputs
+
+
+def pointwise_problems(name, dtype):
+    activation = name.removeprefix("pointwise+")
+
+    def ours(x, bias, gate, skip):
+        return tt.pointwise(x, bias=bias, gate=gate, skip=skip, activation=activation)
+
+    def theirs(x, bias, gate, skip):
+        return (ACTIVATIONS | SQUASHING)[activation](x + bias) * gate + skip
+
+    for shape in IMAGES:
+        channels = along(shape, [1])
+        for gate in shape, channels:
+            yield ours, theirs, [draw(each, dtype, 0.5) for each in (shape, channels, gate, shape)]
 
 
 def arithmetic_problems(name, dtype):
@@ -90,9 +160,17 @@ class Operator(NamedTuple):
     in_16_bits: float = 1.01
 
 
-NORMS = ["layer", "rms", "group", "instance", "batch", "group+silu", "group+gelu"]
+NORMS = ["layer", "rms", "group", "instance", "batch", "group+silu", "group+gelu_tanh"]
+NORMS += ["group+gelu", "group+relu6", "group+hardswish"]
+CURVED = ["silu", "gelu", "gelu_tanh", "relu6", "hardswish", "sigmoid", "tanh"]
 OPERATORS = {
     **dict.fromkeys(NORMS, Operator(norm_problems, (6, 40, 80))),
+    **dict.fromkeys(["skip", "prelu"], Operator(block_problems, (6, 40, 80))),
+    # These round the sum, or a gradient's terms between two jobs.
+    **dict.fromkeys(
+        ["adaptive layer", "FiLM", "branch", "one axis"], Operator(block_problems, (6, 40, 80), 2)
+    ),
+    **{f"pointwise+{name}": Operator(pointwise_problems, (4, 8, 8)) for name in CURVED},
     **dict.fromkeys(["add", "sub", "mul", "div"], Operator(arithmetic_problems, (1, 6, 6))),
     **dict.fromkeys(["sum", "mean", "L1", "L2"], Operator(reduction_problems, (4, 4, 6))),
     "variance": Operator(reduction_problems, (4, 6, 60)),
@@ -172,10 +250,25 @@ def test_an_activations_error(device, name):
     assert ours.max() <= 2 * theirs.max()
 
 
-def test_gelu_and_its_derivatives_far_from_zero(device):
-    sizes = torch.tensor([12, 29, 31, 1e7, 1e13, 1e20, 1e37], device=device)
+def test_the_error_of_exact_gelu_and_hardswish(device):
+    sizes = torch.cat([torch.logspace(-30, 0, 20000), torch.linspace(1, 80, 80000)])
+    x = torch.cat([sizes, -sizes]).double()
+    gelu, hardswish = x * torch.special.erfc(-x / 2**0.5) / 2, functional.hardswish(x)
+
+    def error(name, exact):
+        ours = tt.pointwise(x.to(device, torch.float32), activation=name).cpu()
+        return (ours - exact).abs() / rounding(torch.float32)
+
+    assert (error("gelu", gelu) <= 4 * x.abs()).all()
+    assert (error("gelu", gelu) <= 400 * gelu.abs())[x > -12].all()
+    assert (error("hardswish", hardswish) <= 4 * hardswish.abs()).all()
+
+
+@pytest.mark.parametrize(("name", "nearest"), [("gelu", 15), ("gelu_tanh", 12), ("hardswish", 4)])
+def test_an_activation_and_its_derivatives_far_from_zero(device, name, nearest):
+    sizes = torch.tensor([nearest, 29, 31, 38, 40, 1e7, 1e13, 1e20, 1e37], device=device)
     x = torch.cat([sizes, -sizes]).requires_grad_()
-    y = through_a_norm("gelu_tanh", x)
+    y = through_a_norm(name, x)
     (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
     (curvature,) = torch.autograd.grad(slope.sum(), x)
     assert y.tolist() == x.relu().tolist()
