@@ -50,7 +50,11 @@ def record_in_python(monkeypatch):
     def switch():
         for family in "_norm", "_arithmetic", "_reduction":
             monkeypatch.setattr(f"trimtab.torch.{family}.functional._offer", lambda *_: None)
+        for offer in "_norm.functional.offer_block", "_pointwise.functional.offer_pointwise":
+            monkeypatch.setattr(f"trimtab.torch.{offer}", lambda *_: None)
         for chosen in (
+            "_norm.block.BlockNorm",
+            "_pointwise.passes.Pointwise",
             "_norm.passes.Norm",
             "_arithmetic.passes.Binary",
             "_reduction.passes.Reduction",

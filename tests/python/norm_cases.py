@@ -17,6 +17,9 @@ ACTIVATIONS = {
     "leaky_relu": partial(functional.leaky_relu, negative_slope=SLOPE),
     "silu": functional.silu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "gelu": functional.gelu,
+    "relu6": functional.relu6,
+    "hardswish": functional.hardswish,
 }
 
 # As a share of the largest expected value. The 16-bit types get four roundings.

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import gru_cases
 import torch
-from norm_cases import KINDS, Norm
+from norm_cases import ACTIVATIONS, EPS, KINDS, Norm
 from torch.autograd import grad
 from torch.func import functional_call
 
@@ -68,6 +68,51 @@ def norm_case(kind, activation, residual=None):
     )
 
 
+def block_case(kind, activation, dim=None, **shapes):
+    """The operands after x have these shapes, in which "n" stands for the size."""
+    norm, has_sum = Norm(kind, activation), "residual" in shapes
+
+    def fused(x, *others):
+        given = dict(zip(shapes, others, strict=True))
+        usual = (given.pop(name, None) for name in ("residual", "weight", "bias"))
+        if dim is not None:
+            return tt.rms_norm(x, x.shape[dim:][:1], others[0], EPS, activation=activation, dim=dim)
+        outputs = norm.fused(x, *usual, **given, return_sum=has_sum)
+        return flat(*outputs) if has_sum else outputs
+
+    def formula(x, *others):
+        get = dict(zip(shapes, others, strict=True)).get
+        z = get("gate", 1) * (x + get("input_bias", 0)) + get("residual", 0)
+        t = Norm(kind).formula(z.movedim(dim or -1, -1), None, get("weight"), get("bias"))[0]
+        t = t.movedim(-1, dim or -1) * (1 + get("scale", 0)) + get("shift", 0) + get("skip", 0)
+        y = written_out(activation, t, get("slope", t)[..., None])
+        return flat(y, z) if has_sum else y
+
+    return Case(fused, formula, partial(sized, shapes))
+
+
+def pointwise_case(activation, **shapes):
+    def fused(x, *others):
+        return tt.pointwise(x, **dict(zip(shapes, others, strict=True)), activation=activation)
+
+    def formula(x, *others):
+        get = dict(zip(shapes, others, strict=True)).get
+        y = written_out(activation, x + get("bias", 0), get("slope"))
+        return y * get("gate", 1) + get("skip", 0)
+
+    return Case(fused, formula, partial(sized, shapes))
+
+
+def written_out(activation, t, slope):
+    if activation == "hardswish":
+        return t * (t + 3).clamp(0, 6) / 6
+    return t.where(t > 0, t * slope) if activation == "prelu" else ACTIVATIONS[activation](t)
+
+
+def sized(shapes, n):
+    return [(n, 4, 5), *[[n if each == "n" else each for each in s] for s in shapes.values()]]
+
+
 def gru_case(is_cell=False, lengths=None, has_resets=False, **options):
     module = (tt.GRUCell if is_cell else tt.GRU)(2, 4, **options)
     names, shapes = zip(*((k, v.shape) for k, v in module.named_parameters()), strict=True)
@@ -107,7 +152,27 @@ def alone(n):
     return [(n, 4, 5)]
 
 
+FULL, BY_SAMPLE = ("n", 4, 5), ("n", 1, 5)
+BLOCKS = {
+    "block_layer": block_case(
+        "layer",
+        "gelu",
+        residual=FULL,
+        weight=(5,),
+        gate=BY_SAMPLE,
+        input_bias=(5,),
+        scale=BY_SAMPLE,
+        shift=BY_SAMPLE,
+    ),
+    "block_batch": block_case("batch", "relu", weight=(4,), bias=(4,), skip=FULL),
+    "block_group": block_case("group", "prelu", bias=(4,), scale=("n", 4, 1), slope=(4,)),
+    "block_across": block_case("rms", "hardswish", dim=1, weight=(4,)),
+    "pointwise": pointwise_case("prelu", bias=(5,), gate=BY_SAMPLE, skip=FULL, slope=(4, 1)),
+    "pointwise_relu6": pointwise_case("relu6", bias=(4, 1)),
+    "pointwise_product": pointwise_case(None, gate=(5,), skip=(4, 1)),
+}
 CASES = {
+    **BLOCKS,
     **{kind: norm_case(kind, "silu") for kind in KINDS},
     "layer+residual": norm_case("layer", None, lambda n: (n, 4, 5)),
     "rms+row": norm_case("rms", "leaky_relu", lambda n: (5,)),

@@ -236,7 +236,7 @@ SCALES = {"input_scale": 1, "output_scale": 1}
         ("groups", ValueError, lambda: trimtab.group_norm.forward(X, 4)),
         ("groups", ValueError, lambda: trimtab.group_norm.forward(X, -1)),
         ("epsilon", TypeError, lambda: trimtab.layer_norm(X, epsilon="small")),
-        ("activation", ValueError, lambda: trimtab.layer_norm(X, activation="gelu")),
+        ("activation", ValueError, lambda: trimtab.layer_norm(X, activation="mish")),
         ("rounding_mode", ValueError, lambda: trimtab.div(X, X, rounding_mode="up")),
         ("dtype", ValueError, lambda: trimtab.sum(X, dtype=np.int32)),
         ("running_mean", ValueError, lambda: trimtab.batch_norm(X, use_running_statistics=True)),

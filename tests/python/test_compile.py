@@ -54,8 +54,10 @@ def operators_in(graph):
         lambda x, w: tt.layer_norm(x, (8,), w, residual=x)[0],
         tt.mul,
         lambda x, w: tt.amax(x * w, 1),
+        lambda x, w: tt.layer_norm(x, (8,), gate=w, residual=x, shift=w, skip=x, activation="relu"),
+        lambda x, w: tt.pointwise(x, w, w, x, activation="gelu"),
     ],
-    ids=["norm", "residual", "arithmetic", "reduction"],
+    ids=["norm", "residual", "arithmetic", "reduction", "block", "pointwise"],
 )
 def test_compiled_autograd_takes_an_eager_graph(device, function):
     inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in ((3, 8), (8,))]
@@ -90,6 +92,9 @@ class Network(nn.Module):
     def forward(self, x):
         x = self.instance(self.stem(x) + x)
         x = tt.mul(x, tt.var_mean(x, 0)[0])
+        means = x.mean((2, 3), keepdim=True)
+        x = tt.layer_norm(x, [4], dim=1, gate=means, residual=x, shift=means, activation="gelu")
+        x = tt.pointwise(x, means, x, activation="sigmoid")
         steps, _ = self.gru(self.rms(tt.amax(x, 2).transpose(1, 2)))
         return self.layer(self.cell(tt.sum(steps, 1)))
 
@@ -129,7 +134,9 @@ def test_cuda_graphs_of_the_compiler(gpu):
     assert_same_state(ours, stock)
 
 
-@pytest.mark.parametrize("name", ["layer", "group+embedding", "mul", "var_mean", "gru"])
+@pytest.mark.parametrize(
+    "name", ["layer", "group+embedding", "mul", "var_mean", "gru", "block_layer", "pointwise"]
+)
 def test_compiling_a_transform(device, name):
     case = CASES[name]
     x, *others = case.inputs(device)
@@ -152,6 +159,16 @@ def test_compiling_mixed_types_and_extra_outputs(device):
         mixed = tt.add(whole, x), tt.div(whole, 2), tt.mul(x, scalar), tt.sub(x.shape[0], whole)
         q = tt.quantize_blocked(x, 0.02)
         q = tt.group_norm_int8(q, 2, x[0], input_scale=0.02, output_scale=0.03)
+        block = tt.layer_norm(
+            x.half(),
+            [4],
+            residual=x,
+            gate=x[0],
+            out_dtype=torch.half,
+            return_sum=True,
+            return_stats=True,
+        )
+        mixed += *block, tt.pointwise(x.half(), scalar), tt.pointwise(x, out_dtype=torch.half)
         return y, total, mean, rstd, *mixed, tt.sum(whole), tt.dequantize_blocked(q, 0.03, 4)
 
     x = torch.randn(3, 4, device=device)
@@ -250,7 +267,7 @@ class Calls(TorchDispatchMode):
 
 def test_opcheck(device):
     with Calls() as calls:
-        for name in "group+embedding", "div", "var_mean", "gru":
+        for name in "group+embedding", "div", "var_mean", "gru", "block_layer", "pointwise":
             inputs = CASES[name].inputs(device, requires_grad=True)
             results = [CASES[name].fused(*inputs)]
             for _ in range(3):

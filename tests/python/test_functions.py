@@ -186,7 +186,7 @@ def test_raises_what_pytorch_raises(name, arguments, word):
 @pytest.mark.parametrize(
     ("keyword", "value", "error"),
     [
-        ("activation", "gelu", ValueError),
+        ("activation", "mish", ValueError),
         ("activation", torch.nn.ReLU(), ValueError),
         ("negative_slope", "steep", TypeError),
         ("momentum", None, TypeError),

@@ -43,7 +43,7 @@ def test_losing_a_private_name_breaks_no_import():
 
 @pytest.mark.skipif(_host.node is None, reason="the other tests run on the stable host")
 def test_the_stable_host(device):
-    names = "native_norms", "native_operators", "gradients", "operator_runtime"
+    names = "native_norms", "native_operators", "gradients", "operator_runtime", "block_routes"
     files = [HERE / f"test_{name}.py" for name in names]
     compiled = f"{HERE}/test_compile.py::test_compiled_autograd_takes_an_eager_graph"
     command = sys.executable, "-m", "pytest", "-qx", "-k", device, *files, compiled

@@ -139,7 +139,7 @@ GOOD_ARGUMENTS = {
         ("group_norm_int8", "input_scale", -1, RuntimeError),
         ("group_norm_int8", "output_scale", math.inf, RuntimeError),
         ("group_norm_int8", "channels", 65, RuntimeError),
-        ("group_norm_int8", "activation", "gelu", ValueError),
+        ("group_norm_int8", "activation", "mish", ValueError),
     ],
 )
 def test_a_bad_argument_is_named(name, keyword, value, error):

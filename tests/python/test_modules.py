@@ -138,7 +138,7 @@ def test_instance_norm_without_parameters_only_warns_of_other_channels():
 
 def test_constructor_checks_the_activation():
     with pytest.raises(ValueError, match="activation"):
-        tt.GroupNorm(2, 4, activation="gelu")
+        tt.GroupNorm(2, 4, activation="mish")
 
 
 def test_skip_init():

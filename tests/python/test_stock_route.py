@@ -253,6 +253,13 @@ def test_a_converted_module_takes_what_the_functions_refuse(build, x):
     assert torch.equal(ours(x), stock(x))
 
 
+def blocks(x, other):
+    prelu = {"activation": "prelu", "slope": other[0, 0]}
+    x = tt.layer_norm(x, [4], dim=1, gate=other[0], residual=other, scale=other, **prelu)
+    x = tt.group_norm(x, 2, skip=other, activation="hardswish")
+    return tt.pointwise(x, other[0], other, x, activation="gelu")
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("dynamo", [True, False])
 def test_onnx_export(dynamo):
@@ -266,7 +273,7 @@ def test_onnx_export(dynamo):
 
         def forward(self, x):
             y = self.own(self.stock(self.norms(x))[0])[0]
-            return tt.mul(y, tt.amax(x, 0))
+            return tt.mul(blocks(y, x), tt.amax(x, 0))
 
     assert_exports_to_onnx(tt.convert(scrambled(Mixed())), torch.randn(5, 4, 4), dynamo)
 
@@ -279,7 +286,7 @@ def test_an_exported_program_goes_on_to_onnx():
             self.gru = nn.GRU(4, 4, batch_first=True)
 
         def forward(self, x):
-            return self.gru(self.norms(x))[0]
+            return blocks(self.gru(self.norms(x))[0], x)
 
     assert_exports_to_onnx(tt.convert(scrambled(Network())), torch.randn(5, 4, 4), is_program=True)
 

@@ -9,6 +9,7 @@ import torch
 from backend_cases import compiled
 from library_models import library_class, scrambled
 from norm_cases import EPS, SLOPE, Norm, assert_matches, assert_same_state
+from operator_cases import block_case
 from stock_cases import watching_kernels
 from torch import distributed, func, nn
 from torch.autograd import grad
@@ -46,6 +47,11 @@ def shared_norm(x, residual, weight, bias, activation=None):
     return tt.batch_norm(x, None, None, weight, bias, True, eps=EPS, process_group=group, **options)
 
 
+def linear_in_parameters(results):
+    """A parameter's gradient is in parts, so only a linear function of it is shared out too."""
+    return sum(each.sin().sum() if each.dim() > 1 else each.sum() for each in results)
+
+
 @contextmanager
 def counting_collectives():
     real = distributed.all_gather_into_tensor
@@ -62,15 +68,35 @@ def test_three_orders_match_the_whole_batch(device, sizes, activation):
     actual, expected = [shared_norm(*local, activation)], [norm.formula(*whole)[0]]
     assert_matches(actual[0], own(expected[0], sizes))
     for _ in range(3):
-        # A parameter's gradient is in parts, so only a linear function of it is shared out too.
-        losses = [
-            sum(each.sin().sum() if each.dim() > 1 else each.sum() for each in results)
-            for results in (actual, expected)
-        ]
-        actual = grad(losses[0], local, create_graph=True)
-        expected = grad(losses[1], whole, create_graph=True)
+        actual = grad(linear_in_parameters(actual), local, create_graph=True)
+        expected = grad(linear_in_parameters(expected), whole, create_graph=True)
         assert_matches(actual[:2], [own(each, sizes) for each in expected[:2]], 1e-9)
         assert_matches([summed(each) for each in actual[2:]], expected[2:], 1e-9)
+
+
+@each_split
+@pytest.mark.parametrize("activation", [None, "relu", "gelu", "prelu"])
+def test_a_block_matches_the_whole_batch(device, sizes, activation):
+    full, by_sample = ("n", 4, 5), ("n", 4, 1)
+    shapes = {"skip": full} if activation == "relu" else {"scale": by_sample, "shift": by_sample}
+    shapes |= {"gate": by_sample, "skip": full} if activation == "gelu" else {}
+    shared = {"weight": (4,), "bias": (4,)} | ({"slope": (4,)} if activation == "prelu" else {})
+    count, case = 1 + len(shapes), block_case("batch", activation, **shapes, **shared)
+    whole = case.inputs(device, 6, requires_grad=True)
+    local = [own(each, sizes).detach().requires_grad_() for each in whole[:count]]
+    local += whole[count:]
+    keywords = dict(zip(shapes | shared, local[1:], strict=True))
+    keywords |= {"activation": activation, "process_group": distributed.group.WORLD}
+    actual = [tt.batch_norm(local[0], None, None, training=True, eps=EPS, **keywords)]
+    expected = [case.formula(*whole)]
+    assert_matches(actual[0], own(expected[0], sizes))
+    for _ in range(3):
+        actual, expected = (
+            grad(linear_in_parameters(results), inputs, create_graph=True, materialize_grads=True)
+            for results, inputs in ((actual, local), (expected, whole))
+        )
+        assert_matches(actual[:count], [own(each, sizes) for each in expected[:count]], 1e-9)
+        assert_matches([summed(each) for each in actual[count:]], expected[count:], 1e-9)
 
 
 def test_each_rank_may_weigh_its_own_parameter_gradients(device):

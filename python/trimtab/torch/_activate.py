@@ -28,10 +28,7 @@ def activate(
     activation: int, negative_slope: float, t: Tensor, slope: Tensor | None = None
 ) -> Tensor:
     """`slope` is PReLU's, and broadcasts against t."""
-    if (slope is None) == (activation == _native.PRELU):
-        raise RuntimeError(
-            f"slope: {'is required for PReLU' if slope is None else 'only PReLU has one'}"
-        )
+    check_slope(activation, slope)
     if slope is not None:
         return torch.where(t > 0, t, t * slope.to(t.dtype))
     if activation == _native.LEAKY_RELU:
@@ -39,12 +36,18 @@ def activate(
     return _FUNCTIONS[activation](t)
 
 
+def check_slope(activation: int, slope: Tensor | None) -> None:
+    if (slope is None) == (activation == _native.PRELU):
+        reason = "is required for PReLU" if slope is None else "only PReLU has one"
+        raise RuntimeError(f"slope: {reason}")
+
+
 def is_told_by_output(activation: int, negative_slope: float) -> bool:
     """Whether its output tells its derivative. Whatever reads that saves it anyway."""
     return activation in STRAIGHT[1:] and (activation != _native.LEAKY_RELU or negative_slope >= 0)
 
 
-def slopes_from_output(activation: int, negative_slope: float, y: Tensor) -> Tensor:
+def activate_as_told(activation: int, negative_slope: float, t: Tensor, y: Tensor) -> Tensor:
+    """Has the derivatives of the activation that gave y, whatever was added to t before it."""
     passes = (y > 0) & (y < 6) if activation == _native.RELU6 else y > 0
-    leak = negative_slope if activation == _native.LEAKY_RELU else 0.0
-    return torch.full_like(y, leak).masked_fill(passes, 1)
+    return t.where(passes, negative_slope * t if activation == _native.LEAKY_RELU else 0)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trimtab import _native
-from trimtab.torch._host import FLOATS
+from trimtab.torch._host import FLOATS, not_a_tensor
 
 DTYPES: tuple[torch.dtype, ...] = tuple(getattr(torch, name) for name in _native.DTYPES)
 NO_DTYPE = -1
@@ -47,3 +47,30 @@ def empty_gradient(
 def unless_full(form: Form, full: Tensor) -> Any:
     """The `shape` for that function."""
     return None if form.code == NO_DTYPE or form.shape == full.shape else tuple(form.shape)
+
+
+def check_operand(name: str, operand: Any, x: Any, is_full: bool = False) -> None:
+    """What the C library checks, for the calls that do not reach it."""
+    if not (operand is None or is_tensor_like(operand)):
+        raise not_a_tensor(name, operand)
+    if not (has_shape(operand) and has_shape(x)):
+        return
+    own, full = operand.shape, x.shape
+    if is_full and own != full:
+        raise RuntimeError(f"{name}: has shape {list(own)}, and must have {list(full)}")
+    pairs = zip(reversed(own), reversed(full), strict=False)
+    if len(own) > len(full) or any(a != 1 and a != b for a, b in pairs):
+        raise RuntimeError(f"{name}: of shape {list(own)} does not broadcast to {list(full)}")
+
+
+def is_tensor_like(argument: object) -> bool:
+    return isinstance(argument, Tensor) or hasattr(argument, "__torch_function__")
+
+
+def has_shape(operand: object) -> bool:
+    """A tracer's proxy has none that could be compared, and nor has a nested tensor."""
+    return isinstance(operand, Tensor) and not operand.is_nested
+
+
+def summed_to(gradient: Tensor | None, like: Tensor | None) -> Tensor | None:
+    return None if gradient is None or like is None else gradient.sum_to_size(like.shape)

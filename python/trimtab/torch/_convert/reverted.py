@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from trimtab._activations import activation_code
+from trimtab.torch._activate import activate
 from trimtab.torch._convert.classes import Parts, derive, name_input_as
 from trimtab.torch._fx import as_leaf
 from trimtab.torch._norm.activated import WithActivation
-from trimtab.torch._norm.composed import activate
 
 
 class Reverted(nn.Module):

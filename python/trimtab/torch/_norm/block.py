@@ -1,25 +1,33 @@
 """The three passes of a norm with its block. `passes.py` has the plain ones.
 
-Under `torch.func` a block is composed around a plain norm, so these have no rules for that.
+Under `torch.func` the functions compose a block around a plain norm. So these have no `fold`.
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, empty_like
+from torch import Tensor
 
 from trimtab import _native
-from trimtab.torch._activate import STRAIGHT, is_told_by_output, slopes_from_output
-from trimtab.torch._checkpoint import is_recomputing, stopping_late
-from trimtab.torch._composition import Composition
-from trimtab.torch._forms import DTYPES, NO_DTYPE, Form, empty_gradient, forms_of, unless_full
+from trimtab.torch._activate import STRAIGHT, is_told_by_output
+from trimtab.torch._forms import (
+    DTYPES,
+    NO_DTYPE,
+    Form,
+    empty_gradient,
+    forms_of,
+    summed_to,
+    unless_full,
+)
 from trimtab.torch._kernel import bind
-from trimtab.torch._norm import running
-from trimtab.torch._norm.composed import activate_block, around, scale_and_shift, standardise
-from trimtab.torch._norm.options import OPTIONS, SCHEMA, Block, Options, compute_dtype
+from trimtab.torch._modes import is_forward_mode
+from trimtab.torch._norm.checks import check_block
+from trimtab.torch._norm.composed import compose_block
+from trimtab.torch._norm.forward import RUNNING, Forward, allocate_forward
+from trimtab.torch._norm.options import OPTIONS, SCHEMA, Block, Options
 from trimtab.torch._norm.processes import Halves
+from trimtab.torch._norm.stock import norm_operator
 from trimtab.torch._pass import Pass, Tensors, empty_if, plus, schema_of
 from trimtab.torch._pointwise.passes import Activated, PointwiseDoubleBackward
 from trimtab.torch._register import register
@@ -27,12 +35,13 @@ from trimtab.torch._tape import wanted_by
 
 X, RESIDUAL, WEIGHT, BIAS, GATE, INPUT_BIAS, SCALE, SHIFT, SKIP, SLOPE, INPUTS = range(11)
 _INPUTS = "residual weight bias gate input_bias scale shift skip slope"
-_RUNNING = "updated:running_mean updated:running_var=running_variance"
+_ADDENDS = X, RESIDUAL, GATE, INPUT_BIAS  # what the sum comes of
 _MORE = "norm.only_axis .y_dtype"
 # What both gradient passes read. The first seven have gradients.
 _VARIED = "weight bias scale shift skip slope"
 _SAVED = f"input=x {_VARIED} y statistics=mean dy"
 _SAVED_SCHEMA = f"Tensor input, {schema_of(_VARIED)}, Tensor? y, Tensor statistics, Tensor dy"
+_FIRST = "dsum gate input_bias branch extra_dy"
 _GRADIENTS = "dx dweight dbias dscale dshift dskip dslope"
 _DIRECTIONS = "ddx ddweight ddbias ddscale ddshift ddskip ddslope"
 
@@ -40,13 +49,14 @@ _DIRECTIONS = "ddx ddweight ddbias ddscale ddshift ddskip ddslope"
 # False, `num_batches_tracked` or None, and whether to give that twin.
 offer_block = bind(
     "block_norm_forward",
-    f"input=x {_INPUTS} {_RUNNING} {OPTIONS} {_MORE} asks:sum rows: counter: twin:",
+    f"input=x {_INPUTS} {RUNNING} {OPTIONS} {_MORE} asks:sum rows: counter: twin:",
     "y sum",
 ).offer
 
 
-def has_sum(arguments: Sequence[Any]) -> bool:
-    return any(arguments[each] is not None for each in (RESIDUAL, GATE, INPUT_BIAS))
+def _block_of(arguments: Sequence[Any]) -> Block:
+    """From the forward pass's arguments."""
+    return Block(*arguments[GATE:INPUTS], *arguments[INPUTS + 3 : INPUTS + 5])
 
 
 @register(
@@ -55,65 +65,50 @@ def has_sum(arguments: Sequence[Any]) -> bool:
     " -> (Tensor, Tensor, Tensor, Tensor)",
     has_sync_twin=True,
 )
-class BlockNorm(Pass):
-    """Gives what `Norm` does."""
-
-    options_type = Options
-    optional_outputs = 2
+class BlockNorm(Forward):
     taped_inputs = INPUTS
     kernel = bind(
         "block_norm_forward",
-        f"input=x {_INPUTS} {_RUNNING} {OPTIONS} {_MORE} asks:sum asks:mean",
+        f"input=x {_INPUTS} {RUNNING} {OPTIONS} {_MORE} asks:sum asks:mean",
         "y sum mean _",
     )
     halves = Halves(
         "norm_forward",
         _native.FORWARD,
-        f"input=x {_INPUTS} {_RUNNING} y sum statistics=mean",
+        f"input=x {_INPUTS} {RUNNING} y sum statistics=mean",
     )
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
-        x, residual, *_, mean, var, options, only_axis, y_dtype, gives_sum, gives_stats = arguments
+        (x, residual), block = arguments[:WEIGHT], _block_of(arguments)
+        mean, var, options, _, _, gives_sum, gives_stats = arguments[INPUTS:]
+        check_block(options, x, block)
         is_widened = residual is not None and residual.dtype is torch.float32
         dtype = torch.float32 if is_widened else x.dtype
-        own = dtype if y_dtype == NO_DTYPE else DTYPES[y_dtype]
-        shape = 2, *options.statistics_shape(x.shape, only_axis)
-        return (
-            x.new_empty(x.shape, dtype=own)
-            if options.contiguous_output
-            else empty_like(x, dtype=own),
-            empty_like(x, dtype=dtype) if gives_sum and has_sum(arguments) else None,
-            x.new_empty(shape, dtype=compute_dtype(dtype)) if gives_stats else None,
-            running.stacked(mean, var) if running.moves(mean, options) else None,
-        )
+        y_dtype = dtype if block.y_dtype == NO_DTYPE else DTYPES[block.y_dtype]
+        sum_dtype = dtype if gives_sum and (residual is not None or block.has_branch()) else None
+        shape = options.statistics_shape(x.shape, block.only_axis) if gives_stats else None
+        return allocate_forward(x, mean, var, options, y_dtype, sum_dtype, shape)
 
-    @classmethod
-    def run(cls, *arguments: Any) -> Any:
-        tensors, options = arguments[: INPUTS + 2], arguments[INPUTS + 2]
-        if not options.process_group:
-            return super().run(*arguments)
-        outputs = cls.allocate(*tensors[:INPUTS], None, None, *arguments[INPUTS + 2 :])
-        cls.halves.run(options, *tensors, *outputs[:3])
-        return outputs
+    @staticmethod
+    def as_stock(*arguments: Any) -> Tensors:
+        plain = *arguments[:GATE], *arguments[INPUTS : INPUTS + 3], *arguments[-2:]
+        return norm_operator(*plain, block=_block_of(arguments))
 
-    @classmethod
-    def run_as_operator(cls, *arguments: Any) -> Any:
-        mean, var, options, *others = arguments[INPUTS:]
-        if not running.moves(mean, options):
-            return cls.run(*arguments)
-        updated = running.stacked(mean, var)
-        return *cls.run(*arguments[:INPUTS], *updated, options, *others)[:3], updated
-
-    @classmethod
-    def dispatch(cls, *arguments: Any) -> Any:
-        mean, var, options = arguments[INPUTS : INPUTS + 3]
-        moves = running.moves(mean, options)
-        with stopping_late() if moves and is_recomputing() else nullcontext():
-            outputs = cls.operate(*cls.flatten(*arguments))
-            if moves:
-                running.store(mean, var, outputs[3])
-        return outputs
+    @staticmethod
+    def tangents(arguments: Sequence[Any], outputs: Any, tangents: Tensors) -> Tensors:
+        x, _, weight, bias, gate, input_bias, *after = arguments[:INPUTS]
+        (y, total, statistics, _), (options, only_axis) = outputs, arguments[INPUTS + 2 :][:2]
+        total = x if total is None else total
+        # Both passes require a dy, on which their last output does not depend.
+        branch = total.detach(), x, input_bias, gate, None
+        moves = (tangents[each] for each in (X, INPUT_BIAS, GATE, RESIDUAL))
+        wanted = *[False] * 7, True
+        tsum = PointwiseDoubleBackward.call(*branch, *moves, None, Activated(), wanted[3:])[-1]
+        saved = total, weight, bias, *after, None, statistics, y.detach()
+        directions = tsum, *tangents[WEIGHT:GATE], *tangents[SCALE:INPUTS]
+        ty = BlockNormDoubleBackward.call(*saved, *directions, options, only_axis, wanted)[-1]
+        return ty, tsum, None, None
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Any) -> Tensors:
@@ -127,7 +122,7 @@ class BlockNorm(Pass):
         varied = x if total is None else total, weight, bias, scale, shift, skip, slope
         branch = gate, input_bias, x if gate is not None and needs[GATE] else None
         ctx.save_for_backward(*varied, y if reads_y else None, statistics, *branch)
-        sum_varies = any(needs[each] for each in (X, RESIDUAL, GATE, INPUT_BIAS))
+        sum_varies = any(needs[each] for each in _ADDENDS) or is_forward_mode()
         return statistics, updated, None if sum_varies else total
 
     @staticmethod
@@ -140,54 +135,46 @@ class BlockNorm(Pass):
     def backward(ctx: Any, dy: Tensor | None, dsum: Tensor | None = None, *others: Any) -> Tensors:
         *varied, y, statistics, gate, input_bias, branch = ctx.saved_tensors
         total, forms, wants = varied[0], ctx.forms, wanted_by(ctx)
-        dy = plus(dy, others[0] if others else None)  # from a twin; the statistics have none
-        dy = torch.zeros_like(total) if dy is None else dy
+        extra_dy = others[0] if others else None  # from a twin; the statistics have none
+        if dy is None:
+            dy, extra_dy = extra_dy, None
+        if dy is None:  # only the sum has been read
+            dy = total.new_zeros(()).expand_as(total)
+            wants = tuple([wants[i] and i in _ADDENDS for i in range(INPUTS)])
         codes = [form.code if wants[i] else NO_DTYPE for i, form in enumerate(forms)]
         own = DTYPES.index(total.dtype)
         x_is_sum = gate is None and codes[X] == own
         residual_is_sum = codes[RESIDUAL] == own and forms[RESIDUAL].shape == total.shape
-        skip_is_y = ctx.options.activation == _native.IDENTITY and wants[SKIP]
+        skip_is_y = ctx.options.activation == _native.IDENTITY and wants[SKIP] and extra_dy is None
         wanted = (
-            own if any(wants[each] for each in (X, RESIDUAL, GATE, INPUT_BIAS)) else NO_DTYPE,
+            own if any(wants[each] for each in _ADDENDS) else NO_DTYPE,
             *(codes[each] for each in (WEIGHT, BIAS, SCALE, SHIFT)),
             NO_DTYPE if skip_is_y else codes[SKIP],
             *(codes[each] for each in (SLOPE, GATE, INPUT_BIAS)),
             NO_DTYPE if x_is_sum else codes[X],
             NO_DTYPE if residual_is_sum else codes[RESIDUAL],
         )
-        tensors = *varied, y, statistics, dy, dsum, gate, input_bias, branch
+        tensors = *varied, y, statistics, dy, dsum, gate, input_bias, branch, extra_dy
         shapes = (unless_full(forms[each], total) for each in (SHIFT, RESIDUAL))
-        (
-            dx,
-            dweight,
-            dbias,
-            dscale,
-            dshift,
-            dskip,
-            dslope,
-            dgate,
-            dinput_bias,
-            dbranch,
-            dresidual,
-        ) = BlockNormBackward.call(*tensors, ctx.options, ctx.only_axis, wanted, *shapes)
+        found = BlockNormBackward.call(*tensors, ctx.options, ctx.only_axis, wanted, *shapes)
+        dx, dweight, dbias, dscale, dshift, dskip, dslope, *dgated, dbranch, dresidual = found
         addends = dx if x_is_sum else dbranch, dx if residual_is_sum else dresidual
         after = dscale, dshift, dy if skip_is_y else dskip, dslope
-        return *addends, dweight, dbias, dgate, dinput_bias, *after, *[None] * 7
+        return *addends, dweight, dbias, *dgated, *after, *[None] * 7
 
 
 def _run(chosen: Any, arguments: Sequence[Any], is_shared: bool) -> Tensors:
     """A gradient pass, which is given its outputs among its tensors."""
-    count, outputs = chosen.tensor_count, chosen.allocate(*arguments)
+    count = chosen.tensor_count
+    outputs: Tensors = chosen.allocate(*arguments)
     options, only_axis = arguments[count : count + 2]
-    if options.process_group and is_shared:
-        chosen.halves.run(options, *arguments[:count], *outputs, only_axis)
-    else:
-        chosen.halves.run_whole(options, *arguments[:count], *outputs, only_axis)
+    run = chosen.halves.run if options.process_group and is_shared else chosen.halves.run_whole
+    run(options, *arguments[:count], *outputs, only_axis)
     return outputs
 
 
 @register(
-    f"block_norm_backward({_SAVED_SCHEMA}, {schema_of('dsum gate input_bias branch')}, {SCHEMA}, "
+    f"block_norm_backward({_SAVED_SCHEMA}, {schema_of(_FIRST)}, {SCHEMA}, "
     "int only_axis, int[] dtypes, SymInt[]? shift_shape, SymInt[]? residual_shape)"
     f" -> ({', '.join(['Tensor'] * 11)})",
     has_sync_twin=True,
@@ -199,16 +186,12 @@ class BlockNormBackward(Pass):
     halves = Halves(
         "norm_backward",
         _native.BACKWARD,
-        f"{_SAVED} dsum gate input_bias branch {_GRADIENTS} dgate dinput_bias dbranch dresidual "
-        "norm.only_axis",
+        f"{_SAVED} {_FIRST} {_GRADIENTS} dgate dinput_bias dbranch dresidual norm.only_axis",
     )
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
-        x, (*_, gate, input_bias, _, _, _, codes, shift_shape, residual_shape) = (
-            arguments[0],
-            arguments,
-        )
+        x, *_, gate, input_bias, _, _, _, _, codes, shift_shape, residual_shape = arguments
         likes = *arguments[:5], None, arguments[6], gate, input_bias, None, None
         shapes = *[None] * 4, shift_shape, *[None] * 5, residual_shape
         return tuple(
@@ -220,48 +203,54 @@ class BlockNormBackward(Pass):
         # The parameters' gradients need no other process's sums.
         return _run(cls, arguments, is_shared=arguments[-3][0] != NO_DTYPE)
 
+    @classmethod
+    def composed(cls, *arguments: Any) -> Tensors:
+        *saved, dy, dsum, gate, input_bias, branch, extra_dy, options, only_axis = arguments[:-3]
+        likes = cls.allocate(*arguments)
+        dx, *found = compose_block(
+            options, only_axis, *saved, plus(dy, extra_dy), *likes[:7]
+        ).first_gradients()
+        dx = plus(dx, dsum)
+        dbranch = dx if gate is None else dx * gate
+        dgate = None if branch is None else dx * plus(branch, input_bias)
+        return dx, *found, *map(summed_to, (dgate, dbranch, dbranch, dx), likes[7:])
+
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
-        *tensors, _, gate, input_bias, branch, ctx.options, ctx.only_axis = arguments[:-3]
+        *tensors, _, gate, input_bias, branch, extra_dy, ctx.options, ctx.only_axis = arguments[:-3]
         first_dx = None if gate is None else outputs[0]
-        ctx.save_for_backward(*tensors, gate, input_bias, branch, first_dx)
+        ctx.save_for_backward(*tensors, extra_dy, gate, input_bias, branch, first_dx)
         return ()
 
     @staticmethod
     def backward(ctx: Any, ddx: Any, *gradients: Any) -> Tensors:
-        *saved, gate, input_bias, branch, first_dx = ctx.saved_tensors
+        *saved, dy, extra_dy, gate, input_bias, branch, first_dx = ctx.saved_tensors
         *directions, ddgate, ddinput_bias, ddbranch, ddresidual = gradients
-        x, wants, options = saved[0], ctx.needs_input_grad, ctx.options
+        x, options = saved[0], ctx.options
+        *wants, _, _, wants_dy, wants_dsum = ctx.needs_input_grad[:11]
+        wants_gate, wants_input_bias, wants_branch, wants_extra = ctx.needs_input_grad[11:15]
         ddx = plus(ddx, ddresidual)
         dgate = dinput_bias = dbranch = None
         if gate is None:
             ddx = plus(ddx, plus(ddbranch, ddinput_bias))
         elif not (ddgate is ddinput_bias is ddbranch is None):
-            wanted = wants[13] and ddgate is not None, wants[12] and ddgate is not None, wants[11]
+            asked = (each and ddgate is not None for each in (wants_branch, wants_input_bias))
             tensors = first_dx, branch, input_bias, gate, None, ddbranch, ddinput_bias, ddgate, ddx
             dbranch, dinput_bias, dgate, _, ddx = PointwiseDoubleBackward.call(
-                *tensors, None, Activated(), (*wanted, False, True)
+                *tensors, None, Activated(), (*asked, wants_gate, False, True)
             )
         ddx = None if ddx is None else ddx.to(x.dtype).expand_as(x)
         # Through a straight activation, only the scale's gradient depends on the bias.
         is_bent = options.activation not in STRAIGHT
         needs_bias = is_bent or saved[3] is not None or options.kind == _native.GROUP_NORM
         matters = True, True, needs_bias, True, is_bent, is_bent, True
-        wanted = *(a and b for a, b in zip(wants, matters, strict=False)), wants[9]
+        wanted = *(a and b for a, b in zip(wants, matters, strict=True)), wants_dy or wants_extra
         *found, ddy = BlockNormDoubleBackward.call(
-            *saved, ddx, *directions, options, ctx.only_axis, wanted
+            *saved, plus(dy, extra_dy), ddx, *directions, options, ctx.only_axis, wanted
         )
-        return (
-            *found,
-            None,
-            None,
-            ddy,
-            ddx if wants[10] else None,
-            dgate,
-            dinput_bias,
-            dbranch,
-            *[None] * 5,
-        )
+        arrived = ddy if wants_dy else None, ddx if wants_dsum else None
+        others = dgate, dinput_bias, dbranch, ddy if wants_extra else None
+        return *found, None, None, *arrived, *others, *[None] * 5
 
 
 @register(
@@ -288,6 +277,11 @@ class BlockNormDoubleBackward(Pass):
         return _run(cls, arguments, is_shared=True)
 
     @staticmethod
+    def composed(*arguments: Any) -> Tensors:
+        *tensors, options, only_axis, _ = arguments
+        return compose_block(options, only_axis, *tensors).evaluate()
+
+    @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
         *tensors, ctx.options, ctx.only_axis, _ = arguments
         ctx.save_for_backward(*tensors)
@@ -295,20 +289,5 @@ class BlockNormDoubleBackward(Pass):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
-        saved, options = ctx.saved_tensors, ctx.options
-        varied, (y, statistics, dy), directions = saved[:7], saved[7:10], saved[10:]
-        inner = options._replace(axis=-1) if ctx.only_axis else options
-
-        def forward(x: Tensor, weight: Any, bias: Any, *others: Any) -> Tensors:
-            def norm(x: Tensor) -> Tensor:
-                return scale_and_shift(inner, standardise(inner, statistics, x), weight, bias)
-
-            block = Block(None, None, *others, only_axis=ctx.only_axis)
-            t = around(options, norm, x, block)
-            if y is None:
-                return [activate_block(options, t, block)]
-            return [t * slopes_from_output(options.activation, options.negative_slope, y.detach())]
-
-        composition = Composition(forward, (*varied, dy, *directions), 7, statistics.dtype)
-        third = composition.pull_back(gradients)
+        third = compose_block(ctx.options, ctx.only_axis, *ctx.saved_tensors).pull_back(gradients)
         return *third[:7], None, None, *third[7:], None, None, None

@@ -1,13 +1,17 @@
 """What torch.nn.functional refuses, with its types of error. The C library checks the rest."""
 
+import math
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from trimtab import _native
+from trimtab.torch._activate import check_slope
+from trimtab.torch._forms import DTYPES, NO_DTYPE, check_operand, has_shape
 from trimtab.torch._host import not_a_tensor
-from trimtab.torch._norm.options import Block
+from trimtab.torch._norm.options import Block, Options
 
 # What a call raises, before it has written anything, if it does not take its arguments.
 REFUSALS = (NotImplementedError, RuntimeError, TypeError, ValueError)
@@ -47,10 +51,27 @@ def check_one_axis(
     check_parameters((size,), weight, bias)
 
 
-def check_block(block: Block) -> None:
-    for name, each in zip(Block._fields, block[:6], strict=False):
-        if not (each is None or isinstance(each, Tensor)):
-            raise not_a_tensor(name, each)
+def check_block(options: Options, x: Tensor, block: Block) -> None:
+    """What the C library checks, for the calls that do not reach it."""
+    for name, each in zip(Block._fields, block[:5], strict=False):
+        check_operand(name, each, x, is_full=name == "skip")
+    slope: Any = block.slope
+    check_operand("slope", slope, None)
+    check_slope(options.activation, slope)
+    if has_shape(slope) and has_shape(x) and slope.numel() != 1:
+        row = x.shape[1:2] if options.kind > _native.RMS_NORM else x.shape[options.axis :]
+        row = row[:1] if block.only_axis else row
+        if slope.numel() != math.prod(row):
+            _refuse_shape("slope", slope, row)
+
+
+def check_out_dtype(x: Tensor, block: Block) -> None:
+    dtype = x.dtype if block.y_dtype == NO_DTYPE else DTYPES[block.y_dtype]
+    if dtype is not x.dtype and dtype.itemsize + x.dtype.itemsize != 6:
+        raise RuntimeError(
+            f"out_dtype: {dtype} must be input's {x.dtype}, unless one is float32 and the other "
+            "has 16 bits"
+        )
 
 
 def shape_with_channels(input: Tensor) -> torch.Size:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from trimtab import _native
-from trimtab.torch._activate import activate
+from trimtab.torch._activate import activate, activate_as_told
 from trimtab.torch._composition import Composition
+from trimtab.torch._forms import has_shape
 from trimtab.torch._host import result_type
-from trimtab.torch._norm.options import Block, Options
+from trimtab.torch._norm.options import Block, Options, compute_dtype
 from trimtab.torch._norm.processes import Ranks, SumOverProcesses
 from trimtab.torch._pass import Tensors
 
@@ -27,6 +28,24 @@ def compose(options: Options, *tensors: Any) -> Composition:
     return Composition(forward, (x, weight, bias, *upstream), 3, statistics.dtype)
 
 
+def compose_block(options: Options, only_axis: bool, *tensors: Any) -> Composition:
+    """The same for a block. Nor is y, which may stand for the shift and the skip."""
+    varied, (y, statistics, *upstream) = tensors[:7], tensors[7:]
+    inner = options._replace(axis=-1) if only_axis else options
+
+    def forward(x: Tensor, weight: Any, bias: Any, *others: Any) -> Tensors:
+        def norm(x: Tensor) -> Tensor:
+            return scale_and_shift(inner, standardise(inner, statistics, x), weight, bias)
+
+        block = Block(None, None, *others)._replace(only_axis=only_axis)
+        t = around(options, norm, x, block)
+        if y is None:
+            return [activate_block(options, t, block)]
+        return [activate_as_told(options.activation, options.negative_slope, t, y)]
+
+    return Composition(forward, (*varied, *upstream), 7, statistics.dtype)
+
+
 def scale_and_shift(
     options: Options, y: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
@@ -37,19 +56,20 @@ def scale_and_shift(
     return y
 
 
-def lined_up(options: Options, parameter: Tensor, x: Tensor, only_axis: bool = False) -> Tensor:
+def lined_up(options: Options, parameter: Tensor, x: Tensor) -> Tensor:
     """So that it broadcasts against x."""
     if options.kind > _native.RMS_NORM:
         return parameter.reshape(x.shape[1], *[1] * (x.dim() - 2))
-    row = x.shape[options.axis :]
-    return parameter.reshape((row[0], *[1] * (len(row) - 1)) if only_axis else row)
+    return parameter.reshape(x.shape[options.axis :])
 
 
-def branch_sum(x: Tensor, residual: Tensor | None, block: Block) -> Tensor:
+def branch_sum(x: Tensor, residual: Tensor | None, block: Block, widens: bool = False) -> Tensor:
+    """With `widens` it is rounded once, as the kernels' is."""
     if not block.has_branch():
         return x if residual is None else x + residual
     dtype = x.dtype if residual is None else result_type(x, residual)
-    total = x if block.input_bias is None else x + block.input_bias
+    total = x.to(compute_dtype(x.dtype)) if widens else x
+    total = total if block.input_bias is None else total + block.input_bias
     total = total if block.gate is None else total * block.gate
     total = total if residual is None else total + residual
     return total.to(dtype)
@@ -65,10 +85,14 @@ def around(options: Options, norm: Callable[[Tensor], Tensor], x: Tensor, block:
 
 def activate_block(options: Options, t: Tensor, block: Block) -> Tensor:
     slope = block.slope
-    if slope is not None:
-        is_single = slope.numel() == 1
-        slope = slope.reshape(()) if is_single else lined_up(options, slope, t, block.only_axis)
-    return activate(options.activation, options.negative_slope, t, slope)
+    if slope is None:
+        return activate(options.activation, options.negative_slope, t)
+    axis = options.axis if block.only_axis else 1 if options.kind > _native.RMS_NORM else None
+    if axis is not None:  # a tracer's proxy has no rank from which to make a shape
+        slope = slope.flatten().expand_as(t.movedim(axis, -1)).movedim(-1, axis)
+    elif has_shape(slope):
+        slope = slope.reshape(()) if slope.numel() == 1 else lined_up(options, slope, t)
+    return activate(_native.PRELU, 0, t, slope)
 
 
 def standardise(options: Options, statistics: Tensor, x: Tensor) -> Tensor:

@@ -13,18 +13,27 @@ from torch.nn import functional as F
 from typing_extensions import Unpack
 
 from trimtab._activations import Activation, activation_code
-from trimtab._native import BATCH_NORM, GROUP_NORM, IDENTITY, INSTANCE_NORM, LAYER_NORM, RMS_NORM
+from trimtab._native import (
+    BATCH_NORM,
+    GROUP_NORM,
+    IDENTITY,
+    INSTANCE_NORM,
+    LAYER_NORM,
+    PRELU,
+    RMS_NORM,
+)
+from trimtab.torch._activate import check_slope
 from trimtab.torch._checkpoint import is_recomputing
-from trimtab.torch._forms import out_dtype_code
+from trimtab.torch._forms import is_tensor_like, out_dtype_code
 from trimtab.torch._host import not_a_tensor, result_type
 from trimtab.torch._kernel import bind
 from trimtab.torch._modes import is_transformed
 from trimtab.torch._norm.block import BlockNorm, offer_block
 from trimtab.torch._norm.checks import (
     check_batch_eps,
-    check_block,
     check_groups,
     check_one_axis,
+    check_out_dtype,
     check_parameters,
     check_running,
     first_axis,
@@ -38,7 +47,6 @@ from trimtab.torch._norm.processes import name_of
 from trimtab.torch._norm.running import moves, stacked, store
 from trimtab.torch._norm.sharded import are_replicated_beside, has_local_rows, on_local_rows
 from trimtab.torch._norm.stock import batch_norm_across_processes, compose_around
-from trimtab.torch._pass import are_present
 from trimtab.torch._stock import kernels_take
 
 if TYPE_CHECKING:  # some builds of PyTorch have no torch.distributed
@@ -286,18 +294,22 @@ def _block(
     slope: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
 ) -> Block:
-    tensors = gate, input_bias, scale, shift, skip, slope
-    if out_dtype is None and not any(are_present(tensors)):
+    if gate is input_bias is scale is shift is skip is slope is out_dtype is None:
         return NO_BLOCK
-    return Block(*tensors, False, out_dtype_code(out_dtype))
+    return Block(gate, input_bias, scale, shift, skip, slope, False, out_dtype_code(out_dtype))
 
 
 def _along(dim: int, x: Tensor, options: Options, block: Block) -> tuple[Options, Block]:
-    if not isinstance(x, Tensor):
+    if not is_tensor_like(x):
         raise not_a_tensor("input", x)
-    if type(dim) is not int or not -x.dim() <= dim < x.dim():
-        raise IndexError(f"dim: {dim!r} is not an axis of input, {list(x.shape)}")
-    return options._replace(axis=dim % x.dim() - x.dim()), block._replace(only_axis=True)
+    if not isinstance(dim, int) or isinstance(dim, bool):
+        raise TypeError(f"dim: expected an integer, got {dim!r}")
+    if isinstance(x, Tensor):  # a tracer's proxy has no rank
+        rank = x.dim()
+        if not -rank <= dim < rank:
+            raise IndexError(f"dim: {dim} is not an axis of input, {list(x.shape)}")
+        dim = dim % rank - rank
+    return options._replace(axis=dim), Block(*block[:6], True, block.y_dtype)
 
 
 def _stores_last(options: Options, running_mean: Tensor | None) -> bool:
@@ -371,24 +383,6 @@ def normalise(
 ) -> Result:
     """What all five norms do once their own arguments are checked."""
     running: Any = running_mean, running_var
-    if block is not NO_BLOCK:
-        check_block(block)
-        if is_transformed():
-            plain = options._replace(
-                activation=IDENTITY, axis=-1 if block.only_axis else options.axis
-            )
-            norm = partial(
-                normalise,
-                plain,
-                residual=None,
-                weight=weight,
-                bias=bias,
-                running_mean=running_mean,
-                running_var=running_var,
-            )
-            return compose_around(
-                norm, options, x, residual, return_sum, return_stats, *running, block
-            )
     if residual is not None:
         dtype = _sum_dtype(x, residual)
         is_mixed = (
@@ -399,6 +393,17 @@ def normalise(
         )
         if residual.dtype is not x.dtype and not is_mixed:
             x, residual = x.to(dtype), residual.to(dtype)
+    if block is not NO_BLOCK:
+        check_out_dtype(x, block)
+        if is_transformed():
+            return _around_plain_norm(
+                options, x, residual, (weight, bias, *running), return_sum, return_stats, block
+            )
+        for name, each in zip(Block._fields, block[:6], strict=False):
+            if not (each is None or isinstance(each, Tensor)):
+                raise not_a_tensor(name, each)
+    elif options.activation == PRELU:
+        check_slope(PRELU, None)
     stores_last = options.kind == INSTANCE_NORM and _stores_last(options, running_mean)
     updated = stacked(*running) if stores_last else running
     given, wanted = (x, residual, weight, bias), (return_sum, return_stats)
@@ -413,6 +418,23 @@ def normalise(
         return y
     results = (y, x if total is None else total) if return_sum else (y,)
     return (*results, *statistics.unbind()) if return_stats else results
+
+
+def _around_plain_norm(
+    options: Options,
+    x: Tensor,
+    residual: Tensor | None,
+    operands: tuple[Any, Any, Any, Any],
+    return_sum: bool,
+    return_stats: bool,
+    block: Block,
+) -> Result:
+    """For `torch.func`. A block's operators would take the samples of a `vmap` one at a time."""
+    plain = options._replace(activation=IDENTITY, axis=-1 if block.only_axis else options.axis)
+    others = return_sum, return_stats, *operands[2:], block
+    return compose_around(
+        lambda z: normalise(plain, z, None, *operands), options, x, residual, *others, widens=True
+    )
 
 
 def _with_eps(options: Options, input: Tensor, residual: Tensor | None) -> Options:

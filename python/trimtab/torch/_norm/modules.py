@@ -31,6 +31,10 @@ class NormModule(WithActivation):
         **kwargs: Any,
     ) -> None:
         activation_code(activation)
+        if activation == "prelu":
+            raise ValueError(
+                "activation: 'prelu' has a parameter. Use nn.PReLU, which convert fuses"
+            )
         if device is not None:
             kwargs["device"] = device
         super().__init__(*args, **kwargs)

@@ -4,20 +4,18 @@
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
-from torch import Tensor, empty_like
+from torch import Tensor
 
 from trimtab import _native
 from trimtab.torch._batch import Batch, with_rank
-from trimtab.torch._checkpoint import is_recomputing, stopping_late
 from trimtab.torch._kernel import bind
 from trimtab.torch._modes import is_forward_mode
-from trimtab.torch._norm import running
 from trimtab.torch._norm.batching import Role, fold_norm
 from trimtab.torch._norm.composed import compose
-from trimtab.torch._norm.options import OPTIONS, SCHEMA, Options, compute_dtype
+from trimtab.torch._norm.forward import RUNNING, Forward, allocate_forward
+from trimtab.torch._norm.options import OPTIONS, SCHEMA, Options
 from trimtab.torch._norm.processes import Halves
 from trimtab.torch._norm.stock import norm_operator
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
@@ -25,7 +23,7 @@ from trimtab.torch._register import register
 from trimtab.torch._tape import wanted_by
 
 _SAVED = "Tensor input, Tensor? weight, Tensor? bias, Tensor statistics, Tensor dy"
-OPERANDS = "input=x residual weight bias updated:running_mean updated:running_var=running_variance"
+OPERANDS = f"input=x residual weight bias {RUNNING}"
 _FIRST = "input=x weight bias statistics=mean dy dsum"
 _SECOND = "input=x weight bias statistics=mean dy ddx ddweight ddbias"
 _FULL, _PARAMETER, _STATISTICS = Role.FULL, Role.PARAMETER, Role.STATISTICS
@@ -39,14 +37,7 @@ _SAVED_ROLES = (*_OPERAND_ROLES, _STATISTICS, _FULL)
     " -> (Tensor, Tensor, Tensor, Tensor)",
     has_sync_twin=True,
 )
-class Norm(Pass):
-    """Gives y and, if asked, the sum and the statistics.
-
-    The operator also gives the new running statistics, stacked. `run` updates them in place.
-    """
-
-    options_type = Options
-    optional_outputs = 2
+class Norm(Forward):
     taped_inputs = 4
     kernel = bind("norm_forward", f"{OPERANDS} {OPTIONS} asks:sum asks:mean", "y sum mean _")
     halves = Halves("norm_forward", _native.FORWARD, f"{OPERANDS} y sum statistics=mean")
@@ -54,36 +45,10 @@ class Norm(Pass):
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
-        x, residual, _, _, mean, var, options, *wanted = arguments
-        outputs = _allocate_forward(x, residual, options, wanted)
-        return *outputs, running.stacked(mean, var) if running.moves(mean, options) else None
-
-    @classmethod
-    def run(cls, *arguments: Any) -> Any:
-        options = arguments[6]
-        if not options.process_group:
-            return super().run(*arguments)
-        outputs = _allocate_forward(arguments[0], arguments[1], options, arguments[7:])
-        cls.halves.run(options, *arguments[:6], *outputs)
-        return *outputs, None
-
-    @classmethod
-    def run_as_operator(cls, *arguments: Any) -> Any:
-        mean, var, options = arguments[4:7]
-        if not running.moves(mean, options):
-            return cls.run(*arguments)
-        updated = running.stacked(mean, var)
-        return *cls.run(*arguments[:4], *updated, *arguments[6:])[:3], updated
-
-    @classmethod
-    def dispatch(cls, *arguments: Any) -> Any:
-        mean, var, options = arguments[4:7]
-        if not running.moves(mean, options):
-            return cls.operate(*cls.flatten(*arguments))
-        with stopping_late() if is_recomputing() else nullcontext():
-            outputs = cls.operate(*cls.flatten(*arguments))
-            running.store(mean, var, outputs[3])
-        return outputs
+        x, residual, _, _, mean, var, options, gives_sum, gives_stats = arguments
+        sum_dtype = x.dtype if gives_sum and residual is not None else None
+        shape = options.statistics_shape(x.shape) if gives_stats else None
+        return allocate_forward(x, mean, var, options, x.dtype, sum_dtype, shape)
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Any) -> Tensors:
@@ -146,17 +111,6 @@ class Norm(Pass):
             arguments[6],
             sums_over_rows=False,
         )
-
-
-def _allocate_forward(
-    x: Tensor, residual: Tensor | None, options: Options, wanted: Sequence[bool]
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    y = x.new_empty(x.shape) if options.contiguous_output else empty_like(x)
-    total = empty_like(x) if wanted[0] and residual is not None else None
-    if not wanted[1]:
-        return y, total, None
-    shape = options.statistics_shape(x.shape)
-    return y, total, x.new_empty((2, *shape), dtype=compute_dtype(x.dtype))
 
 
 @register(

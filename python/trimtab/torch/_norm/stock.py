@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trimtab.torch._activate import activate
 from trimtab.torch._forms import DTYPES, NO_DTYPE
 from trimtab.torch._norm import running
+from trimtab.torch._norm.checks import check_block
 from trimtab.torch._norm.composed import (
     activate_block,
     around,
@@ -31,11 +31,17 @@ def compose_around(
     running_mean: Tensor | None = None,
     running_var: Tensor | None = None,
     block: Block = NO_BLOCK,
+    widens: bool = False,
 ) -> Any:
-    """Gives what the fused functions do, with `norm` in the middle."""
-    total = branch_sum(x, residual, block)
-    y = activate_block(options, around(options, norm, total, block), block)
-    if block is not NO_BLOCK:
+    """Gives what the fused functions do, with `norm` in the middle.
+
+    With `widens`, only the sum and y are rounded to 16 bits, as in the kernels.
+    """
+    check_block(options, x, block)
+    total = branch_sum(x, residual, block, widens)
+    z = total.to(compute_dtype(total.dtype)) if widens else total
+    y = activate_block(options, around(options, norm, z, block), block)
+    if block is not NO_BLOCK or widens:
         y = y.to(total.dtype if block.y_dtype == NO_DTYPE else DTYPES[block.y_dtype])
     results: tuple[Tensor, ...] = (y, total) if return_sum else (y,)
     if return_stats:
@@ -45,18 +51,21 @@ def compose_around(
     return results if len(results) > 1 else y
 
 
-def norm_operator(*arguments: Any) -> Tensors:
+def norm_operator(*arguments: Any, block: Block = NO_BLOCK) -> Tensors:
     """The forward pass's outputs, from its arguments."""
     x, residual, weight, bias, mean, var, options, _, _ = arguments
     if running.moves(mean, options):
         raise NotImplementedError("running_mean: export a norm in eval mode, or export its module")
-    total = x if residual is None else x + residual
-    statistics = torch.stack(_statistics(options, total, mean, var))
-    y = standardise(options, statistics, total.to(statistics.dtype))
-    y = activate(
-        options.activation, options.negative_slope, scale_and_shift(options, y, weight, bias)
+    inner = options._replace(axis=-1) if block.only_axis else options
+
+    def norm(z: Tensor) -> Tensor:
+        statistics = torch.stack(_statistics(inner, z, mean, var))
+        return scale_and_shift(inner, standardise(inner, statistics, z), weight, bias)
+
+    y, total, *found = compose_around(
+        norm, options, x, residual, True, True, mean, var, block, True
     )
-    return y.to(x.dtype), total, statistics, None
+    return y, total, torch.stack(found), None
 
 
 def _statistics(options: Options, x: Tensor, mean: Any, var: Any) -> tuple[Tensor, Tensor]:

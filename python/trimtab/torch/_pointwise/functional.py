@@ -1,14 +1,16 @@
 """The pointwise block as a function."""
 
+from typing import Any, cast
+
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from trimtab._activations import PointwiseActivation, pointwise_code
-from trimtab.torch._forms import DTYPES, NO_DTYPE, out_dtype_code
+from trimtab.torch._forms import DTYPES, NO_DTYPE, is_tensor_like, out_dtype_code
 from trimtab.torch._host import not_a_tensor
 from trimtab.torch._modes import is_transformed
-from trimtab.torch._pointwise.passes import Activated, Pointwise, composed, result_dtype
+from trimtab.torch._pointwise.passes import NAMES, Activated, Pointwise, check, composed
 from trimtab.torch._stock import kernels_take
 
 # (x, bias, gate, skip, slope, activation, negative_slope, y_dtype): y, or None if unusual
@@ -37,8 +39,8 @@ def pointwise(
     Returns:
         y, in the layout of `input`.
     """
-    options = Activated(pointwise_code(activation), negative_slope)
-    return run_pointwise(input, bias, gate, skip, slope, *options, out_dtype_code(out_dtype))
+    code, y_dtype = pointwise_code(activation), out_dtype_code(out_dtype)
+    return run_pointwise(input, bias, gate, skip, slope, code, negative_slope, y_dtype)
 
 
 def run_pointwise(
@@ -51,17 +53,25 @@ def run_pointwise(
     negative_slope: float,
     y_dtype: int,
 ) -> Tensor:
-    operands, options = (x, bias, gate, skip, slope), Activated(activation, negative_slope)
-    y: Tensor = None if is_dynamo_compiling() else offer_pointwise(*operands, *options, y_dtype)
+    y: Tensor | None = None
+    if not is_dynamo_compiling():
+        y = offer_pointwise(x, bias, gate, skip, slope, activation, negative_slope, y_dtype)
     if y is not None:
         return y
-    for name, each in zip(("input", "bias", "gate", "skip", "slope"), operands, strict=True):
-        if not (isinstance(each, Tensor) or hasattr(each, "__torch_function__")) and (
-            each is not None or name == "input"
-        ):
+    operands: tuple[Any, ...] = x, bias, gate, skip, slope
+    options = Activated(activation, negative_slope)
+    for name, each in zip(NAMES, operands, strict=True):
+        if not (is_tensor_like(each) or (each is None and name != "input")):
             raise not_a_tensor(name, each)
-    if is_transformed() or not kernels_take(*operands):
-        dtype = result_dtype(x, bias, gate, skip) if y_dtype == NO_DTYPE else DTYPES[y_dtype]
-        return composed(options, *operands).to(dtype)
-    (y,) = Pointwise.call(*operands, options, y_dtype)
-    return y
+    if not kernels_take(*operands):
+        check(options, *operands)
+        y = composed(options, *operands)
+        y = y if y_dtype == NO_DTYPE else y.to(DTYPES[y_dtype])
+        return y.clone() if y is x else y
+    outputs: Any
+    if is_transformed():  # the operators would take the samples of a `vmap` one at a time
+        check(options, *operands)
+        outputs = Pointwise.composed(*operands, options, y_dtype)
+    else:
+        outputs = Pointwise.call(*operands, options, y_dtype)
+    return cast(Tensor, outputs[0])

@@ -7,15 +7,24 @@ import torch
 from torch import Tensor, empty_like
 
 from trimtab import _native
-from trimtab.torch._activate import STRAIGHT, activate, is_told_by_output
+from trimtab.torch._activate import STRAIGHT, activate, check_slope, is_told_by_output
 from trimtab.torch._composition import Composition
-from trimtab.torch._forms import DTYPES, NO_DTYPE, Form, empty_gradient, forms_of, unless_full
+from trimtab.torch._forms import (
+    DTYPES,
+    NO_DTYPE,
+    Form,
+    check_operand,
+    empty_gradient,
+    forms_of,
+    unless_full,
+)
 from trimtab.torch._kernel import bind
 from trimtab.torch._pass import Pass, Tensors, empty_if, schema_of
 from trimtab.torch._register import register
 from trimtab.torch._tape import wanted_by
 
 X, BIAS, GATE, SKIP, SLOPE = range(5)
+NAMES = "input", "bias", "gate", "skip", "slope"
 _SCHEMA = "int activation, float negative_slope"
 _OPTIONS = "pointwise.activation pointwise.negative_slope"
 _SAVED = "dy input=x bias gate slope"
@@ -33,6 +42,24 @@ def composed(options: Activated, x: Tensor, bias: Any, gate: Any, skip: Any, slo
     y = activate(*options, x if bias is None else x + bias, slope)
     y = y if gate is None else y * gate
     return y if skip is None else y + skip
+
+
+def check(options: Activated, x: Tensor, *others: Any) -> None:
+    """What the C library checks, for the calls that do not reach it."""
+    for name, each in zip(NAMES[1:], others, strict=True):
+        check_operand(name, each, x)
+    check_slope(options.activation, others[-1])
+
+
+def _compose(options: Activated, dy: Tensor, *others: Any) -> Composition:
+    """The double backward pass on these tensors, with a place for the skip among its inputs."""
+    x, bias, gate, slope, *directions = others
+
+    def forward(x: Tensor | None, *others: Any) -> Tensors:
+        return [composed(options, torch.zeros_like(dy) if x is None else x, *others)]
+
+    dtype = torch.promote_types(result_dtype(dy, x), torch.float32)
+    return Composition(forward, (x, bias, gate, None, slope, dy, *directions), 5, dtype)
 
 
 def result_dtype(x: Tensor, *others: Tensor | None) -> torch.dtype:
@@ -53,13 +80,21 @@ class Pointwise(Pass):
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
-        code = arguments[-1]
-        dtype = result_dtype(*arguments[:SLOPE]) if code == NO_DTYPE else DTYPES[code]
-        return (empty_like(arguments[X], dtype=dtype),)
+        *operands, options, code = arguments
+        check(options, *operands)
+        dtype = result_dtype(*operands[:SLOPE]) if code == NO_DTYPE else DTYPES[code]
+        return (empty_like(operands[X], dtype=dtype),)
 
     @staticmethod
     def composed(*arguments: Any) -> Tensors:
-        return (composed(arguments[5], *arguments[:5]),)
+        """It rounds once, as the kernels do."""
+        x, *others, options, code = arguments
+        dtype = result_dtype(x, *others[:-1]) if code == NO_DTYPE else DTYPES[code]
+        wide = torch.promote_types(torch.promote_types(x.dtype, dtype), torch.float32)
+        y = composed(options, x.to(wide), *others).to(dtype)
+        return (y.clone() if y is x else y,)
+
+    as_stock = composed
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Any) -> Tensors:
@@ -129,6 +164,10 @@ class PointwiseBackward(Pass):
         cls._run(*arguments[:5], *arguments[5], *outputs)
         return outputs
 
+    @classmethod
+    def composed(cls, *arguments: Any) -> Tensors:
+        return _compose(arguments[5], *arguments[:5], *cls.allocate(*arguments)).first_gradients()
+
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
         ctx.options = arguments[5]
@@ -172,6 +211,11 @@ class PointwiseDoubleBackward(Pass):
         return outputs
 
     @staticmethod
+    def composed(*arguments: Any) -> Tensors:
+        second = _compose(arguments[10], *arguments[:10]).evaluate()
+        return *second[:SKIP], *second[SLOPE:]
+
+    @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
         *tensors, ctx.options, _ = arguments
         ctx.save_for_backward(*tensors)
@@ -179,12 +223,6 @@ class PointwiseDoubleBackward(Pass):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
-        dy, x, bias, gate, slope, *directions = ctx.saved_tensors
-
-        def forward(x: Tensor | None, *others: Any) -> Tensors:
-            return [composed(ctx.options, torch.zeros_like(dy) if x is None else x, *others)]
-
-        dtype = torch.promote_types(result_dtype(dy, x), torch.float32)
-        composition = Composition(forward, (x, bias, gate, None, slope, dy, *directions), 5, dtype)
+        composition = _compose(ctx.options, *ctx.saved_tensors)
         third = composition.pull_back((*gradients[:SKIP], None, *gradients[SKIP:]))
         return third[5], *third[:SKIP], third[SLOPE], *third[6:], None, None
