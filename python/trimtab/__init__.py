@@ -35,6 +35,12 @@ from trimtab._arrays.norms import (
     layer_norm,
     rms_norm,
 )
+from trimtab._arrays.pointwise import (
+    PointwiseBackward,
+    PointwiseDoubleBackward,
+    PointwiseForward,
+    pointwise,
+)
 from trimtab._arrays.reductions import (
     ReductionBackward,
     ReductionDoubleBackward,
@@ -63,6 +69,9 @@ __all__ = [
     "NormBackward",
     "NormDoubleBackward",
     "NormForward",
+    "PointwiseBackward",
+    "PointwiseDoubleBackward",
+    "PointwiseForward",
     "ReductionBackward",
     "ReductionDoubleBackward",
     "ReductionForward",
@@ -89,6 +98,7 @@ __all__ = [
     "minimum",
     "moments",
     "mul",
+    "pointwise",
     "quantize_blocked",
     "rms_norm",
     "set_num_threads",

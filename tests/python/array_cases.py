@@ -24,7 +24,7 @@ def assert_close(actual, expected, tolerance=1e-10, name=""):
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, err_msg=name)
 
 
-def assert_passes_match(device, forward, formula, first_order_only=(), **inputs):
+def assert_passes_match(device, forward, formula, first_order_only=(), unused=(), **inputs):
     """`formula` takes the inputs as tensors, and gives the differentiable outputs by name."""
 
     def arrays(tensors):
@@ -56,5 +56,5 @@ def assert_passes_match(device, forward, formula, first_order_only=(), **inputs)
 
     first = without(first, first_order_only)
     directions = seeds(first)
-    second = gradients(first, directions, without(leaves | upstream, first_order_only))
+    second = gradients(first, directions, without(leaves | upstream, (*first_order_only, *unused)))
     compare(results.double_backward(**arrays(directions)), second)

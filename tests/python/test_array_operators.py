@@ -19,6 +19,9 @@ ACTIVATIONS = {
     "leaky_relu": partial(functional.leaky_relu, negative_slope=0.2),
     "silu": functional.silu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "gelu": functional.gelu,
+    "relu6": functional.relu6,
+    "hardswish": functional.hardswish,
 }
 # The operator's options, its parameters' shape, and PyTorch's function without them.
 NORMS = {
@@ -50,6 +53,136 @@ def test_norms(device, name, activation, residual_shape):
     options = options | {"epsilon": 0.01, "activation": activation, "negative_slope": 0.2}
     forward = partial(getattr(trimtab, name).forward, **options)
     assert_passes_match(device, forward, formula, ("residual", "sum"), **inputs)
+
+
+BY_SAMPLE = (3, 6, 1, 1)
+BLOCKS = {
+    "skip": {"skip": SHAPE},
+    "modulated": {"scale": BY_SAMPLE, "shift": (5,)},
+    "gate": {"gate": (5,)},
+    "input_bias": {"input_bias": BY_SAMPLE},
+    "gated": {"gate": BY_SAMPLE, "input_bias": (5,), "residual": SHAPE},
+    "all": dict.fromkeys(("gate", "input_bias", "residual", "scale", "shift"), BY_SAMPLE)
+    | {"skip": SHAPE},
+}
+
+
+def activated(activation, t, slope):
+    squashing = {"sigmoid": torch.sigmoid, "tanh": torch.tanh}
+    return (
+        t.where(t > 0, t * slope) if slope is not None else (ACTIVATIONS | squashing)[activation](t)
+    )
+
+
+def block_formula(normalise, activation):
+    def formula(x, weight=1, bias=0, slope=None, **others):
+        get = others.get
+        z = get("gate", 1) * (x + get("input_bias", 0)) + get("residual", 0)
+        t = (normalise(z) * weight + bias) * (1 + get("scale", 0)) + get("shift", 0)
+        y = activated(activation, t + get("skip", 0), slope)
+        return (
+            {"y": y}
+            if not others.keys() & {"gate", "input_bias", "residual"}
+            else {"y": y, "sum": z}
+        )
+
+    return formula
+
+
+@pytest.mark.parametrize("name", [*NORMS, "only_axis"])
+@pytest.mark.parametrize("activation", [None, "relu", "gelu", "prelu"])
+@pytest.mark.parametrize("block", BLOCKS)
+def test_blocks(device, name, activation, block):
+    across = lambda z: functional.layer_norm(z.movedim(1, -1), (6,), eps=0.01).movedim(-1, 1)  # noqa: E731
+    options, shape, normalise = NORMS.get(name, ({"axis": 1, "only_axis": True}, (6, 1, 1), across))
+    shapes = {"x": SHAPE, "weight": shape, "bias": shape} | BLOCKS[block]
+    shapes |= {"slope": shape} if activation == "prelu" else {}
+    operator = getattr(trimtab, name, trimtab.layer_norm)
+    forward = partial(operator.forward, **options, epsilon=0.01, activation=activation)
+    inputs = {name: normal(*shape) for name, shape in shapes.items()}
+    unused = () if "gate" in inputs else ("sum",)
+    formula = block_formula(normalise, activation)
+    assert_passes_match(device, forward, formula, unused=unused, **inputs)
+
+
+def test_a_residuals_second_order_on_request(device):
+    x, residual, dy, ddresidual = (on(device, normal(*each)) for each in (SHAPE, (5,)) * 2)
+    first = trimtab.layer_norm.forward(x, residual=residual).backward(dy)
+    by_hand = first.double_backward(0 * x + ddresidual)
+    assert (by_hand.dresidual, by_hand.ddsum) == (None, None)
+    asked = first.double_backward(ddresidual=ddresidual, out={"dresidual": True, "ddsum": True})
+    assert_close(asked.dx, by_hand.dx)
+    assert_close(asked.dresidual, by_hand.dx.sum((0, 1, 2)))
+    assert_close(asked.ddsum, 0 * x + ddresidual)
+
+
+def test_a_second_readers_gradient(device):
+    x, skip, dy, extra_dy, ddx = (on(device, normal(*SHAPE)) for _ in range(5))
+    forward = trimtab.batch_norm.forward(x, skip=skip, activation="silu")
+    apart, added = forward.backward(dy, extra_dy=extra_dy), forward.backward(dy + extra_dy)
+    for a, b in (apart, added), (apart.double_backward(ddx), added.double_backward(ddx)):
+        assert_close(a.dx, b.dx)
+        assert_close(a.dskip, b.dskip)
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "pointwise"])
+@pytest.mark.parametrize("has_gate", [False, True])
+@pytest.mark.parametrize("dtype", [None, "float16"])
+def test_16_bits_beside_float32(device, name, has_gate, dtype):
+    added = "skip" if name == "pointwise" else "residual"
+    inputs = {"x": normal(*SHAPE, dtype=np.float16), added: normal(*SHAPE, dtype=np.float32)}
+    inputs |= {"gate": normal(5, dtype=np.float16)} if has_gate else {}
+    dy, ddx = (normal(*SHAPE, dtype=np.float16) for _ in range(2))
+
+    def passes(cast, **options):
+        arrays = {name: on(device, cast(each)) for name, each in inputs.items()}
+        forward = getattr(trimtab, name).forward(**arrays, activation="silu", **options)
+        first = forward.backward(on(device, cast(dy)))
+        second = first.double_backward(on(device, cast(ddx)))
+        found = forward.y, first.dx, getattr(first, f"d{added}"), second.dx, second.ddy
+        return [to_numpy(each) for each in found]
+
+    actual, of_y = passes(lambda each: each, dtype=dtype), dtype or "float32"
+    assert [each.dtype.name for each in actual] == [of_y, "float16", "float32", "float16", of_y]
+    for ours, exact in zip(actual, passes(np.float64), strict=True):
+        assert_close(ours, exact, 2**-9)
+
+
+@pytest.mark.parametrize("activation", [*ACTIVATIONS, "prelu", "sigmoid", "tanh"])
+@pytest.mark.parametrize(
+    "shapes",
+    [{}, {"bias": (5,), "skip": SHAPE}, {"bias": SHAPE, "gate": BY_SAMPLE, "skip": (5,)}],
+    ids=" ".join,
+)
+def test_pointwise(device, activation, shapes):
+    def formula(x, bias=0, gate=1, skip=0, slope=None):
+        return {"y": activated(activation, x + bias, slope) * gate + skip}
+
+    shapes = {"x": SHAPE} | shapes | ({"slope": (6, 1, 1)} if activation == "prelu" else {})
+    forward = partial(trimtab.pointwise.forward, activation=activation, negative_slope=0.2)
+    inputs = {name: normal(*shape) for name, shape in shapes.items()}
+    assert_passes_match(device, forward, formula, unused=("skip",), **inputs)
+
+
+def test_a_block_may_overwrite_what_no_gradient_needs(device):
+    x, skip, dy = (on(device, normal(*SHAPE)) for _ in range(3))
+    expected = trimtab.layer_norm.forward(x).backward(dy).dx
+    first = trimtab.layer_norm.forward(x, skip=skip, out=skip).backward(dy)
+    assert_close(first.dx, expected)
+    assert_close(first.dskip, dy)
+    assert_close(trimtab.pointwise.forward(x, skip=skip, out=x).backward(dy).dx, dy)
+    with pytest.raises(ValueError, match=r"^x: was overwritten by y"):
+        trimtab.layer_norm.forward(x, gate=dy[0, 0, 0], out=x).backward(dy)
+
+
+@pytest.mark.parametrize("name", ["ddx", "ddgate", "ddweight", "dx", "dgate", "dweight"])
+def test_a_gated_double_backward_names_a_bad_array_and_writes_nothing(name):
+    x, ddy = normal(*SHAPE), np.zeros(SHAPE)
+    first = trimtab.layer_norm.forward(x, normal(5), gate=normal(5)).backward(x)
+    arriving, out = ({name: normal(7)}, {}) if name.startswith("dd") else ({}, {name: normal(7)})
+    with pytest.raises(ValueError, match=f"^{name}:"):
+        first.double_backward(**{"ddx": x} | arriving, out={"ddy": ddy} | out)
+    assert not ddy.any()
 
 
 @pytest.mark.parametrize("name", ["batch_norm", "instance_norm"])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from trimtab import _native
 from trimtab._arrays.hosts import Array, Host, host_of
 from trimtab._arrays.views import Form, View, as_array, note_written, order_of, view
-from trimtab._checks import dtype_name
+from trimtab._checks import FLOATS, dtype_name, result_dtype
 from trimtab._threads import get_num_threads
 
 Out: TypeAlias = Array | Mapping[str, Array | bool] | None
@@ -28,9 +28,12 @@ class Setting(NamedTuple):
 class Call:
     """Arrays and options go by their names in C."""
 
-    def __init__(self, function: str, setting: Setting, out: Out) -> None:
+    def __init__(
+        self, function: str, setting: Setting, out: Out, forms: Mapping[str, Form] | None = None
+    ) -> None:
         self.function, self.setting, self.out = function, setting, out
         self.host, self.options = setting.host, setting.options
+        self.forms = forms or {}  # of the forward pass's arrays, in a later one
         self.inputs: dict[str, View] = {}
         self.outputs: dict[str, View] = {}
 
@@ -68,7 +71,13 @@ class Call:
 
     def outline(self, name: str) -> Form:
         """The form that the pass's table gives an output."""
-        return Form(*_native.outline(self.function, self.options, self._tensors(), name))
+        tensors = self._tensors(self.inputs | self.outputs)
+        return Form(*_native.outline(self.function, self.options, tensors, name))
+
+    def set_y_dtype(self, dtype: object) -> None:
+        """None leaves it to the pass's table."""
+        if dtype is not None:
+            self.options["y_dtype"] = _native.DTYPES.index(result_dtype(dtype, FLOATS))
 
     def convert(self, name: str, dtype: str) -> None:
         """Replaces an input of another dtype by a copy."""
@@ -104,6 +113,9 @@ class Call:
                 array[...] = fill
         return array
 
+    def scratch(self, form: Form) -> View:
+        return view(self.host, "workspace", self.allocate(form))
+
     def run(
         self, names: Sequence[str], usual: Collection[str], make: Callable[[str], Array]
     ) -> dict[str, Array]:
@@ -127,21 +139,27 @@ class Call:
         """Runs a pass that has one output."""
         return self.run([name], [name], lambda _: self.allocate(form)).get(name)
 
-    def _tensors(self) -> dict[str, object]:
-        views = self.inputs | self.outputs
+    def launch(self, views: dict[str, View]) -> None:
+        """Writes the outputs among these. A subclass may take several passes to do so."""
+        self.run_pass(self.function, self.options, views)
+
+    def run_pass(self, function: str, options: dict[str, object], views: dict[str, View]) -> None:
+        where = self.host.device, self.host.stream(), get_num_threads()
+        _native.run(function, options, self._tensors(views), *where, self._workspace)
+
+    def _tensors(self, views: dict[str, View]) -> dict[str, object]:
         return {name: views[name].capsule for name in views} | self.setting.numbers
 
     def _launch(self) -> None:
         host = self.host
         with host.on_device():
-            where = host.device, host.stream(), get_num_threads()
-            _native.run(self.function, self.options, self._tensors(), *where, self._workspace)
+            self.launch(self.inputs | self.outputs)
             # DLPack cannot make another library wait before it reads, writes or frees its array.
             if not all(host.owns(each.array) for each in (self.inputs | self.outputs).values()):
                 host.wait()
 
     def _workspace(self, size: int) -> object:
-        return view(self.host, "workspace", self.allocate(Form((size,), "int8"))).capsule
+        return self.scratch(Form((size,), "int8")).capsule
 
     def _copy(self, name: str, form: Form) -> None:
         copy, original = self.allocate(form), self.inputs[name].array

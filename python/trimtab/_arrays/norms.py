@@ -4,21 +4,37 @@ from typing import Any
 
 from trimtab import _native
 from trimtab._activations import Activation, activation_code
+from trimtab._arrays.branch import NormCall
 from trimtab._arrays.call import Call, Out
 from trimtab._arrays.hosts import Array
-from trimtab._arrays.passes import Habits, Operator, Plan, Results, operator_of_kind
+from trimtab._arrays.passes import Habits, Operator, Plan, Results, arguments_in, operator_of_kind
 
 _RUNNING = "running_mean", "running_variance"
-_HABITS = Habits(any_float=("weight", "bias"))
+_ANY_FLOAT = "weight", "bias", "residual", "gate", "input_bias", "scale", "shift", "slope"
+_HABITS = Habits(_ANY_FLOAT, on_request=("dresidual", "ddsum"), call=NormCall)
+# Without a gate, dx and ddx tell those two.
+_GATED_HABITS = _HABITS._replace(on_request=())
+_MIXED = {"float16", "float32"}, {"bfloat16", "float32"}
 
 
 class NormDoubleBackward(Results, function="norm_double_backward"):
-    """The gradients for x, weight, bias and dy. `ddy` is also the forward-mode derivative of y."""
+    """The gradients for the inputs, dy and dsum. `ddy` is also the forward-mode derivative of y.
+
+    Without a gate, `dresidual` and `ddsum` come on request.
+    """
 
     dx: Array
     dweight: Array
     dbias: Array
     ddy: Array
+    ddsum: Array
+    dresidual: Array
+    dgate: Array
+    dinput_bias: Array
+    dscale: Array
+    dshift: Array
+    dskip: Array
+    dslope: Array
 
 
 class NormBackward(Results, function="norm_backward"):
@@ -28,19 +44,34 @@ class NormBackward(Results, function="norm_backward"):
     dweight: Array
     dbias: Array
     dresidual: Array
+    dgate: Array
+    dinput_bias: Array
+    dscale: Array
+    dshift: Array
+    dskip: Array
+    dslope: Array
 
     def double_backward(
-        self, ddx: Array = None, ddweight: Array = None, ddbias: Array = None, *, out: Out = None
+        self,
+        ddx: Array = None,
+        ddweight: Array = None,
+        ddbias: Array = None,
+        *,
+        ddresidual: Array = None,
+        ddgate: Array = None,
+        ddinput_bias: Array = None,
+        ddscale: Array = None,
+        ddshift: Array = None,
+        ddskip: Array = None,
+        ddslope: Array = None,
+        out: Out = None,
     ) -> NormDoubleBackward:
-        """Takes the gradients that arrive for these; an absent one is 0.
-
-        With a residual, `ddx` and the resulting `dx` are those of the sum.
-        """
-        return self._tape.run(NormDoubleBackward, out, ddx=ddx, ddweight=ddweight, ddbias=ddbias)
+        """Takes the gradients that arrive for these; an absent one is 0."""
+        return self._tape.run(NormDoubleBackward, **arguments_in(locals()))
 
 
 class NormForward(Results, function="norm_forward"):
-    """`sum` is x + residual. The biased `variance` and `deviation`, 1 / rstd, come on request."""
+    """`sum` is the norm's input. The biased `variance` and `deviation`, 1 / rstd, need `out`."""
 
     y: Array
     sum: Array
@@ -49,9 +80,11 @@ class NormForward(Results, function="norm_forward"):
     variance: Array
     deviation: Array
 
-    def backward(self, dy: Array, dsum: Array = None, *, out: Out = None) -> NormBackward:
-        """Takes the gradients that arrive for y and for the sum."""
-        return self._tape.run(NormBackward, out, dy=dy, dsum=dsum)
+    def backward(
+        self, dy: Array, dsum: Array = None, *, extra_dy: Array = None, out: Out = None
+    ) -> NormBackward:
+        """Takes the gradients that arrive for y, for the sum, and from a second reader of y."""
+        return self._tape.run(NormBackward, out, dy=dy, dsum=dsum, extra_dy=extra_dy)
 
 
 @Operator
@@ -61,13 +94,27 @@ def layer_norm(
     bias: Array = None,
     *,
     axis: int = -1,
+    only_axis: bool = False,
     epsilon: float = 1e-5,
     residual: Array = None,
+    gate: Array = None,
+    input_bias: Array = None,
+    scale: Array = None,
+    shift: Array = None,
+    skip: Array = None,
     activation: Activation = None,
     negative_slope: float = 0.01,
+    slope: Array = None,
+    dtype: object = None,
     out: Out = None,
 ) -> Plan[NormForward]:
-    """`activation(weight * normalised(x + residual) + bias)`, over the axes from `axis` on."""
+    """Normalises over the axes from `axis` on, or with `only_axis` over that one.
+
+        sum = gate * (x + input_bias) + residual
+        y = activation((weight * normalised(sum) + bias) * (1 + scale) + shift + skip)
+
+    `slope` is PReLU's. `dtype` is y's, and may be 16-bit beside float32 or the other way round.
+    """
     return _plan(_native.LAYER_NORM, **locals())
 
 
@@ -78,10 +125,18 @@ def rms_norm(
     bias: Array = None,
     *,
     axis: int = -1,
+    only_axis: bool = False,
     epsilon: float | None = None,
     residual: Array = None,
+    gate: Array = None,
+    input_bias: Array = None,
+    scale: Array = None,
+    shift: Array = None,
+    skip: Array = None,
     activation: Activation = None,
     negative_slope: float = 0.01,
+    slope: Array = None,
+    dtype: object = None,
     out: Out = None,
 ) -> Plan[NormForward]:
     """`layer_norm` with a mean of 0. By default `epsilon` is that of the compute type."""
@@ -101,8 +156,15 @@ def group_norm(
     *,
     epsilon: float = 1e-5,
     residual: Array = None,
+    gate: Array = None,
+    input_bias: Array = None,
+    scale: Array = None,
+    shift: Array = None,
+    skip: Array = None,
     activation: Activation = None,
     negative_slope: float = 0.01,
+    slope: Array = None,
+    dtype: object = None,
     out: Out = None,
 ) -> Plan[NormForward]:
     """Normalises each sample's groups of channels, in x of shape [N, C, ...]."""
@@ -122,8 +184,15 @@ def _with_running_statistics(
     biased_running_variance: bool = False,
     epsilon: float = 1e-5,
     residual: Array = None,
+    gate: Array = None,
+    input_bias: Array = None,
+    scale: Array = None,
+    shift: Array = None,
+    skip: Array = None,
     activation: Activation = None,
     negative_slope: float = 0.01,
+    slope: Array = None,
+    dtype: object = None,
     out: Out = None,
 ) -> Plan[NormForward]:
     return _plan(**locals(), updated=() if use_running_statistics else _RUNNING)
@@ -146,11 +215,29 @@ instance_norm = operator_of_kind(
 )
 
 
-def _plan(kind: int, x: Array, activation: Activation, **arguments: Any) -> Plan[NormForward]:
+def _plan(
+    kind: int, x: Array, activation: Activation, dtype: object, **arguments: Any
+) -> Plan[NormForward]:
     call = Call.of("norm_forward", x=x, kind=kind, **arguments)
-    call.options["activation"] = activation_code(activation)
+    code = call.options["activation"] = activation_code(activation)
+    given = call.inputs
+    if "residual" in given:
+        of_x, residual = call.form("x").dtype, call.form("residual")
+        if not (residual.shape and {of_x, residual.dtype} in _MIXED):
+            call.promote("x", "residual")
+    if dtype is not None:
+        call.set_y_dtype(dtype)
+        pair = {call.form("x").dtype, call.outline("y").dtype}
+        if len(pair) > 1 and pair not in _MIXED:
+            raise ValueError(
+                f"dtype: {dtype!r} must be x's, unless one is float32 and the other has 16 bits"
+            )
     absent = ("mean",) if kind == _native.RMS_NORM else ()
-    if "residual" not in call.inputs:
-        return Plan(NormForward, call, ("y",), _HABITS, (*absent, "sum"))
-    call.promote("x", "residual")
-    return Plan(NormForward, call, ("y",), _HABITS, absent, stand_ins={"x": "sum"})
+    unread = ("y", "shift", "skip") if code == _native.IDENTITY else ("y",)
+    if "gate" in given:
+        habits, stand_ins = _GATED_HABITS, {"x": "sum", "branch": "x"}
+    elif "residual" in given or "input_bias" in given:
+        habits, stand_ins = _HABITS, {"x": "sum"}
+    else:
+        return Plan(NormForward, call, ("y",), _HABITS, (*absent, "sum"), unread=unread)
+    return Plan(NormForward, call, ("y",), habits, absent, stand_ins=stand_ins, unread=unread)

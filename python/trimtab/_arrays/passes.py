@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial, update_wrapper
 from inspect import Signature, signature
-from typing import ClassVar, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ClassVar, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 from trimtab._arrays.call import Call, Out, Setting, operands_of
 from trimtab._arrays.hosts import Array
@@ -29,6 +29,8 @@ class Habits(NamedTuple):
     any_float: Collection[str] = ()  # a gradient that arrives for these needs no conversion
     partly_written: Collection[str] = ()  # the rest of their gradients is 0
     is_linear: bool = False  # gradients depend on the shapes of what is kept, not on its values
+    on_request: Collection[str] = ()  # outputs of the double backward pass
+    call: type[Call] = Call
 
 
 class Tape(NamedTuple):
@@ -40,7 +42,7 @@ class Tape(NamedTuple):
     habits: Habits
 
     def run(self, results: type[Pass], out: Out, **arriving: Array | None) -> Pass:
-        call = Call(results._function, self.setting, out)
+        call = self.habits.call(results._function, self.setting, out, self.forms)
         for name, kept in self.kept.items():
             if kept.view is None:
                 raise ValueError(f"{kept.name}: was {kept.fate}, and this pass needs it")
@@ -54,7 +56,8 @@ class Tape(NamedTuple):
             return call.allocate(self.forms[own], 0 if own in self.habits.partly_written else None)
 
         names = [name for name in results._names if name.lstrip("d") in self.forms]
-        outputs = call.run(names, names, make)
+        optional = self.habits.on_request if "double" in results._function else ()
+        outputs = call.run(names, [name for name in names if name not in optional], make)
         added = {name: _Kept(name, call.inputs[name]) for name in arriving if name in call.inputs}
         return self._replace(kept=self.kept | added).record(results, call, outputs)
 
@@ -65,7 +68,7 @@ class Tape(NamedTuple):
         return results(self, *map(outputs.get, results._names))
 
     def _receive(self, call: Call, name: str, gradient: Array) -> None:
-        own = name.lstrip("d")
+        own = name.removeprefix("extra_").lstrip("d")
         if own not in self.forms:
             raise ValueError(f"{name}: the forward pass had no array {own}")
         dtype = self.forms[own].dtype
@@ -105,6 +108,7 @@ class Plan(Generic[Pass]):
     absent: Collection[str] = ()  # the outputs that do not apply
     forms: dict[str, Form] = field(default_factory=dict)  # the table gives any that is not here
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # kept in place of these inputs
+    unread: Collection[str] = ()  # the later passes have a row for these, but can do without
 
     def run(self, usual: Collection[str]) -> dict[str, Array]:
         return self.call.run(self._outputs(), usual, lambda n: self.call.allocate(self._form(n)))
@@ -112,7 +116,9 @@ class Plan(Generic[Pass]):
     def run_and_record(self) -> Pass:
         call = self.call
         later = operands_of(call.function.replace("forward", "backward"))
-        names = [*call.inputs, *self._outputs()]
+        names = [
+            n for n in (*call.inputs, *self._outputs(), *self.stand_ins) if n not in self.unread
+        ]
         keeps = {name: self.stand_ins.get(name, name) for name in names if name in later}
         forms = {name: call.form(name) for name in call.inputs}
         forms |= {name: self._form(name) for name in self._outputs() if f"d{name}" in later}
@@ -154,6 +160,11 @@ class Operator(Generic[Arguments, Pass]):
 
     def __reduce__(self) -> str:
         return self._plan.__name__
+
+
+def arguments_in(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a method, from its `locals()`."""
+    return {name: value for name, value in variables.items() if name != "self"}
 
 
 def operator_of_kind(
