@@ -10,6 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import trimtab.torch as tt
 
+WATCHED = "norm", "relu", "silu", "gelu", "hardtanh", "hardswish"
+
 
 class Operators(TorchDispatchMode):
     """Records the norms and activations that PyTorch itself runs."""
@@ -20,7 +22,7 @@ class Operators(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         if function.namespace == "aten":
-            self.seen += [each for each in ("norm", "relu", "silu") if each in function.__name__]
+            self.seen += [each for each in WATCHED if each in function.__name__]
         return function(*args, **(kwargs or {}))
 
 

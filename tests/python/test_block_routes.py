@@ -3,7 +3,7 @@
 import weakref
 from contextlib import nullcontext
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 
 import pytest
 import torch
@@ -13,7 +13,6 @@ from operator_cases import BLOCKS, three_passes
 from random_tensors import assert_equal
 from torch import func, fx
 from torch.autograd import forward_ad, grad
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -75,6 +74,8 @@ def test_every_route_gives_the_same_bits(device, draw, record_in_python):
 
     compare(keeps_graph=True)
     with AsOperators():
+        compare()
+    with forward_ad.dual_level():
         compare()
     record_in_python()
     compare()
@@ -146,24 +147,35 @@ def test_autocast_changes_nothing(device, name):
 
 
 @each_block
-def test_a_traced_graph_under_transforms(device, name):
-    """It holds the operators themselves."""
+def test_each_input_alone_under_transforms(device, name):
+    """What a pass saves depends on which inputs vary, at its own level."""
     case = BLOCKS[name]
-    inputs = case.inputs(device)
-    traced = make_fx(case.fused, _allow_non_fake_inputs=True)(*inputs)
+    inputs = case.inputs(device, 2)
 
-    def transformed(function):
-        def loss(*inputs):
-            return function(*inputs).sin().sum()
+    def mixed(function, inner, outer):
+        slope = func.grad(lambda *each: function(*each).sin().sum(), inner)
+        return [jacobian(slope, outer)(*inputs) for jacobian in (func.jacfwd, func.jacrev)]
 
-        every = tuple(range(len(inputs)))
-        return [
-            func.jvp(function, inputs, inputs)[1],
-            func.hessian(loss, every)(*inputs),
-            func.jacfwd(func.jacrev(func.grad(loss, every[-1])))(*inputs),
-        ]
+    for pair in product(range(len(inputs)), repeat=2):
+        assert_matches(mixed(case.fused, *pair), mixed(case.formula, *pair), 1e-10)
 
-    assert_matches(transformed(traced), transformed(case.formula), 1e-10)
+
+@each_draw
+def test_random_blocks_under_vmap(device, draw):
+    for seed in range(120):
+        case = draw(seed, device, 1000)
+        names = [*case.tensors][seed % 2 :: 2] or ["input"]
+        samples = [{name: case.tensors[name] * each for name in names} for each in (1, 0.5)]
+
+        def passes(varied, case=case):
+            outputs, pull_back = func.vjp(lambda given: case.fused(**given), case.tensors | varied)
+            return [*outputs, *pull_back(outputs)[0].values()]
+
+        actual = func.vmap(passes)({n: torch.stack([s[n] for s in samples]) for n in names})
+        expected = [*map(torch.stack, zip(*map(passes, samples), strict=True))]
+        assert [each.dtype for each in actual] == [each.dtype for each in expected], case.label
+        if case.tensors["input"].dtype is torch.float64:
+            assert_matches(actual, expected, 1e-9)
 
 
 @each_block

@@ -26,6 +26,8 @@ def test_a_network_trains_the_same(device):
         nn.LayerNorm(5),
         nn.Tanh(),
         nn.RMSNorm(5),
+        *(nn.GELU(), nn.GroupNorm(2, 4), nn.Hardswish(), nn.InstanceNorm2d(4), nn.ReLU6()),
+        *(nn.BatchNorm2d(4), nn.PReLU(4)),
     ).double()
     ours = tt.convert(copy.deepcopy(stock)).to(device)
     x = torch.randn(3, 4, 2, 5, dtype=torch.float64)
@@ -60,7 +62,11 @@ def test_refuses_what_is_not_a_module():
 
 
 @pytest.mark.parametrize(
-    "activation", [nn.ReLU(), nn.ReLU(True), nn.LeakyReLU(0.3), nn.SiLU(), nn.GELU("tanh")]
+    "activation",
+    [
+        *(nn.ReLU(), nn.ReLU(True), nn.LeakyReLU(0.3), nn.SiLU(), nn.GELU("tanh"), nn.GELU()),
+        *(nn.ReLU6(), nn.Hardswish(True), nn.PReLU(), nn.PReLU(4)),
+    ],
 )
 def test_fuses(activation):
     model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), activation, nn.Linear(4, 2))
@@ -69,8 +75,18 @@ def test_fuses(activation):
 
 
 def test_the_exact_gelu_is_not_taken_for_the_tanh_form():
-    model = nn.Sequential(nn.LayerNorm(4), nn.GELU())
-    assert left_to_pytorch(model) == []
+    assert (
+        left_to_pytorch(
+            nn.Sequential(nn.LayerNorm(4), nn.GELU()).double(), torch.randn(5, 4).double()
+        )
+        == []
+    )
+
+
+def test_a_relu6_with_other_limits_is_not_fused():
+    model = nn.Sequential(nn.LayerNorm(4), nn.ReLU6())
+    model[1].max_val = 0.5
+    assert left_to_pytorch(model) == ["hardtanh"]
     assert "fused" not in repr(model)
 
 

@@ -28,26 +28,26 @@ def tolerance_for(build):
 
 
 @pytest.mark.parametrize(
-    ("build", "actions", "silus"),
+    ("build", "actions", "left"),
     [
-        (models.autoencoder, {"swapped": 24, "fused": 22}, 0),
-        # What is left to PyTorch is the SiLU of each time embedding, and of each gated MLP.
-        (models.unet, {"swapped": 23, "fused": 19}, 10),
-        (models.scale_shift_unet, {"swapped": 22, "fused": 10, "not fused": 9}, 19),
-        (models.prompted_unet, {"swapped": 21, "fused": 17}, 9),
-        (models.convnext, {"swapped": 9}, 0),
-        (models.llama, {"swapped": 5}, 2),
-        (models.gemma, {"swapped": 5}, 0),
-        (models.qwen3, {"swapped": 9}, 2),
+        (models.autoencoder, {"swapped": 24, "fused": 22}, {}),
+        # What is left to PyTorch is the activation of each time embedding, and of each MLP.
+        (models.unet, {"swapped": 23, "fused": 19}, {"silu": 10}),
+        (models.scale_shift_unet, {"swapped": 22, "fused": 10, "not fused": 9}, {"silu": 19}),
+        (models.prompted_unet, {"swapped": 21, "fused": 17}, {"silu": 9, "gelu": 1}),
+        (models.convnext, {"swapped": 9}, {"gelu": 4}),
+        (models.llama, {"swapped": 5}, {"silu": 2}),
+        (models.gemma, {"swapped": 5}, {"gelu": 2}),
+        (models.qwen3, {"swapped": 9}, {"silu": 2}),
     ],
 )
-def test_a_model_trains_the_same(device, build, actions, silus):
+def test_a_model_trains_the_same(device, build, actions, left):
     stock, x = build()
     stock, x = scrambled(stock).to(device, torch.float64), x.to(device, torch.float64)
     ours = copy.deepcopy(stock)
     state = ours.state_dict(keep_vars=True)
     assert Counter(each.action for each in decisions(ours)) == actions
-    assert left_to_pytorch(ours, x) == ["silu"] * silus
+    assert Counter(left_to_pytorch(ours, x)) == left
     after = ours.state_dict(keep_vars=True)
     assert [(key, id(after[key])) for key in after] == [(key, id(state[key])) for key in state]
 
@@ -207,7 +207,7 @@ def test_a_hook_inside_a_timm_norm_sees_the_stock_values(watched):
 
 
 @pytest.mark.parametrize(
-    ("options", "left"), [({"drop_layer": nn.Tanh}, ["relu"]), ({"act_layer": nn.ReLU6}, [])]
+    ("options", "left"), [({"drop_layer": nn.Tanh}, ["relu"]), ({"act_layer": nn.Mish}, [])]
 )
 def test_a_timm_norm_runs_the_steps_that_cannot_be_fused(options, left):
     norm = library_class("timm.layers.GroupNormAct")(32, 4, **options)

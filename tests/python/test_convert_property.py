@@ -86,6 +86,7 @@ def draw_norm(rng):
 
 def draw_activation(rng, is_smooth):
     kinked = [partial(nn.ReLU, rng.random() < 0.5), partial(nn.LeakyReLU, 0.2)]
+    kinked += [nn.ReLU6, nn.Hardswish, partial(nn.PReLU, rng.choice([1, C]))]
     return rng.choice(
         [nn.SiLU, partial(nn.GELU, "tanh"), nn.GELU, *([] if is_smooth else kinked)]
     )()

@@ -352,11 +352,11 @@ def test_the_report_misses_no_norm_and_gives_no_idle_advice():
     wan = library_class("diffusers.models.autoencoders.autoencoder_kl_wan.WanRMS_norm")(4)
     adaptive = library_class("diffusers.models.normalization.AdaLayerNormZero")(4)
     computed = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))
-    model = nn.ModuleList([wan, adaptive, computed, nn.Sequential(nn.LayerNorm(4), nn.GELU())])
+    model = nn.ModuleList([wan, adaptive, computed, nn.Sequential(nn.LayerNorm(4), nn.Mish())])
     assert [(each.name, each.action) for each in decisions(model)] == [
         ("0", "left alone"),
         ("1.norm", "swapped"),
         ("3.0", "swapped"),
         ("3.0", "not fused"),
     ]
-    assert "GELU(approximate='none')" in decisions(model)[-1].reason
+    assert "Mish()" in decisions(model)[-1].reason

@@ -25,10 +25,12 @@ def test_signature_extends_pytorchs(name):
         "negative_slope": 0.01,
         "return_sum": False,
         "return_stats": False,
+        **({"dim": None} if name in ("layer_norm", "rms_norm") else {}),
         **({"process_group": None} if name == "batch_norm" else {}),
     }
     keywords = [(*each, inspect.Parameter.KEYWORD_ONLY) for each in added.items()]
-    assert describe(tt) == describe(functional) + keywords
+    block = "around", inspect.Parameter.empty, inspect.Parameter.VAR_KEYWORD
+    assert describe(tt) == [*describe(functional), *keywords, block]
 
 
 @every_kind

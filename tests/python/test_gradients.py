@@ -144,7 +144,10 @@ def test_checkpointing(reentrant):
 def test_a_penaltys_first_pass_finds_no_gradient_for_the_weights(device, has_residual):
     x, weight = (torch.randn(each, device=device, requires_grad=True) for each in ((3, 4), (4,)))
     y, found = tt.layer_norm(x, (4,), weight, residual=x.sin() if has_residual else None), []
-    y.grad_fn.register_hook(lambda gradients, _: found.append(gradients[-1] is not None))
+    # Only one of the hosts has places for the gradients of absent inputs.
+    y.grad_fn.register_hook(
+        lambda given, _: found.append((4,) in [getattr(g, "shape", ()) for g in given])
+    )
     for wanted in (x,), (x, weight):
         torch.autograd.grad(y.sin().sum(), wanted, create_graph=True)
     assert found == [False, True]

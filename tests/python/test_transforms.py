@@ -3,7 +3,7 @@
 import pytest
 import torch
 from norm_cases import assert_matches
-from operator_cases import CASES
+from operator_cases import BLOCKS, CASES
 from torch import func, nn
 from torch.autograd import forward_ad, grad
 from torch.profiler import ProfilerActivity, profile
@@ -173,7 +173,7 @@ def operators_run(function, *inputs):
     return [event.name for event in recorded.events()]
 
 
-@pytest.mark.parametrize("name", ["layer", "group", "batch", "mul", "vector_norm", "gru"])
+@pytest.mark.parametrize("name", ["layer", "group", "batch", "mul", "vector_norm", "gru", *BLOCKS])
 @pytest.mark.parametrize("transform", ["jacrev", "jacfwd", "hessian"])
 def test_the_first_two_orders_stay_fused_and_batched(name, transform):
     case = CASES[name]

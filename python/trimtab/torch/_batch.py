@@ -28,3 +28,15 @@ class Batch(NamedTuple):
 def with_rank(batched: Tensor, rank: int) -> Tensor:
     """Puts axes of size 1 after the batch, so that the others still line up from the end."""
     return batched[(slice(None), *[None] * (rank - batched.dim()))]
+
+
+def as_samples(batched: Tensor | None, like: Tensor | None) -> Tensor | None:
+    """Gives each sample of a gradient the shape of `like`, which had been broadcast."""
+    if batched is None or like is None:
+        return None
+    shape = batched.shape[0], *like.shape
+    if batched.numel() != shape[0] * like.numel():
+        is_single = like.numel() == 1  # it may have more axes than the parameter that it served as
+        own = [1] * (batched.dim() - 1) if is_single else like.shape
+        batched = batched.sum_to_size(shape[0], *[1] * (batched.dim() - 1 - len(own)), *own)
+    return batched.reshape(shape)

@@ -26,11 +26,6 @@ class Composition(NamedTuple):
         with torch.enable_grad():
             return self._second(self._independent_inputs(self._zero()))
 
-    def first_gradients(self) -> Tensors:
-        """The backward pass, to which the directions give only the shapes of absent arguments."""
-        with torch.enable_grad():
-            return self._first(self._independent_inputs(self._zero()))
-
     def pull_back(self, gradients: Tensors) -> Tensors:
         """Gives a gradient for each of `inputs`."""
 
@@ -46,12 +41,11 @@ class Composition(NamedTuple):
         keeps_graph = torch.is_grad_enabled()
         return [each if each is None or keeps_graph else _without_graph(each) for each in found]
 
-    def _first(self, inputs: Tensors) -> Tensors:
-        arguments, upstream = inputs[: self.arity], inputs[self.arity : -self.arity]
-        return _pull_back(self.forward(*arguments), upstream, arguments)
-
     def _second(self, inputs: Tensors) -> Tensors:
-        return _pull_back(self._first(inputs), inputs[-self.arity :], inputs[: -self.arity])
+        count = self.arity
+        arguments, upstream, directions = inputs[:count], inputs[count:-count], inputs[-count:]
+        first = _pull_back(self.forward(*arguments), upstream, arguments)
+        return _pull_back(first, directions, inputs[:-count])
 
     def _zero(self) -> Tensor:
         device = next(each.device for each in self.inputs if each is not None)

@@ -5,17 +5,17 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from trimtab._activations import Activation, activation_code
+from trimtab._activations import Activation
 from trimtab.torch import _habits as habits
 from trimtab.torch._checkpoint import as_in_first_run
-from trimtab.torch._convert.fusion import activation_of, is_fusable
-from trimtab.torch._convert.norms import ROW_KINDS, NormRunner, stock_layout
+from trimtab.torch._convert.fusion import is_fusable, run_fused
+from trimtab.torch._convert.norms import ROW_KINDS, NormRunner, row_shape, stock_layout
 from trimtab.torch._convert.originals import runs_as_stock
 from trimtab.torch._convert.rules import NormRule
 from trimtab.torch._convert.site import ALONE, Site
 from trimtab.torch._layouts import strides_of, unviewed
-from trimtab.torch._norm.functional import normalise_rows
-from trimtab.torch._norm.options import Options, compute_dtype
+from trimtab.torch._norm.options import compute_dtype
+from trimtab.torch._norm.state import Slope, run_rows
 
 # The dtypes of the input, and of the weight if there is one; and whether CUDA's autocast is on.
 Case = tuple[torch.dtype, torch.dtype | None, bool]
@@ -36,6 +36,13 @@ class AdaptedNorm(NormRunner):
         super().__init__(findings.rule.kind, cls, cls.forward, findings)
         self.rule, self.layout, self.result_dtypes, self.saves_input, self.gives_view = findings
         self.is_norm_alone = not self.rule.followed_by
+        self.is_channels_first = self.rule.channels_first
+
+    def changes_dtype(self, module: Any, x: Tensor) -> bool:
+        return any(
+            case[0] is x.dtype and not case[2] and _may_be(case[1], module)
+            for case in self.result_dtypes
+        )
 
     def steps_after(self, module: nn.Module) -> list[str]:
         """The submodules that follow the norm, without the identities that nothing watches."""
@@ -57,17 +64,19 @@ class AdaptedNorm(NormRunner):
         while first < len(steps) and type(steps[first]) is nn.Identity:
             first += 1
         is_fused = first < len(steps) and is_fusable(steps[first])
+        y = None
         if is_fused and as_in_first_run(all(runs_as_stock(each) for each in steps[: first + 1])):
-            y = self.normalise(module, x, *activation_of(steps[first]), ALONE)
-            steps = steps[first + 1 :]
-        else:
+            y = run_fused(module, steps[first], x, ALONE)
+        if y is None:
             y = self.normalise(module, x)
+        else:
+            steps = steps[first + 1 :]
         for step in steps if y is not None else ():
             y = step(y)
         return y
 
     def _normalise(
-        self, module: Any, x: Tensor, activation: Activation, slope: float, site: Site
+        self, module: Any, x: Tensor, activation: Activation, slope: Slope, site: Site
     ) -> Tensor:
         rule, weight = self.rule, getattr(module, "weight", None)
         case = x.dtype, None if weight is None else weight.dtype, habits.is_under_cuda_autocast(x)
@@ -87,19 +96,19 @@ class AdaptedNorm(NormRunner):
             weight = weight.to(compute_dtype(weight.dtype)) + rule.weight_offset
         bias = getattr(module, "bias", None) if rule.kind == "layer" else None
         eps = getattr(module, rule.eps_attribute)
-        fields = ROW_KINDS[rule.kind], activation_code(activation), slope, eps
-        options = Options(*fields, contiguous_output=makes_contiguous)
-        y = _cast(normalise_rows(options, x, shape, weight, bias), dtype)
+        others = eps, makes_contiguous, activation, slope
+        y = _cast(run_rows(ROW_KINDS[rule.kind], x, shape, weight, bias, None, *others), dtype)
         if not rule.channels_first:
             return y
-        return y.movedim(-1, 1) if self.gives_view else unviewed(y.movedim(-1, 1))
+        y = y.movedim(-1, 1)
+        return y if self.gives_view and activation is None else unviewed(y)
+
+
+def _may_be(dtype: torch.dtype | None, module: Any) -> bool:
+    """That of the weight. Reading a parametrised one would compute it."""
+    own = module._parameters
+    return "weight" not in own or dtype is getattr(own["weight"], "dtype", None)
 
 
 def _cast(y: Tensor, dtype: torch.dtype) -> Tensor:
     return y if y.dtype is dtype else y.to(dtype)
-
-
-def row_shape(norm: nn.Module, weight: Tensor | None) -> tuple[int, ...] | None:
-    """None for a norm that takes rows of any length."""
-    shape = getattr(norm, "normalized_shape", None) if weight is None else weight.shape
-    return None if shape is None else tuple(shape)

@@ -48,7 +48,8 @@ def convert(
 
     Modules, their classes, parameters, buffers, hooks and `state_dict` stay the same. It knows the
     classes of torch.nn, and the usual ones of transformers, timm and diffusers. A norm is fused
-    with a ReLU, LeakyReLU, SiLU or tanh-form GELU after it, unless a hook could see that.
+    with a ReLU, ReLU6, LeakyReLU, PReLU, SiLU, GELU or Hardswish after it, unless a hook could see
+    that.
 
     Args:
         convolutions: Also take the second and higher derivatives of its convolution modules from

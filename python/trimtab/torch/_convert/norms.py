@@ -17,12 +17,13 @@ from trimtab.torch._convert.originals import FORWARDS, is_unpatched
 from trimtab.torch._convert.refusal import is_refusal, is_within_limits
 from trimtab.torch._convert.site import ALONE, Site
 from trimtab.torch._habits import Layout
-from trimtab.torch._layouts import Strides, fresh_copy, strides_of
+from trimtab.torch._layouts import Strides, fresh_copy, strides_of, unviewed
 from trimtab.torch._modes import is_unwatched
 from trimtab.torch._norm import state
-from trimtab.torch._norm.functional import normalise_rows, offer
+from trimtab.torch._norm.functional import offer
 from trimtab.torch._norm.options import KIND_CODES, Options
 from trimtab.torch._norm.sharded import has_local_rows
+from trimtab.torch._norm.state import Slope
 from trimtab.torch._private import are_transforms_active
 from trimtab.torch._stock import kernels_take
 
@@ -40,6 +41,7 @@ class NormRunner(Runner):
     """Gives a norm's input the dtype and the layout that its class would give the result."""
 
     is_norm_alone = True
+    is_channels_first = False  # of a layer or RMS norm
     is_synchronised = False
     leaves_weights_to_function = False  # whose stock route is then the class's own computation
 
@@ -63,7 +65,7 @@ class NormRunner(Runner):
         module: Any,
         x: Any,
         activation: Activation = None,
-        slope: float = 0,
+        slope: Slope = 0,
         site: Site = ALONE,
     ) -> Any:
         """None if the call is the class's to make."""
@@ -79,6 +81,10 @@ class NormRunner(Runner):
 
     _run_alone: Callable[..., Any] = normalise
 
+    def changes_dtype(self, module: Any, x: Tensor) -> bool:
+        """Whether the result may have another dtype than x, without autocast."""
+        return False
+
     def _group(self, module: Any) -> Any:
         return state.group_in_use(module) if self.is_synchronised else None
 
@@ -91,7 +97,7 @@ class NormRunner(Runner):
         return takes and is_within_limits(x) and not habits.may_be_promoted(self.kind, module, x)
 
     def _normalise(
-        self, module: Any, x: Tensor, activation: Activation, slope: float, site: Site
+        self, module: Any, x: Tensor, activation: Activation, slope: Slope, site: Site
     ) -> Tensor:
         raise NotImplementedError
 
@@ -124,7 +130,7 @@ class NormRunner(Runner):
         return x, dtype, makes_contiguous
 
     def _channels(
-        self, module: Any, x: Tensor, activation: Activation, slope: float, group: Any = None
+        self, module: Any, x: Tensor, activation: Activation, slope: Slope, group: Any = None
     ) -> Tensor:
         if self.kind == "batch":
             y = state.run_batch_norm(module, x, None, activation, slope, group)
@@ -160,13 +166,14 @@ class StockNorm(NormRunner):
         return args if residual is None else (args[0] + residual, *args[1:])
 
     def _normalise(
-        self, module: Any, x: Tensor, activation: Activation, slope: float, site: Site
+        self, module: Any, x: Tensor, activation: Activation, slope: Slope, site: Site
     ) -> Tensor:
         kind = self.kind
         if kind == "instance":
             module._check_input_dim(x)
             if x.dim() == module._get_no_batch_dim():
-                return self._normalise(module, x[None], activation, slope, ALONE).squeeze(0)
+                y = self._normalise(module, x[None], activation, slope, ALONE).squeeze(0)
+                return y if activation is None else unviewed(y)
         group = self._group(module)
         strides, dtype = strides_of(x), habits.norm_dtype(kind, x)
         layout = stock_layout(kind, module, x, strides)
@@ -175,11 +182,17 @@ class StockNorm(NormRunner):
         x, _, makes_contiguous = self._prepared(x, strides, dtype, layout, is_safe, site)
         if kind not in ROW_KINDS:
             return self._channels(module, x, activation, slope, group)
-        fields = ROW_KINDS[kind], activation_code(activation), slope, module.eps
-        options = Options(*fields, contiguous_output=makes_contiguous)
         bias = module.bias if kind == "layer" else None
-        y: Tensor = normalise_rows(options, x, module.normalized_shape, module.weight, bias)
-        return y
+        others = module.eps, makes_contiguous, activation, slope
+        return state.run_rows(
+            ROW_KINDS[kind], x, module.normalized_shape, module.weight, bias, None, *others
+        )
+
+
+def row_shape(norm: nn.Module, weight: Tensor | None) -> tuple[int, ...] | None:
+    """None for a norm that takes rows of any length."""
+    shape = getattr(norm, "normalized_shape", None) if weight is None else weight.shape
+    return None if shape is None else tuple(shape)
 
 
 @lru_cache(64)

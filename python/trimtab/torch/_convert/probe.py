@@ -18,8 +18,9 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 from torch.fx.node import map_aggregate
 
-from trimtab.torch._convert.adapted import AdaptedNorm, Case, Findings, row_shape
+from trimtab.torch._convert.adapted import AdaptedNorm, Case, Findings
 from trimtab.torch._convert.classes import class_of
+from trimtab.torch._convert.norms import row_shape
 from trimtab.torch._convert.rules import NormRule
 from trimtab.torch._habits import SHORT_FLOATS, is_cast_by_cuda_autocast
 from trimtab.torch._private import TorchDispatchMode

@@ -1,7 +1,4 @@
-"""The three passes of a norm with its block. `passes.py` has the plain ones.
-
-Under `torch.func` the functions compose a block around a plain norm. So these have no `fold`.
-"""
+"""The three passes of a norm with its block. `passes.py` has the plain ones."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +8,7 @@ from torch import Tensor
 
 from trimtab import _native
 from trimtab.torch._activate import STRAIGHT, is_told_by_output
+from trimtab.torch._batch import Batch
 from trimtab.torch._forms import (
     DTYPES,
     NO_DTYPE,
@@ -22,13 +20,14 @@ from trimtab.torch._forms import (
 )
 from trimtab.torch._kernel import bind
 from trimtab.torch._modes import is_forward_mode
+from trimtab.torch._norm.batching import Role, fold_block
 from trimtab.torch._norm.checks import check_block
 from trimtab.torch._norm.composed import compose_block
 from trimtab.torch._norm.forward import RUNNING, Forward, allocate_forward
 from trimtab.torch._norm.options import OPTIONS, SCHEMA, Block, Options
 from trimtab.torch._norm.processes import Halves
 from trimtab.torch._norm.stock import norm_operator
-from trimtab.torch._pass import Pass, Tensors, empty_if, plus, schema_of
+from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus, schema_of
 from trimtab.torch._pointwise.passes import Activated, PointwiseDoubleBackward
 from trimtab.torch._register import register
 from trimtab.torch._tape import wanted_by
@@ -44,6 +43,11 @@ _SAVED_SCHEMA = f"Tensor input, {schema_of(_VARIED)}, Tensor? y, Tensor statisti
 _FIRST = "dsum gate input_bias branch extra_dy"
 _GRADIENTS = "dx dweight dbias dscale dshift dskip dslope"
 _DIRECTIONS = "ddx ddweight ddbias ddscale ddshift ddskip ddslope"
+_FULL, _BROADCAST, _PARAMETER = Role.FULL, Role.BROADCAST, Role.PARAMETER
+_AFTER_ROLES = _BROADCAST, _BROADCAST, _FULL, _PARAMETER  # from the scale to the slope
+_VARIED_ROLES = _FULL, _PARAMETER, _PARAMETER, *_AFTER_ROLES
+_SAVED_ROLES = *_VARIED_ROLES, _FULL, Role.STATISTICS, _FULL
+_BRANCH_ROLES = _BROADCAST, _BROADCAST, _FULL
 
 # It gives y, the sum if asked, and y again if asked. Its last arguments are `normalized_shape` or
 # False, `num_batches_tracked` or None, and whether to give that twin.
@@ -57,6 +61,24 @@ offer_block = bind(
 def _block_of(arguments: Sequence[Any]) -> Block:
     """From the forward pass's arguments."""
     return Block(*arguments[GATE:INPUTS], *arguments[INPUTS + 3 : INPUTS + 5])
+
+
+def _fold(
+    chosen: Any,
+    batch: Batch,
+    arguments: Sequence[Any],
+    roles: Sequence[Role],
+    output_roles: Sequence[Role],
+    last: Sequence[Any],
+) -> Tensors | None:
+    """`last` are the folded call's arguments after `only_axis`."""
+    tensors, others = arguments[: len(roles)], arguments[len(roles) :]
+    outputs = zip(output_roles, chosen.allocate(*batch.sample(tensors, 0), *others), strict=True)
+
+    def call(*folded: Any) -> Any:
+        return chosen.operate(*chosen.flatten(*folded, 0, *last))
+
+    return fold_block(call, batch, tensors, roles, [*outputs], *others[:2])
 
 
 @register(
@@ -109,6 +131,13 @@ class BlockNorm(Forward):
         directions = tsum, *tangents[WEIGHT:GATE], *tangents[SCALE:INPUTS]
         ty = BlockNormDoubleBackward.call(*saved, *directions, options, only_axis, wanted)[-1]
         return ty, tsum, None, None
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        before = _FULL, _BROADCAST, _PARAMETER, _PARAMETER, _BROADCAST, _BROADCAST
+        roles = *before, *_AFTER_ROLES, _PARAMETER, _PARAMETER
+        output_roles = _FULL, _FULL, Role.STATISTICS, Role.RUNNING
+        return _fold(cls, batch, arguments, roles, output_roles, arguments[-3:])
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Any) -> Tensors:
@@ -163,6 +192,10 @@ class BlockNorm(Forward):
         return *addends, dweight, dbias, *dgated, *after, *[None] * 7
 
 
+def _times(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return None if first is None or second is None else first * second
+
+
 def _run(chosen: Any, arguments: Sequence[Any], is_shared: bool) -> Tensors:
     """A gradient pass, which is given its outputs among its tensors."""
     count = chosen.tensor_count
@@ -204,16 +237,30 @@ class BlockNormBackward(Pass):
         return _run(cls, arguments, is_shared=arguments[-3][0] != NO_DTYPE)
 
     @classmethod
-    def composed(cls, *arguments: Any) -> Tensors:
-        *saved, dy, dsum, gate, input_bias, branch, extra_dy, options, only_axis = arguments[:-3]
-        likes = cls.allocate(*arguments)
-        dx, *found = compose_block(
-            options, only_axis, *saved, plus(dy, extra_dy), *likes[:7]
-        ).first_gradients()
-        dx = plus(dx, dsum)
-        dbranch = dx if gate is None else dx * gate
-        dgate = None if branch is None else dx * plus(branch, input_bias)
-        return dx, *found, *map(summed_to, (dgate, dbranch, dbranch, dx), likes[7:])
+    def tangents(cls, arguments: Sequence[Any], outputs: Any, tangents: Tensors) -> Tensors:
+        *saved, dy, _, gate, input_bias, branch, extra_dy, options, only_axis = arguments[:-3]
+        *directions, _, _, tdy, tdsum, tgate, tinput_bias, tbranch, textra_dy = tangents
+        wanted = are_present(outputs[:7])
+        tdy = plus(tdy, textra_dy)
+        found: Tensors = tdsum, *[None] * 6
+        if tdy is not None:
+            codes, shift_shape, _ = arguments[-3:]
+            others = options, only_axis, (*codes[:7], *[NO_DTYPE] * 4), shift_shape, None
+            found = cls.call(*saved, tdy, tdsum, *[None] * 4, *others)[:7]
+        if any(are_present(directions)):  # a Hessian is its own transpose
+            tensors = *saved, plus(dy, extra_dy), *directions
+            curved = BlockNormDoubleBackward.call(*tensors, options, only_axis, (*wanted, False))
+            found = list(map(plus, found, curved))
+        dx, tdx = outputs[0], found[0]
+        tdbranch = tdx if gate is None else plus(_times(tdx, gate), _times(dx, tgate))
+        tdgate = plus(_times(tdx, plus(branch, input_bias)), _times(dx, plus(tbranch, tinput_bias)))
+        return *found, *map(summed_to, (tdgate, tdbranch, tdbranch, tdx), outputs[7:])
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        roles = *_SAVED_ROLES, _FULL, *_BRANCH_ROLES, _FULL
+        output_roles = *_VARIED_ROLES, *_BRANCH_ROLES, _BROADCAST
+        return _fold(cls, batch, arguments, roles, output_roles, (arguments[-3], None, None))
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
@@ -280,6 +327,11 @@ class BlockNormDoubleBackward(Pass):
     def composed(*arguments: Any) -> Tensors:
         *tensors, options, only_axis, _ = arguments
         return compose_block(options, only_axis, *tensors).evaluate()
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        roles = *_SAVED_ROLES, *_VARIED_ROLES
+        return _fold(cls, batch, arguments, roles, (*_VARIED_ROLES, _FULL), arguments[-1:])
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:

@@ -12,7 +12,7 @@ from trimtab.torch._activate import activate, activate_as_told
 from trimtab.torch._composition import Composition
 from trimtab.torch._forms import has_shape
 from trimtab.torch._host import result_type
-from trimtab.torch._norm.options import Block, Options, compute_dtype
+from trimtab.torch._norm.options import Block, Options
 from trimtab.torch._norm.processes import Ranks, SumOverProcesses
 from trimtab.torch._pass import Tensors
 
@@ -63,21 +63,24 @@ def lined_up(options: Options, parameter: Tensor, x: Tensor) -> Tensor:
     return parameter.reshape(x.shape[options.axis :])
 
 
-def branch_sum(x: Tensor, residual: Tensor | None, block: Block, widens: bool = False) -> Tensor:
-    """With `widens` it is rounded once, as the kernels' is."""
+def branch_sum(x: Tensor, residual: Tensor | None, block: Block) -> Tensor:
     if not block.has_branch():
         return x if residual is None else x + residual
     dtype = x.dtype if residual is None else result_type(x, residual)
-    total = x.to(compute_dtype(x.dtype)) if widens else x
-    total = total if block.input_bias is None else total + block.input_bias
+    total = x if block.input_bias is None else x + block.input_bias
     total = total if block.gate is None else total * block.gate
     total = total if residual is None else total + residual
     return total.to(dtype)
 
 
+def moved(x: Tensor, axis: int, to: int) -> Tensor:
+    """The TorchScript exporter to ONNX takes no negative axes here."""
+    return x.movedim(axis % x.dim(), to % x.dim()) if has_shape(x) else x.movedim(axis, to)
+
+
 def around(options: Options, norm: Callable[[Tensor], Tensor], x: Tensor, block: Block) -> Tensor:
     """The activation's input. `norm` is over the last axis where the block names one."""
-    t = norm(x.movedim(options.axis, -1)).movedim(-1, options.axis) if block.only_axis else norm(x)
+    t = moved(norm(moved(x, options.axis, -1)), -1, options.axis) if block.only_axis else norm(x)
     t = t if block.scale is None else t * (1 + block.scale)
     t = t if block.shift is None else t + block.shift
     return t if block.skip is None else t + block.skip
@@ -89,7 +92,7 @@ def activate_block(options: Options, t: Tensor, block: Block) -> Tensor:
         return activate(options.activation, options.negative_slope, t)
     axis = options.axis if block.only_axis else 1 if options.kind > _native.RMS_NORM else None
     if axis is not None:  # a tracer's proxy has no rank from which to make a shape
-        slope = slope.flatten().expand_as(t.movedim(axis, -1)).movedim(-1, axis)
+        slope = moved(slope.flatten().expand_as(moved(t, axis, -1)), -1, axis)
     elif has_shape(slope):
         slope = slope.reshape(()) if slope.numel() == 1 else lined_up(options, slope, t)
     return activate(_native.PRELU, 0, t, slope)

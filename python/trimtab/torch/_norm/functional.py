@@ -27,7 +27,6 @@ from trimtab.torch._checkpoint import is_recomputing
 from trimtab.torch._forms import is_tensor_like, out_dtype_code
 from trimtab.torch._host import not_a_tensor, result_type
 from trimtab.torch._kernel import bind
-from trimtab.torch._modes import is_transformed
 from trimtab.torch._norm.block import BlockNorm, offer_block
 from trimtab.torch._norm.checks import (
     check_batch_eps,
@@ -294,7 +293,7 @@ def _block(
     slope: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
 ) -> Block:
-    if gate is input_bias is scale is shift is skip is slope is out_dtype is None:
+    if gate is input_bias is scale is shift is skip is slope is None and out_dtype is None:
         return NO_BLOCK
     return Block(gate, input_bias, scale, shift, skip, slope, False, out_dtype_code(out_dtype))
 
@@ -395,10 +394,6 @@ def normalise(
             x, residual = x.to(dtype), residual.to(dtype)
     if block is not NO_BLOCK:
         check_out_dtype(x, block)
-        if is_transformed():
-            return _around_plain_norm(
-                options, x, residual, (weight, bias, *running), return_sum, return_stats, block
-            )
         for name, each in zip(Block._fields, block[:6], strict=False):
             if not (each is None or isinstance(each, Tensor)):
                 raise not_a_tensor(name, each)
@@ -418,23 +413,6 @@ def normalise(
         return y
     results = (y, x if total is None else total) if return_sum else (y,)
     return (*results, *statistics.unbind()) if return_stats else results
-
-
-def _around_plain_norm(
-    options: Options,
-    x: Tensor,
-    residual: Tensor | None,
-    operands: tuple[Any, Any, Any, Any],
-    return_sum: bool,
-    return_stats: bool,
-    block: Block,
-) -> Result:
-    """For `torch.func`. A block's operators would take the samples of a `vmap` one at a time."""
-    plain = options._replace(activation=IDENTITY, axis=-1 if block.only_axis else options.axis)
-    others = return_sum, return_stats, *operands[2:], block
-    return compose_around(
-        lambda z: normalise(plain, z, None, *operands), options, x, residual, *others, widens=True
-    )
 
 
 def _with_eps(options: Options, input: Tensor, residual: Tensor | None) -> Options:

@@ -12,8 +12,6 @@ from trimtab.torch._fx import as_leaf
 from trimtab.torch._layouts import is_channels_last, is_stored_in_order
 from trimtab.torch._norm import state
 from trimtab.torch._norm.activated import WithActivation
-from trimtab.torch._norm.functional import normalise_rows
-from trimtab.torch._norm.options import Options
 from trimtab.torch._private import StockBatchNorm, StockInstanceNorm
 
 NO_ACTIVATION = {"activation": None, "negative_slope": 0.01}
@@ -48,7 +46,7 @@ class NormModule(WithActivation):
         return self._normalise(input, residual, self.activation, self.negative_slope)
 
     def _normalise(
-        self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self, input: Tensor, residual: Tensor | None, activation: Activation, slope: state.Slope
     ) -> Tensor:
         """The forward pass with any activation, so that a Sequential can lend the next one."""
         raise NotImplementedError
@@ -79,12 +77,15 @@ class LayerNorm(NormModule, nn.LayerNorm):
     """`torch.nn.LayerNorm`, with a fused `activation=` and, on the call, `residual=`."""
 
     def _normalise(
-        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self: Any,
+        input: Tensor,
+        residual: Tensor | None,
+        activation: Activation,
+        slope: state.Slope,
     ) -> Tensor:
-        fields = _native.LAYER_NORM, activation_code(activation), slope, self.eps
-        options = Options(*fields, contiguous_output=_needs_contiguous_rows(input))
-        shape = self.normalized_shape
-        return normalise_rows(options, input, shape, self.weight, self.bias, residual)
+        operands = self.normalized_shape, self.weight, self.bias, residual
+        others = self.eps, _needs_contiguous_rows(input), activation, slope
+        return state.run_rows(_native.LAYER_NORM, input, *operands, *others)
 
 
 class RMSNorm(NormModule, nn.RMSNorm):
@@ -95,18 +96,26 @@ class RMSNorm(NormModule, nn.RMSNorm):
         return NormModule.forward(self, x, residual=residual)
 
     def _normalise(
-        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self: Any,
+        input: Tensor,
+        residual: Tensor | None,
+        activation: Activation,
+        slope: state.Slope,
     ) -> Tensor:
-        fields = _native.RMS_NORM, activation_code(activation), slope, self.eps
-        options = Options(*fields, contiguous_output=_needs_contiguous_rows(input))
-        return normalise_rows(options, input, self.normalized_shape, self.weight, None, residual)
+        operands = self.normalized_shape, self.weight, None, residual
+        others = self.eps, _needs_contiguous_rows(input), activation, slope
+        return state.run_rows(_native.RMS_NORM, input, *operands, *others)
 
 
 class GroupNorm(NormModule, nn.GroupNorm):
     """`torch.nn.GroupNorm`, with a fused `activation=` and, on the call, `residual=`."""
 
     def _normalise(
-        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self: Any,
+        input: Tensor,
+        residual: Tensor | None,
+        activation: Activation,
+        slope: state.Slope,
     ) -> Tensor:
         x = channels_first_or_last(input)
         return state.run_group_norm(self, x, residual, activation, slope)
@@ -117,7 +126,11 @@ class _InstanceNorm(NormModule, StockInstanceNorm):
     _get_no_batch_dim: Callable[[], int]
 
     def _normalise(
-        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self: Any,
+        input: Tensor,
+        residual: Tensor | None,
+        activation: Activation,
+        slope: state.Slope,
     ) -> Tensor:
         self._check_input_dim(input)
         is_batched = input.dim() != self._get_no_batch_dim()
@@ -140,7 +153,11 @@ class InstanceNorm3d(_InstanceNorm, nn.InstanceNorm3d):
 
 class _BatchNorm(NormModule, StockBatchNorm):
     def _normalise(
-        self: Any, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self: Any,
+        input: Tensor,
+        residual: Tensor | None,
+        activation: Activation,
+        slope: state.Slope,
     ) -> Tensor:
         x = channels_first_or_last(input)
         return state.run_batch_norm(self, x, residual, activation, slope)

@@ -1,7 +1,8 @@
 """Calls the norms' functions with a module's attributes, whatever its class."""
 
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from torch import Tensor, distributed
 from torch.compiler import is_compiling
@@ -10,12 +11,37 @@ from trimtab._activations import Activation, activation_code
 from trimtab._native import BATCH_NORM
 from trimtab.torch._norm import functional
 from trimtab.torch._norm.checks import REFUSALS
-from trimtab.torch._norm.options import Options, compute_dtype
+from trimtab.torch._norm.options import NO_BLOCK, Block, Options, compute_dtype
+
+# A leaky ReLU's number, or a PReLU's tensor.
+Slope: TypeAlias = Any
+
+
+def run_rows(
+    kind: int,
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    eps: float | None,
+    makes_contiguous: bool,
+    activation: Activation,
+    slope: Slope,
+) -> Tensor:
+    leak, block = (0.0, Block(slope=slope)) if activation == "prelu" else (slope, NO_BLOCK)
+    options = Options(
+        kind, activation_code(activation), leak, eps, -1, 1, False, 0.0, makes_contiguous
+    )
+    return functional.normalise_rows(options, x, shape, weight, bias, residual, False, False, block)
 
 
 def run_group_norm(
-    module: Any, x: Tensor, residual: Tensor | None, activation: Activation, slope: float
+    module: Any, x: Tensor, residual: Tensor | None, activation: Activation, slope: Slope
 ) -> Tensor:
+    if activation == "prelu":
+        given = x, module.num_groups, module.weight, module.bias, module.eps
+        return functional.group_norm(*given, residual=residual, activation=activation, slope=slope)
     return functional.group_norm(
         x,
         module.num_groups,
@@ -29,7 +55,7 @@ def run_group_norm(
 
 
 def run_instance_norm(
-    module: Any, batch: Tensor, residual: Tensor | None, activation: Activation, slope: float
+    module: Any, batch: Tensor, residual: Tensor | None, activation: Activation, slope: Slope
 ) -> Tensor:
     if batch.shape[1] != module.num_features:
         mismatch = f"input: has {batch.shape[1]} channels; num_features is {module.num_features}"
@@ -47,8 +73,12 @@ def run_instance_norm(
         module.eps,
         residual=residual,
         activation=activation,
-        negative_slope=slope,
+        **_slope_keyword(activation, slope),
     )
+
+
+def _slope_keyword(activation: Activation, slope: Slope) -> Any:
+    return {"slope": slope} if activation == "prelu" else {"negative_slope": slope}
 
 
 def run_batch_norm(
@@ -56,7 +86,7 @@ def run_batch_norm(
     x: Tensor,
     residual: Tensor | None,
     activation: Activation,
-    slope: float,
+    slope: Slope,
     process_group: Any = None,
 ) -> Tensor:
     module._check_input_dim(x)
@@ -67,11 +97,12 @@ def run_batch_norm(
     weight, bias, eps, momentum = module.weight, module.bias, module.eps, module.momentum
     is_training = module.training or (mean is None and var is None)
     if batches is not None and momentum is not None and process_group is None:
-        options = Options(
-            BATCH_NORM, activation_code(activation), slope, eps, -1, 1, False, momentum
+        leak, block = (0.0, Block(slope=slope)) if activation == "prelu" else (slope, NO_BLOCK)
+        code, operands = activation_code(activation), (weight, bias, mean, var)
+        options = Options(BATCH_NORM, code, leak, eps, -1, 1, False, momentum)
+        y: Tensor = functional.offer(
+            options, x, residual, operands, False, False, False, batches, block
         )
-        operands = weight, bias, mean, var
-        y: Tensor = functional.offer(options, x, residual, operands, False, False, False, batches)
         if y is not None:
             return y
     averages: Any = None
@@ -95,8 +126,8 @@ def run_batch_norm(
             eps,
             residual=residual,
             activation=activation,
-            negative_slope=slope,
             process_group=process_group,
+            **_slope_keyword(activation, slope),
         )
     except REFUSALS:
         if batches is not None:

@@ -14,6 +14,7 @@ from trimtab.torch._norm.composed import (
     around,
     branch_sum,
     moments,
+    moved,
     scale_and_shift,
     standardise,
 )
@@ -31,22 +32,17 @@ def compose_around(
     running_mean: Tensor | None = None,
     running_var: Tensor | None = None,
     block: Block = NO_BLOCK,
-    widens: bool = False,
 ) -> Any:
-    """Gives what the fused functions do, with `norm` in the middle.
-
-    With `widens`, only the sum and y are rounded to 16 bits, as in the kernels.
-    """
+    """Gives what the fused functions do, with `norm` in the middle."""
     check_block(options, x, block)
-    total = branch_sum(x, residual, block, widens)
-    z = total.to(compute_dtype(total.dtype)) if widens else total
-    y = activate_block(options, around(options, norm, z, block), block)
-    if block is not NO_BLOCK or widens:
+    total = branch_sum(x, residual, block)
+    y = activate_block(options, around(options, norm, total, block), block)
+    if block is not NO_BLOCK:
         y = y.to(total.dtype if block.y_dtype == NO_DTYPE else DTYPES[block.y_dtype])
     results: tuple[Tensor, ...] = (y, total) if return_sum else (y,)
     if return_stats:
         if block.only_axis:
-            total, options = total.movedim(options.axis, -1), options._replace(axis=-1)
+            total, options = moved(total, options.axis, -1), options._replace(axis=-1)
         results += _statistics(options, total.detach(), running_mean, running_var)
     return results if len(results) > 1 else y
 
@@ -60,12 +56,11 @@ def norm_operator(*arguments: Any, block: Block = NO_BLOCK) -> Tensors:
 
     def norm(z: Tensor) -> Tensor:
         statistics = torch.stack(_statistics(inner, z, mean, var))
-        return scale_and_shift(inner, standardise(inner, statistics, z), weight, bias)
+        z = standardise(inner, statistics, z.to(statistics.dtype))
+        return scale_and_shift(inner, z, weight, bias)
 
-    y, total, *found = compose_around(
-        norm, options, x, residual, True, True, mean, var, block, True
-    )
-    return y, total, torch.stack(found), None
+    y, total, *found = compose_around(norm, options, x, residual, True, True, mean, var, block)
+    return y.to(x.dtype) if block is NO_BLOCK else y, total, torch.stack(found), None
 
 
 def _statistics(options: Options, x: Tensor, mean: Any, var: Any) -> tuple[Tensor, Tensor]:

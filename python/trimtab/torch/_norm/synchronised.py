@@ -46,7 +46,7 @@ class SyncBatchNorm(NormModule, StockBatchNorm):
             raise ValueError(f"expected at least 2D input (got {input.dim()}D input)")
 
     def _normalise(
-        self, input: Tensor, residual: Tensor | None, activation: Activation, slope: float
+        self, input: Tensor, residual: Tensor | None, activation: Activation, slope: state.Slope
     ) -> Tensor:
         return state.run_batch_norm(
             self,

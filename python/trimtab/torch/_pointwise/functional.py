@@ -9,7 +9,6 @@ from torch.compiler import is_dynamo_compiling
 from trimtab._activations import PointwiseActivation, pointwise_code
 from trimtab.torch._forms import DTYPES, NO_DTYPE, is_tensor_like, out_dtype_code
 from trimtab.torch._host import not_a_tensor
-from trimtab.torch._modes import is_transformed
 from trimtab.torch._pointwise.passes import NAMES, Activated, Pointwise, check, composed
 from trimtab.torch._stock import kernels_take
 
@@ -68,10 +67,4 @@ def run_pointwise(
         y = composed(options, *operands)
         y = y if y_dtype == NO_DTYPE else y.to(DTYPES[y_dtype])
         return y.clone() if y is x else y
-    outputs: Any
-    if is_transformed():  # the operators would take the samples of a `vmap` one at a time
-        check(options, *operands)
-        outputs = Pointwise.composed(*operands, options, y_dtype)
-    else:
-        outputs = Pointwise.call(*operands, options, y_dtype)
-    return cast(Tensor, outputs[0])
+    return cast(Tensor, Pointwise.call(*operands, options, y_dtype)[0])

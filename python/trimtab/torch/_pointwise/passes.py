@@ -8,6 +8,7 @@ from torch import Tensor, empty_like
 
 from trimtab import _native
 from trimtab.torch._activate import STRAIGHT, activate, check_slope, is_told_by_output
+from trimtab.torch._batch import Batch, as_samples, with_rank
 from trimtab.torch._composition import Composition
 from trimtab.torch._forms import (
     DTYPES,
@@ -16,10 +17,11 @@ from trimtab.torch._forms import (
     check_operand,
     empty_gradient,
     forms_of,
+    summed_to,
     unless_full,
 )
 from trimtab.torch._kernel import bind
-from trimtab.torch._pass import Pass, Tensors, empty_if, schema_of
+from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus, schema_of
 from trimtab.torch._register import register
 from trimtab.torch._tape import wanted_by
 
@@ -62,6 +64,18 @@ def _compose(options: Activated, dy: Tensor, *others: Any) -> Composition:
     return Composition(forward, (x, bias, gate, None, slope, dy, *directions), 5, dtype)
 
 
+def _fold(chosen: Any, batch: Batch, arguments: Sequence[Any], *last: Any) -> Tensors | None:
+    """The batch is one more axis, ahead of the first tensor's. `last` follow the options."""
+    count = chosen.tensor_count
+    tensors, options = batch.spread(arguments[:count]), arguments[count]
+    rank = tensors[0].dim()
+    if rank > _native.MAX_RANK:
+        return None
+    likes = chosen.allocate(*batch.sample(arguments[:count], 0), *arguments[count:])
+    lined_up = (None if each is None else with_rank(each, rank) for each in tensors)
+    return list(map(as_samples, chosen.dispatch(*lined_up, options, *last), likes))
+
+
 def result_dtype(x: Tensor, *others: Tensor | None) -> torch.dtype:
     dtype = x.dtype
     for each in others:
@@ -86,15 +100,25 @@ class Pointwise(Pass):
         return (empty_like(operands[X], dtype=dtype),)
 
     @staticmethod
-    def composed(*arguments: Any) -> Tensors:
-        """It rounds once, as the kernels do."""
+    def as_stock(*arguments: Any) -> Tensors:
         x, *others, options, code = arguments
         dtype = result_dtype(x, *others[:-1]) if code == NO_DTYPE else DTYPES[code]
         wide = torch.promote_types(torch.promote_types(x.dtype, dtype), torch.float32)
-        y = composed(options, x.to(wide), *others).to(dtype)
-        return (y.clone() if y is x else y,)
+        return (composed(options, x.to(wide), *others).to(dtype),)
 
-    as_stock = composed
+    @staticmethod
+    def tangents(arguments: Sequence[Any], outputs: Any, tangents: Tensors) -> Tensors:
+        x, bias, gate, _, slope, options, _ = arguments
+        # The pass requires a dy, on which its last output does not depend.
+        saved, wanted = (outputs[0].detach(), x, bias, gate, slope), (*[False] * 4, True)
+        return (PointwiseDoubleBackward.call(*saved, *tangents, options, wanted)[-1],)
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        code = arguments[-1]
+        if code == NO_DTYPE:  # a batch of scalars must not promote it
+            code = DTYPES.index(result_dtype(*batch.sample(arguments[:5], 0)[:SLOPE]))
+        return _fold(cls, batch, arguments, code)
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Any) -> Tensors:
@@ -165,8 +189,29 @@ class PointwiseBackward(Pass):
         return outputs
 
     @classmethod
-    def composed(cls, *arguments: Any) -> Tensors:
-        return _compose(arguments[5], *arguments[:5], *cls.allocate(*arguments)).first_gradients()
+    def tangents(cls, arguments: Sequence[Any], outputs: Any, tangents: Tensors) -> Tensors:
+        dy, x, bias, gate, slope, options, *others = arguments
+        tdy, tx, tbias, tgate, tslope = tangents
+        found: Tensors = [None] * 5
+        if tdy is not None:
+            found = cls.call(tdy, x, bias, gate, slope, options, *others)
+        if x is None:  # there is no activation, and dgate is not wanted
+            terms = (None if tgate is None else dy * tgate,) * 2
+            return *map(plus, found, map(summed_to, terms, outputs)), *found[GATE:]
+        if not any(are_present(tangents[1:])):
+            return found
+        # A Hessian is its own transpose.
+        wanted = *are_present(outputs[:SKIP]), outputs[SLOPE] is not None, False
+        tensors = *arguments[:5], tx, tbias, tgate, None, tslope
+        curved = PointwiseDoubleBackward.call(*tensors, options, wanted)
+        return list(map(plus, found, (*curved[:SKIP], None, curved[SKIP])))
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        codes, *shapes = arguments[-3:]
+        rank = arguments[0].dim() - batch.is_mapped[0]
+        batched = (None if s is None else (batch.size, *[1] * (rank - len(s)), *s) for s in shapes)
+        return _fold(cls, batch, arguments, codes, *batched)
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
@@ -214,6 +259,10 @@ class PointwiseDoubleBackward(Pass):
     def composed(*arguments: Any) -> Tensors:
         second = _compose(arguments[10], *arguments[:10]).evaluate()
         return *second[:SKIP], *second[SLOPE:]
+
+    @classmethod
+    def fold(cls, batch: Batch, *arguments: Any) -> Tensors | None:
+        return _fold(cls, batch, arguments, arguments[-1])
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
