@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from trimtab import _native
-from trimtab.torch._activate import activate
+from trimtab.torch._activate import activate, activate_as_told
 from trimtab.torch._composition import Composition
+from trimtab.torch._forms import has_shape
 from trimtab.torch._host import result_type
 from trimtab.torch._norm.options import Block, Options
 from trimtab.torch._norm.processes import Ranks, SumOverProcesses
@@ -27,6 +28,24 @@ def compose(options: Options, *tensors: Any) -> Composition:
     return Composition(forward, (x, weight, bias, *upstream), 3, statistics.dtype)
 
 
+def compose_block(options: Options, only_axis: bool, *tensors: Any) -> Composition:
+    """The same for a block. Nor is y, which may stand for the shift and the skip."""
+    varied, (y, statistics, *upstream) = tensors[:7], tensors[7:]
+    inner = options._replace(axis=-1) if only_axis else options
+
+    def forward(x: Tensor, weight: Any, bias: Any, *others: Any) -> Tensors:
+        def norm(x: Tensor) -> Tensor:
+            return scale_and_shift(inner, standardise(inner, statistics, x), weight, bias)
+
+        block = Block(None, None, *others)._replace(only_axis=only_axis)
+        t = around(options, norm, x, block)
+        if y is None:
+            return [activate_block(options, t, block)]
+        return [activate_as_told(options.activation, options.negative_slope, t, y)]
+
+    return Composition(forward, (*varied, *upstream), 7, statistics.dtype)
+
+
 def scale_and_shift(
     options: Options, y: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
@@ -37,12 +56,11 @@ def scale_and_shift(
     return y
 
 
-def lined_up(options: Options, parameter: Tensor, x: Tensor, only_axis: bool = False) -> Tensor:
+def lined_up(options: Options, parameter: Tensor, x: Tensor) -> Tensor:
     """So that it broadcasts against x."""
     if options.kind > _native.RMS_NORM:
         return parameter.reshape(x.shape[1], *[1] * (x.dim() - 2))
-    row = x.shape[options.axis :]
-    return parameter.reshape((row[0], *[1] * (len(row) - 1)) if only_axis else row)
+    return parameter.reshape(x.shape[options.axis :])
 
 
 def branch_sum(x: Tensor, residual: Tensor | None, block: Block) -> Tensor:
@@ -55,9 +73,14 @@ def branch_sum(x: Tensor, residual: Tensor | None, block: Block) -> Tensor:
     return total.to(dtype)
 
 
+def moved(x: Tensor, axis: int, to: int) -> Tensor:
+    """The TorchScript exporter to ONNX takes no negative axes here."""
+    return x.movedim(axis % x.dim(), to % x.dim()) if has_shape(x) else x.movedim(axis, to)
+
+
 def around(options: Options, norm: Callable[[Tensor], Tensor], x: Tensor, block: Block) -> Tensor:
     """The activation's input. `norm` is over the last axis where the block names one."""
-    t = norm(x.movedim(options.axis, -1)).movedim(-1, options.axis) if block.only_axis else norm(x)
+    t = moved(norm(moved(x, options.axis, -1)), -1, options.axis) if block.only_axis else norm(x)
     t = t if block.scale is None else t * (1 + block.scale)
     t = t if block.shift is None else t + block.shift
     return t if block.skip is None else t + block.skip
@@ -65,10 +88,14 @@ def around(options: Options, norm: Callable[[Tensor], Tensor], x: Tensor, block:
 
 def activate_block(options: Options, t: Tensor, block: Block) -> Tensor:
     slope = block.slope
-    if slope is not None:
-        is_single = slope.numel() == 1
-        slope = slope.reshape(()) if is_single else lined_up(options, slope, t, block.only_axis)
-    return activate(options.activation, options.negative_slope, t, slope)
+    if slope is None:
+        return activate(options.activation, options.negative_slope, t)
+    axis = options.axis if block.only_axis else 1 if options.kind > _native.RMS_NORM else None
+    if axis is not None:  # a tracer's proxy has no rank from which to make a shape
+        slope = moved(slope.flatten().expand_as(moved(t, axis, -1)), -1, axis)
+    elif has_shape(slope):
+        slope = slope.reshape(()) if slope.numel() == 1 else lined_up(options, slope, t)
+    return activate(_native.PRELU, 0, t, slope)
 
 
 def standardise(options: Options, statistics: Tensor, x: Tensor) -> Tensor:

@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trimtab.torch._activate import activate
 from trimtab.torch._forms import DTYPES, NO_DTYPE
 from trimtab.torch._norm import running
+from trimtab.torch._norm.checks import check_block
 from trimtab.torch._norm.composed import (
     activate_block,
     around,
     branch_sum,
     moments,
+    moved,
     scale_and_shift,
     standardise,
 )
@@ -33,6 +34,7 @@ def compose_around(
     block: Block = NO_BLOCK,
 ) -> Any:
     """Gives what the fused functions do, with `norm` in the middle."""
+    check_block(options, x, block)
     total = branch_sum(x, residual, block)
     y = activate_block(options, around(options, norm, total, block), block)
     if block is not NO_BLOCK:
@@ -40,23 +42,25 @@ def compose_around(
     results: tuple[Tensor, ...] = (y, total) if return_sum else (y,)
     if return_stats:
         if block.only_axis:
-            total, options = total.movedim(options.axis, -1), options._replace(axis=-1)
+            total, options = moved(total, options.axis, -1), options._replace(axis=-1)
         results += _statistics(options, total.detach(), running_mean, running_var)
     return results if len(results) > 1 else y
 
 
-def norm_operator(*arguments: Any) -> Tensors:
+def norm_operator(*arguments: Any, block: Block = NO_BLOCK) -> Tensors:
     """The forward pass's outputs, from its arguments."""
     x, residual, weight, bias, mean, var, options, _, _ = arguments
     if running.moves(mean, options):
         raise NotImplementedError("running_mean: export a norm in eval mode, or export its module")
-    total = x if residual is None else x + residual
-    statistics = torch.stack(_statistics(options, total, mean, var))
-    y = standardise(options, statistics, total.to(statistics.dtype))
-    y = activate(
-        options.activation, options.negative_slope, scale_and_shift(options, y, weight, bias)
-    )
-    return y.to(x.dtype), total, statistics, None
+    inner = options._replace(axis=-1) if block.only_axis else options
+
+    def norm(z: Tensor) -> Tensor:
+        statistics = torch.stack(_statistics(inner, z, mean, var))
+        z = standardise(inner, statistics, z.to(statistics.dtype))
+        return scale_and_shift(inner, z, weight, bias)
+
+    y, total, *found = compose_around(norm, options, x, residual, True, True, mean, var, block)
+    return y.to(x.dtype) if block is NO_BLOCK else y, total, torch.stack(found), None
 
 
 def _statistics(options: Options, x: Tensor, mean: Any, var: Any) -> tuple[Tensor, Tensor]:
