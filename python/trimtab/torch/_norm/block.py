@@ -167,6 +167,8 @@ class BlockNorm(Forward):
         extra_dy = others[0] if others else None  # from a twin; the statistics have none
         if dy is None:
             dy, extra_dy = extra_dy, None
+        if dy is None and dsum is None:  # a second order comes here through the saved y
+            return (None,) * (INPUTS + 7)
         if dy is None:  # only the sum has been read
             dy = total.new_zeros(()).expand_as(total)
             wants = tuple([wants[i] and i in _ADDENDS for i in range(INPUTS)])
