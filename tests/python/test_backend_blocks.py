@@ -23,7 +23,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from trimtab.torch._backend import biases, entry, patterns, steps
+from trimtab.torch._backend import arithmetic, biases, entry, patterns, steps
 
 SHAPE, TOKENS = (3, 4, 5, 6), (3, 9, 6)
 ARITHMETIC = {"add", "add_", "mul", "mul_", "div", "div_", "sub", "pow", "neg", "rsqrt", "erf"}
@@ -288,6 +288,18 @@ def test_a_pointwise_block(block, dynamic, device):
     check(block, x if is_scale else last(x), w, b, dynamic=dynamic)
 
 
+@pytest.mark.parametrize(
+    "squeeze", [lambda x: x.mean((2, 3), keepdim=True), lambda x: F.adaptive_avg_pool2d(x, 1)]
+)
+def test_a_squeeze_has_a_view_as_its_gradient(squeeze, device, monkeypatch):
+    def block(x, w):
+        return F.conv2d(F.conv2d(squeeze(x), w, padding=1).sigmoid() * x, w)
+
+    monkeypatch.setitem(arithmetic.FEWEST_SQUEEZED, device, 1)
+    report = check(block, *map(last, doubles(device, SHAPE, (4, 4, 3, 3))))
+    assert report.count_of("swapped", "need not be written out") == 1
+
+
 def test_stochastic_depth_joins_the_layer_scale(device):
     def block(x, gamma):
         mask = x.new_empty(3, 1, 1, 1).bernoulli_(0.7).div_(0.7)
@@ -384,6 +396,43 @@ def test_a_rotary_embedding(device):
 
     report = check(rotate, *doubles(device, SHAPE, (4, 6)))
     assert report.count_of("swapped", "rotary") == report.count_of("fused", "gate, skip") == 1
+
+
+def test_a_sum_that_the_caller_holds_keeps_its_gradient_beside_a_block(device):
+    def block(x, c):
+        total = x + c[:, None] * x.sin()
+        return F.layer_norm(total, (6,)) * (1 + c[:, None].cos()), total
+
+    inputs = [each.requires_grad_() for each in doubles(device, TOKENS, (3, 6))]
+    check(block, *inputs)
+    results = compiled(block)[0](*inputs), block(*inputs)
+    assert_matches(*(torch.autograd.grad(y.sin().sum(), total) for y, total in results))
+    assert check(block, *inputs, context=torch.no_grad).count_of("fused", "gate of") == 1
+
+
+@spellings(
+    "name",
+    {
+        name: name
+        for name in ("torchvision resnet", "timm efficientnet", "timm vit", "diffusers dit")
+    },
+)
+def test_no_more_is_saved_than_stock_saves(name, device):
+    def saved_bytes(call):
+        sizes = {}
+
+        def note(tensor):
+            if tensor.dim() > 1:  # the kernels also save a layer's bias
+                sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            y = call(x)
+        return sum(sizes.values()), y
+
+    model, shape = QUICK[name]()
+    model, x = model.to(device), torch.randn(8, *shape[1:], device=device)
+    assert saved_bytes(compiled(model)[0])[0] <= saved_bytes(model)[0]
 
 
 def test_a_small_tensor_is_made_once(device):

@@ -8,6 +8,7 @@ from torch.fx import Node
 from trimtab.torch._arithmetic import functional as arithmetic
 from trimtab.torch._backend.biases import biased_layer, take_bias
 from trimtab.torch._backend.flow import Flow, element_count, is_same_shape
+from trimtab.torch._backend.leeway import layout_leeway
 from trimtab.torch._backend.norms import check_operands
 from trimtab.torch._backend.operators import (
     ARITHMETIC,
@@ -39,6 +40,8 @@ FEWEST_ELEMENTS: dict[str, dict[str, tuple[float, float]]] = {
         "vector_norm": (inf, 2**15),
     },
 }
+# An estimate of where the two passes that are saved outweigh the host's cost.
+FEWEST_SQUEEZED: dict[str, float] = {"cuda": 2**22}
 
 for _name in ARITHMETIC:
     stands_for(_name)(getattr(arithmetic, _name))
@@ -73,6 +76,27 @@ def route_reduction(flow: Flow, node: Node) -> str | None:
     check_operands(flow, operand)
     _call(node, getattr(reductions, name), operand, **others)
     return "it is large enough for trimtab's kernel to be faster"
+
+
+def route_squeeze(flow: Flow, node: Node) -> str | None:
+    """The mean of a tensor that others read too, as in squeeze-and-excite.
+
+    Stock writes out its gradient, and then adds that to theirs. Ours is a view.
+    """
+    name, _, given = operator_of(node)
+    operand: Any = given.get("input")
+    x, y = flow.tensor(operand), flow.tensor(node)
+    if x is None or y is None or not y.requires_grad or len(operand.users) < 2:
+        return None
+    if x.dtype is not y.dtype or element_count(x) < FEWEST_SQUEEZED.get(x.device.type, inf):
+        return None
+    is_pooled = name != "mean" and x.dim() == 4 and is_same_shape(y.shape[2:], (1, 1))
+    dim = (2, 3) if is_pooled and layout_leeway(node) else given.get("dim")
+    if not isinstance(dim, tuple | list) or not (is_channels_last(x) or is_stored_in_order(x)):
+        return None
+    check_operands(flow, operand)
+    _call(node, reductions.mean, operand, dim=dim, keepdim=given.get("keepdim", True))
+    return "its gradient is added to others, and need not be written out"
 
 
 def route_convolution_bias(flow: Flow, node: Node) -> str | None:

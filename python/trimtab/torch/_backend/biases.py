@@ -33,9 +33,9 @@ def biased_layer(flow: Flow, result: Any) -> Layer | None:
     rank = flow.tensor(result).dim()
     axes = tuple(range(rank))
     while (order := permutation_of(flow, node)) is not None:
-        if flow.only_reader(first_input(node)) is not node:
+        view, node, axes = node, first_input(node), tuple(order[axis] for axis in axes)
+        if flow.only_reader(node) is not view:
             return None
-        node, axes = first_input(node), tuple(order[axis] for axis in axes)
     given = arguments_of(node, "linear", *CONVOLUTIONS)
     y, weight, bias = map(flow.tensor, (node, given.get("weight"), given.get("bias")))
     if y is None or weight is None or bias is None or bias.device != y.device:

@@ -33,7 +33,7 @@ def fuse_residual(flow: Flow, node: Node) -> str | None:
     others = [each for each in total.users if each is not node]
     if any(flow.place(each) <= flow.place(node) for each in others):
         raise Unfit("the sum before it is read before the norm")
-    is_public = bool(others) and not flow.stays(total, after=node)
+    is_public = bool(others) and needs_gradient(flow, node) and not flow.stays(total, after=node)
     _check_dtypes(flow, norm, link, is_public)
     if is_public and (norm.after or node.kwargs.get("slope") is not None):
         raise Unfit("the sum before it is seen outside the graph, or changed")

@@ -268,7 +268,7 @@ def choose_twin(flow: Flow, node: Node) -> str | None:
     """A second reader gets a tensor of its own, so that the kernel adds the two gradients."""
     norm = norm_of(node)
     is_fast = not (norm.is_over_rows or norm.before) and norm.activation in STRAIGHT
-    if not is_fast or len(node.users) < 2 or node.kwargs.get("scale") is not None:
+    if not is_fast or len(_recorded_readers(node)) < 2 or node.kwargs.get("scale") is not None:
         return None
     is_alike = flow.tensor(node.kwargs["input"]).dtype is norm.dtype
     if not (is_alike and needs_gradient(flow, node) and flow.stays(node, after=node)):
@@ -277,11 +277,16 @@ def choose_twin(flow: Flow, node: Node) -> str | None:
     return "the sum of its readers' gradients"
 
 
+def _recorded_readers(node: Node) -> list[Node]:
+    values = {each: each.meta.get("example_value") for each in node.users}
+    return [each for each, value in values.items() if getattr(value, "requires_grad", False)]
+
+
 def hand_out_twin(flow: Flow, node: Node) -> None:
     """This comes last, since no other pattern expects a pair."""
     if not norm_of(node).returns_twin:
         return
-    last, after = max(node.users, key=flow.place), node.next
+    last, after = max(_recorded_readers(node), key=flow.place), node.next
     y, twin = (flow.insert(after, operator.getitem, node, index) for index in range(2))
     node.replace_all_uses_with(y, lambda user: user not in (y, twin))
     last.replace_input_with(y, twin)

@@ -124,6 +124,7 @@ _SIGNATURES: dict[str, Callable[..., Arguments]] = {
     "pow": lambda input, exponent: locals(),
     "gelu": lambda input, approximate="none": locals(),
     "hardtanh": lambda input, min_val=-1.0, max_val=1.0: locals(),
+    "adaptive_avg_pool2d": lambda input, output_size: locals(),
     "prelu": lambda input, weight: locals(),
     "linear": lambda input, weight, bias=None: locals(),
     "unsqueeze": lambda input, dim: locals(),

@@ -118,6 +118,7 @@ _FUSING = (
     Pattern(None, fusions.choose_twin, _never),
     Pattern(ops.CONVOLUTIONS, arithmetic.route_convolution_bias, _never),
     Pattern(ops.ARITHMETIC, arithmetic.route_arithmetic, _never),
+    Pattern(("mean", "adaptive_avg_pool2d"), arithmetic.route_squeeze, _never),
     Pattern(ops.REDUCTIONS, arithmetic.route_reduction, _never),
     Pattern(ops.CONVOLUTIONS | {"convolution"}, second_order.route_derivatives, _takes_gradients),
 )
