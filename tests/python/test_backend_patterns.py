@@ -6,7 +6,8 @@ from itertools import product
 
 import pytest
 import torch
-from backend_cases import (
+from backend_cases import (  # noqa: F401
+    _fresh_compiler,
     check,
     compiled,
     doubles,

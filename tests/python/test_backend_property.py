@@ -162,6 +162,20 @@ def random_source(rng):
     return "\n    ".join(("def function(m, v0, v1):", *lines))
 
 
+def as_stock(model):
+    """PyTorch 2.11 crashes in this group norm's backward pass, so another graph is drawn."""
+
+    def refuse(_, inputs):
+        (x,) = inputs
+        is_constant = torch.is_grad_enabled() and not x.requires_grad
+        if is_constant and x.is_cpu and not x.is_contiguous():
+            raise RuntimeError
+
+    if torch.__version__ < "2.12":
+        model.group.register_forward_pre_hook(refuse)
+    return model
+
+
 def changing_its_outputs(call, *inputs):
     return [each.mul_(2) for each in call(*inputs)]
 
@@ -189,7 +203,7 @@ def test_a_random_graph_does_what_it_does_in_eager_mode(seed, device, monkeypatc
         case = random_source(rng), (rng.choice((2, 3)), C, rng.choice((1, 3, 5)), C)
         case += ([rng.choice((last, torch.clone)) for _ in range(2)],)
         try:
-            expected = step(*case, lambda model: model)
+            expected = step(*case, as_stock)
             break
         except RuntimeError:  # it changes what autograd has saved, or views what cannot be
             continue
