@@ -21,12 +21,14 @@ static int64_t count_along(tt_shape shape, unsigned axes) {
   return count;
 }
 
-/* Gives the axes that the parameters share. The slope is always one. */
+/* Gives the axes that the parameters share. The slope is always one. y may lie over
+ * another operand that shares none, and only an input allows that. */
 static unsigned choose_parameters(const tt_pointwise_block *block, bool *is_parameter) {
   unsigned shared = tt_axes_shared(block->shape, &block->operand[SLOPE]);
   for (int i = GATE; i >= BIAS; i--) {
     const unsigned both = shared & tt_axes_shared(block->shape, &block->operand[i]);
-    is_parameter[i] = both == shared || count_along(block->shape, both) > 1;
+    is_parameter[i] =
+        count_along(block->shape, both) > 1 || (both == shared && block->order != TRIMTAB_FORWARD);
     shared = is_parameter[i] ? both : shared;
   }
   return shared;

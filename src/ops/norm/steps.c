@@ -277,7 +277,8 @@ static tt_form choose_form(const planner *p) {
 /* Whether the norm's own job can take it. */
 static bool fuses_branch(const planner *p, tt_form form) {
   const tt_varied *of = p->of;
-  if (p->is_forward && !has(p, RESIDUAL) && !has(p, GATE) && !has(p, INPUT_BIAS) && !has(p, SUM)) {
+  if (p->is_forward && !has(p, RESIDUAL) && !has(p, GATE) && !has(p, INPUT_BIAS) && !has(p, SUM) &&
+      of[BRANCH].value.dtype == p->c->sum_dtype) { /* a first half rounds it too */
     return true;
   }
   if (!is_array(p, GATE) || !is_array(p, INPUT_BIAS) ||
