@@ -6,6 +6,9 @@
 
 #include <trimtab.h>
 
+/* In float32, a factor whose size is below this has all its error from underflow. */
+#define UNDERFLOW_SIZE 0x1p-105
+
 typedef struct curve {
   sized value, slope, curvature;
   sized leaks;    /* 1 where PReLU's slope acts, and otherwise 0 */
@@ -45,7 +48,8 @@ PER_ELEMENT curve gelu_tanh(sized t) {
   const sized square = times(t, t), u = times(t, plus(given(root), scaled(square, cubic)));
   const sized u1 = plus(given(root), scaled(square, 3 * cubic)), u2 = scaled(t, 6 * cubic);
   const double up = 1 / (1 + exp(-2 * u.value)), down = 1 / (1 + exp(2 * u.value));
-  const sized gate = function_of(u, up, 2 * up * down), rest = function_of(u, down, 2 * up * down);
+  sized gate = function_of(u, up, 2 * up * down), rest = function_of(u, down, 2 * up * down);
+  gate.size += UNDERFLOW_SIZE, rest.size += UNDERFLOW_SIZE;
   const sized by_u = scaled(times(gate, rest), 2), gate1 = times(by_u, u1);
   const sized gate2 = times(by_u, plus(u2, scaled(times(times(u1, u1), minus(rest, gate)), 2)));
   return (curve){times(t, gate), plus(gate, times(t, gate1)),
@@ -55,11 +59,11 @@ PER_ELEMENT curve gelu_tanh(sized t) {
 /* t * Phi(t). Phi's tail is also allowed the error that docs/numerics.md gives for its fit, and the
  * density may underflow. */
 PER_ELEMENT curve gelu(sized t) {
-  const double bell = exp(-t.value * t.value / 2) / sqrt(2 * M_PI), underflow = 0x1p-100;
+  const double bell = exp(-t.value * t.value / 2) / sqrt(2 * M_PI);
   sized density = function_of(t, bell, t.value * bell);
   sized gate = function_of(t, erfc(-t.value / M_SQRT2) / 2, bell);
-  gate.size += fmin(1.0 / 24, 42 * gate.value) + underflow;
-  density.size += underflow;
+  gate.size += fmin(1.0 / 24, 42 * gate.value) + UNDERFLOW_SIZE;
+  density.size += UNDERFLOW_SIZE;
   return (curve){times(t, gate), plus(gate, times(t, density)),
                  .curvature = times(density, minus(given(2), times(t, t)))};
 }

@@ -5,21 +5,26 @@
 #include "harness/data.h"
 #include "harness/sized.h"
 
-/* The dtype that one job may store a term in, for another to read. float64 allows nothing. */
+/* How one job may store a term, for another to read. */
 typedef struct rounding {
-  trimtab_dtype dtype;
+  unsigned dtypes;  /* a bit for each; none if a single job does it all */
   double tolerance; /* for each unit of size */
 } rounding;
 
-/* A term that may or may not have been rounded. */
+/* A term that may have been stored in a narrower dtype, and is then summed in float32. */
 PER_ELEMENT sized maybe_rounded(sized term, rounding r) {
-  if (dtype_bytes(r.dtype) == 2) {
-    const double error = r.tolerance * term.size;
-    const double low = dtype_round(r.dtype, term.value - error);
-    const double high = dtype_round(r.dtype, term.value + error);
-    term.size += fmax(fabs(low - term.value), fabs(high - term.value)) / r.tolerance;
+  const double error = r.tolerance * term.size;
+  double worst = 0;
+  for (trimtab_dtype dtype = TRIMTAB_FLOAT32; r.dtypes >> dtype; dtype++) {
+    if (r.dtypes & BIT(dtype) && dtype_roundoff(dtype) > r.tolerance) {
+      const double summing = ROUNDINGS_ALLOWED * 0x1p-24 - r.tolerance; /* 0 unless in float64 */
+      const double low = dtype_round(dtype, term.value - error),
+                   high = dtype_round(dtype, term.value + error);
+      worst = fmax(worst, fmax(fabs(low - term.value), fabs(high - term.value)) +
+                              summing * fabs(term.value));
+    }
   }
-  return term;
+  return (sized){term.value, term.size + worst / r.tolerance};
 }
 
 typedef struct totals {

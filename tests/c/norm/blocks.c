@@ -243,6 +243,16 @@ static void add_any_case(sampler *s) {
   add_norm_case(s->table, c, one_in(s, 8));
 }
 
+/* The first half writes neither the sum nor its direction, and must still round both. */
+static void add_shared_narrow_sums(table *t) {
+  norm_case c = {TRIMTAB_BATCH_NORM, .shape = SHAPE(5, 6, 7), .block = BIT(BRANCH),
+                 .narrow_dtype = TRIMTAB_BFLOAT16, .hands_on = true};
+  for (int i = 0; i < 2; i++) {
+    c.narrow = BIT(i ? SUM : DDSUM);
+    add_norm_case(t, c, true);
+  }
+}
+
 void add_norm_block_cases(table *t) {
   sampler s = {.table = t, .random = 7};
   for (int i = 0; i < COUNT_OF(designs); i++) {
@@ -260,6 +270,7 @@ void add_norm_block_cases(table *t) {
   for (int i = 0; i < 400; i++) {
     add_any_case(&s);
   }
+  add_shared_narrow_sums(t);
 }
 
 const random_cases random_norm_block_cases = {

@@ -24,8 +24,8 @@ void reference_sum(norm_problem *p) {
 static void expect_dresidual(const norm_problem *p) {
   const norm_case *c = p->test;
   totals dresidual = norm_totals(p, DRESIDUAL);
-  const trimtab_dtype stored = c->narrow ? norm_rounding(p).dtype : c->dtype;
-  dresidual.rounding.dtype = TRIMTAB_FLOAT64;
+  const trimtab_dtype stored = c->narrow && c->hands_on ? c->narrow_dtype : c->dtype;
+  dresidual.rounding.dtypes = 0;
   for (int64_t i = 0; dresidual.expected && i < p->geometry.elements; i++) {
     sized dx = p->expected[DX][i];
     dx.size += fabs(dtype_round(stored, dx.value) - dx.value) / p->tolerance;

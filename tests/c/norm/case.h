@@ -141,8 +141,7 @@ typedef struct norm_case {
   bool single_slope, only_axis;
   uint64_t narrow; /* the tensors of a float32 case that have narrow_dtype */
   trimtab_dtype narrow_dtype;
-  bool
-      hands_on; /* a job may hand a gradient's terms to another in 16 bits, as docs/norms.md says */
+  bool hands_on; /* a job may hand a gradient's terms to another in 16 bits */
 } norm_case;
 
 static inline bool has_branch(const norm_case *c) {

@@ -24,10 +24,7 @@ PER_ELEMENT sized norm_operand(const norm_problem *p, norm_tensor tensor, int64_
 
 static inline rounding norm_rounding(const norm_problem *p) {
   const norm_case *c = p->test;
-  return (rounding){!c->hands_on ? TRIMTAB_FLOAT64
-                    : c->narrow  ? c->narrow_dtype
-                                 : c->dtype,
-                    p->tolerance};
+  return (rounding){c->hands_on ? BIT(c->narrow ? c->narrow_dtype : c->dtype) : 0, p->tolerance};
 }
 
 static inline totals norm_totals(const norm_problem *p, norm_tensor gradient) {

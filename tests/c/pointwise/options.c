@@ -134,6 +134,22 @@ static void add_kinks_and_infinities(sampler *s, const design *d) {
   }
 }
 
+/* Nothing is shared, so the bias and the gate could go by channel, while x is staged in y. */
+static void add_outputs_over_unshared_operands(sampler *s) {
+  for (int choice = 1; choice <= 3; choice++) {
+    pointwise_case c = {TRIMTAB_PRELU, .shape = SHAPE(5, 22), .arrangement.in_place = choice};
+    c.arrangement.views[X] = UNIFORM;
+    add(s, c, true);
+  }
+}
+
+/* Two float32 directions, whose sum a float64 block must not round. */
+static void add_narrower_directions(sampler *s) {
+  pointwise_case c = {TRIMTAB_TANH, TRIMTAB_FLOAT64, TRIMTAB_FLOAT32, DIRECTIONS,
+                      .shape = SHAPE(5, 22)};
+  add(s, c, true);
+}
+
 static void add_sizes(sampler *s, const design *d) {
   const shape shapes[] = {
       SHAPE(300, 768),      SHAPE(37, 1757),      SHAPE(40000, 8),       SHAPE(3, 70001),
@@ -182,6 +198,8 @@ void add_pointwise_cases(table *t) {
   for (int i = 0; i < 200; i++) {
     add_any_case(&s);
   }
+  add_outputs_over_unshared_operands(&s);
+  add_narrower_directions(&s);
 }
 
 /* It has no bool. */

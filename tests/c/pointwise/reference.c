@@ -21,15 +21,12 @@ static rounding rounding_of(const pointwise_problem *p) {
   bool hands_on = false;
   for (int i = 0; i < COUNT_OF(summed); i++) {
     const unsigned own = c->broadcast[summed[i]];
-    const bool counts = p->tensors[summed[i]].data && (own || summed[i] == SLOPE);
-    hands_on |= counts && (!view_is_writable(c->arrangement.views[summed[i]]) || !own ||
-                           (common && own != common));
+    const bool repeats = !view_is_writable(c->arrangement.views[summed[i]]);
+    const bool counts = p->tensors[summed[i]].data && (own || repeats || summed[i] == SLOPE);
+    hands_on |= counts && (repeats || !own || (common && own != common));
     common = counts ? own : common;
   }
-  const bool is_narrower = c->others && dtype_bytes(c->other_dtype) < dtype_bytes(c->dtype);
-  return (rounding){!hands_on     ? TRIMTAB_FLOAT64
-                    : is_narrower ? c->other_dtype
-                                  : c->dtype,
+  return (rounding){hands_on ? BIT(c->dtype) | (c->others ? BIT(c->other_dtype) : 0) : 0,
                     p->tolerance};
 }
 
