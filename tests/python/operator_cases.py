@@ -165,7 +165,7 @@ BLOCKS = {
         shift=BY_SAMPLE,
     ),
     "block_batch": block_case("batch", "relu", weight=(4,), bias=(4,), skip=FULL),
-    "block_group": block_case("group", "prelu", bias=(4,), scale=("n", 4, 1), slope=(4,)),
+    "block_group": block_case("group", "prelu", weight=(4,), scale=("n", 4, 1), slope=(4,)),
     "block_across": block_case("rms", "hardswish", dim=1, weight=(4,)),
     "pointwise": pointwise_case("prelu", bias=(5,), gate=BY_SAMPLE, skip=FULL, slope=(4, 1)),
     "pointwise_relu6": pointwise_case("relu6", bias=(4, 1)),

@@ -137,6 +137,58 @@ def test_empty_input(device, name):
     assert_equal(gradients, [torch.zeros_like(each) for each in inputs * 2])
 
 
+@pytest.mark.xfail(reason="the library takes an empty sum to overlap an empty skip", strict=True)
+def test_empty_input_with_a_sum_and_a_skip(device):
+    x, residual, skip = leaves(device, *[(0, 4)] * 3)
+    assert layer_norm(x, residual=residual, skip=skip).shape == x.shape
+
+
+SHAPES = {
+    "scalars": (lambda x, s: tt.pointwise(x, s, s, activation="tanh"), (), ()),
+    "8 axes": (lambda x, s: tt.pointwise(x, gate=s, skip=s), (2, *[1] * 6, 3), (3,)),
+    "8 axes, normalised": (lambda x, s: layer_norm(x, shift=s), (2, *[1] * 6, 3), (3,)),
+    "a scalar gate": (lambda x, s: tt.instance_norm(x, gate=s, shift=s, residual=s), (2, 3, 4), ()),
+    "planes": (
+        lambda x, s: tt.layer_norm(x, (3, 4), activation="prelu", slope=s),
+        (2, 3, 4),
+        (3, 4),
+    ),
+    "one slope": (lambda x, s: layer_norm(x, activation="prelu", slope=s), (2, 4), (1, 1, 1)),
+    "first axis": (lambda x, s: tt.rms_norm(x, [3], s, dim=0, scale=s), (3, 2, 3), (3,)),
+    "statistics": (
+        lambda x, s: tt.layer_norm(x, [3], dim=-2, input_bias=s, return_stats=True)[2] * s,
+        (2, 3, 4),
+        (4,),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_unusual_shapes_agree_with_the_stock_route(device, name):
+    function, *shapes = SHAPES[name]
+    inputs = [torch.randn((3, *each), device=device, dtype=torch.float64) for each in shapes]
+
+    def results():
+        def loss(*sample):
+            return function(*sample).sin().sum()
+
+        first = [each[0] for each in inputs]
+        mapped = func.vmap(func.grad(loss, (0, 1)))(*inputs)
+        return function(*first), mapped, func.hessian(loss, (0, 1))(*first)
+
+    with AsStock():
+        expected = results()
+    assert_matches(results(), expected, 1e-9)
+
+
+def test_vmap_moves_each_samples_running_statistics(device):
+    x = torch.randn(3, 2, 4, 5, dtype=torch.float64, device=device)
+    ours, stock = ((x.new_zeros(3, 4), x.new_ones(3, 4)) for _ in range(2))
+    func.vmap(lambda x, *own: tt.batch_norm(x, *own, training=True, gate=x, skip=x))(x, *ours)
+    func.vmap(lambda x, *own: F.batch_norm(x * x, *own, training=True))(x, *stock)
+    assert_matches(ours, stock)
+
+
 @each_block
 def test_autocast_changes_nothing(device, name):
     x, *others = (each.float() for each in BLOCKS[name].inputs(device))
@@ -232,6 +284,17 @@ def test_a_twin_has_a_gradient_of_its_own(device, activation, gives_sum, read):
     assert_matches(three_passes(fused, inputs), three_passes(expected, inputs))
     short = [each.detach().bfloat16().requires_grad_() for each in inputs]
     assert_equal(*(grad(fused(*short).sum(), short, create_graph=each) for each in (False, True)))
+
+
+def test_compiled_autograd_takes_a_twin(device):
+    inputs = leaves(device, (3, 4, 5), 4, (3, 4, 5))
+    losses = [
+        y.sin().sum() + twin.cos().sum()
+        for y, twin in (with_twin("relu", False, *inputs) for _ in range(2))
+    ]
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        losses[0].backward()
+    assert_matches([each.grad for each in inputs], grad(losses[1], inputs))
 
 
 def test_a_twin_shares_the_memory_and_the_version_of_y(device):

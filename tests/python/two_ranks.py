@@ -79,7 +79,7 @@ def test_three_orders_match_the_whole_batch(device, sizes, activation):
 def test_a_block_matches_the_whole_batch(device, sizes, activation):
     full, by_sample = ("n", 4, 5), ("n", 4, 1)
     shapes = {"skip": full} if activation == "relu" else {"scale": by_sample, "shift": by_sample}
-    shapes |= {"gate": by_sample, "skip": full} if activation == "gelu" else {}
+    shapes |= {"gelu": {"gate": by_sample}, "prelu": {"skip": full}}.get(activation, {})
     shared = {"weight": (4,), "bias": (4,)} | ({"slope": (4,)} if activation == "prelu" else {})
     count, case = 1 + len(shapes), block_case("batch", activation, **shapes, **shared)
     whole = case.inputs(device, 6, requires_grad=True)
@@ -256,6 +256,26 @@ def test_transforms(device, sizes):
     actual = results(lambda *each: shared_norm(*each, "silu"), own(x, sizes))
     expected = results(lambda *each: norm.formula(*each)[0], x)
     assert_matches([summed(each) for each in actual], expected, 1e-9)
+
+
+@each_split
+def test_transforms_of_a_block(device, sizes):
+    case = block_case("batch", "prelu", skip=("n", 4, 5), scale=("n", 4, 1), slope=(4,))
+    *whole, slope = case.inputs(device, 6)
+
+    def shared(x, skip, scale, slope):
+        block = {"skip": skip, "scale": scale, "activation": "prelu", "slope": slope}
+        group = distributed.group.WORLD
+        return tt.batch_norm(x, None, None, training=True, eps=EPS, process_group=group, **block)
+
+    def results(function, *others):
+        def loss(slope):
+            return function(*others, slope).sin().sum()
+
+        return func.vmap(func.grad(loss))(torch.stack((slope, -slope))), func.hessian(loss)(slope)
+
+    actual = results(shared, *(own(each, sizes) for each in whole))
+    assert_matches([summed(each) for each in actual], results(case.formula, *whole), 1e-9)
 
 
 def test_an_empty_batch_leaves_the_running_statistics(device):
