@@ -73,7 +73,7 @@ static tt_form form_of(const tt_pointwise_block *block, const tt_view *inputs) {
 static void connect_parameter(tt_call *call, tt_step *step, tt_shape shape, int index,
                               const tt_varied *operand) {
   tt_job *job = &step->job;
-  job->parameter[index] = tt_step_read(step, &operand->value, index == TT_PW_GATES);
+  job->parameter[index] = tt_step_read(step, &operand->value, index == TT_PW_GATES ? 1.0F : 0.0F);
   job->parameter[index + TT_PW_DIRECTIONS] = tt_step_read(step, &operand->direction, 0);
   job->dparam[index] = tt_dparam_for(call, step, shape, &operand->gradient);
 }

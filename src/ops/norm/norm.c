@@ -181,7 +181,7 @@ static trimtab_status open_norm(tt_norm_call *c, tt_request *request, trimtab_pa
   if (local->tensor) { /* the first half writes its sums and nothing else */
     leave_out(c, request, TT_WRITTEN);
   }
-  return c->is_shared ? tt_find_half(c, x->dtype, local, global) : TRIMTAB_OK;
+  return tt_find_half(c, x->dtype, local, global);
 }
 
 /* With no elements, statistics are NaN (all ones, in any float type) and sums are 0. */

@@ -255,18 +255,18 @@ static tt_form choose_form(const planner *p) {
                   find_dtype(p, &mixes)};
   const tt_form with_skip = {form.formula, TT_WITH_SKIP, form.dtype};
   const tt_form with_branch = {form.formula, TT_WITH_BRANCH, form.dtype};
-  if (has(p, SCALE)) {
-    form.rule = TT_ANY;
-  } else if (has(p, SKIP) || of[SHIFT].gradient.data || of[ARRIVING].gradient.data) {
-    const bool is_usual = form.rule <= TT_RELU && !mixes && !of[ARRIVING].value.data &&
-                          !is_broadcast(p, &of[SKIP].value) &&
-                          !is_broadcast(p, &of[SKIP].direction);
-    form.rule = is_usual && tt_norm_has_form(with_skip, p->is_rows) ? TT_WITH_SKIP : TT_ANY;
-  } else if (form.rule == TT_IDENTITY &&
-             (mixes || of[GATE].value.data || of[INPUT_BIAS].value.data) &&
-             tt_norm_has_form(with_branch, p->is_rows)) {
+  const bool scales = has(p, SCALE);
+  const bool skips = has(p, SKIP) || of[SHIFT].gradient.data || of[ARRIVING].gradient.data;
+  const bool is_usual_skip = form.rule <= TT_RELU && !mixes && !of[ARRIVING].value.data &&
+                             !is_broadcast(p, &of[SKIP].value) &&
+                             !is_broadcast(p, &of[SKIP].direction);
+  const bool branches =
+      form.rule == TT_IDENTITY && (mixes || of[GATE].value.data || of[INPUT_BIAS].value.data);
+  if (!scales && skips && is_usual_skip && tt_norm_has_form(with_skip, p->is_rows)) {
+    form.rule = TT_WITH_SKIP;
+  } else if (!scales && !skips && branches && tt_norm_has_form(with_branch, p->is_rows)) {
     form.rule = TT_WITH_BRANCH;
-  } else if (mixes) {
+  } else if (scales || skips || mixes) {
     form.rule = TT_ANY;
   }
   return form;

@@ -37,6 +37,9 @@ trimtab_status tt_find_half(tt_norm_call *c, trimtab_dtype dtype, const tt_argum
                             const tt_argument *global) {
   const trimtab_norm *norm = c->norm;
   tt_half *half = &c->half;
+  if (!local->tensor && !global->tensor) {
+    return TRIMTAB_OK;
+  }
   if (local->tensor && global->tensor) {
     return TT_INVALID("%s: is for the first of two calls, and %s for the second", local->name,
                       global->name);
