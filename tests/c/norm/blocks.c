@@ -12,8 +12,8 @@ typedef struct design {
   family_of_norms family;
   int activation;
   extent gate, input_bias, scale, shift, residual;
-  uint64_t others, absent, narrow;
   bool hands_on, single_slope;
+  uint64_t others, absent, narrow;
 } design;
 
 #define BRANCHES (BIT(X) | BIT(Y) | BIT(DY) | BIT(DDY) | BIT(DBRANCH) | BIT(DDBRANCH))
@@ -253,6 +253,18 @@ static void add_shared_narrow_sums(table *t) {
   }
 }
 
+/* Rows too long for a cluster, also where each sample has its own parameters. */
+static void add_split_rows(sampler *s) {
+  const design layer_scale = {ROWS, .gate = CHANNEL, .input_bias = CHANNEL, .residual = ELEMENT};
+  const design gated = {ROWS, .gate = SAMPLE, .residual = ELEMENT, .narrow = BRANCHES,
+                        .absent = BLOCK_DIRECTIONS};
+  const design with_skip = {ROWS, TRIMTAB_SILU, .scale = SAMPLE, .others = BIT(SKIP),
+                            .hands_on = true};
+  add_norm_case(s->table, build(s, &layer_scale, SHAPE(1, 2, 400001), 0), false);
+  add_norm_case(s->table, build(s, &gated, SHAPE(2, 8, 400008), 0), false);
+  add_norm_case(s->table, build(s, &with_skip, SHAPE(2, 8, 70001), 1), false);
+}
+
 void add_norm_block_cases(table *t) {
   sampler s = {.table = t, .random = 7};
   for (int i = 0; i < COUNT_OF(designs); i++) {
@@ -271,6 +283,7 @@ void add_norm_block_cases(table *t) {
     add_any_case(&s);
   }
   add_shared_narrow_sums(t);
+  add_split_rows(&s);
 }
 
 const random_cases random_norm_block_cases = {

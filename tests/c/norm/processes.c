@@ -64,7 +64,7 @@ static int64_t first_sample(const run *r, int64_t process) {
 
 static bool goes_by_sample(const run *r, norm_tensor tensor) {
   const trimtab_tensor *x = r->whole[X], *given = r->whole[tensor];
-  return BIT(tensor) & ALONG_X && given->rank == x->rank && given->shape[0] == x->shape[0];
+  return x && BIT(tensor) & ALONG_X && given->rank == x->rank && given->shape[0] == x->shape[0];
 }
 
 static bool is_shared_gradient(const run *r, norm_tensor tensor) {
