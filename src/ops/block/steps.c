@@ -64,9 +64,6 @@ static tt_form form_of(const tt_pointwise_block *block, const tt_view *inputs) {
     form.dtype = tt_dtype_to_write(form.dtype, block->shape, &block->operand[i].gradient);
   }
   form.dtype = tt_common_dtype(form.dtype, &block->operand[Y].direction);
-  for (int i = 0; i < TT_BLOCK_OPERANDS && form.dtype == TT_NO_DTYPE; i++) {
-    form.dtype = tt_common_dtype(form.dtype, &block->operand[i].direction);
-  }
   return form;
 }
 
