@@ -55,6 +55,7 @@ def route_masks(flow: Flow) -> list[Node]:
         (node, own)
         for node, own in masks
         if (own or not _sends_none(node))
+        and not (name_of(node) in ops.POOLS and own <= reached[node])  # as before a head's norm
         and all(flow.tensor(each) is not None for each in (node, *own))
     ]
     # One call makes as many tokens as it can, since each call costs a first-order step.
