@@ -548,8 +548,7 @@ TRIMTAB_API trimtab_status trimtab_binary_double_backward_workspace(
  *   y = activation(x + bias) * gate + skip
  *
  * bias, gate, skip and PReLU's slope are broadcast against x by NumPy's rule, and their gradients
- * are summed to their own shapes. Each tensor may have any float type. Nothing is rounded on the
- * way. */
+ * are summed to their own shapes. Each tensor may have any float type. y is rounded once. */
 
 typedef struct trimtab_pointwise {
   size_t size;

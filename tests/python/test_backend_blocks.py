@@ -485,6 +485,20 @@ def elements_passed(call, x):
     return sum(max(math.prod(shape) for shape in each.input_shapes) for each in events)
 
 
+def packed_attention(parts):
+    def attend(x):
+        q, k, v = parts(x.sin().reshape(3, 9, 3, 2, 2).permute(2, 0, 3, 1, 4))
+        return (q @ k.mT).softmax(-1) @ v
+
+    return attend
+
+
+@spellings("parts", {"unbound": torch.unbind, "indexed": lambda x: (x[0], x[1], x[-1])})
+def test_packed_projections_are_unbound_first(parts, device):
+    report = check(packed_attention(parts), *doubles(device, (3, 9, 12)))
+    assert report.count_of("swapped", "permuted one by one") == 1
+
+
 def diffusion_transformer():
     diffusers = pytest.importorskip("diffusers")
 

@@ -137,7 +137,6 @@ def test_empty_input(device, name):
     assert_equal(gradients, [torch.zeros_like(each) for each in inputs * 2])
 
 
-@pytest.mark.xfail(reason="the library takes an empty sum to overlap an empty skip", strict=True)
 def test_empty_input_with_a_sum_and_a_skip(device):
     x, residual, skip = leaves(device, *[(0, 4)] * 3)
     assert layer_norm(x, residual=residual, skip=skip).shape == x.shape

@@ -113,7 +113,7 @@ static trimtab_status check_block(const tt_norm_call *c) {
     return TT_INVALID("slope: is required for PReLU");
   }
   if (c->order == TRIMTAB_FORWARD) {
-    return skip && skip == of[TT_OF_SUM].value.data && !c->call.measure
+    return skip && skip != tt_unplaced && skip == of[TT_OF_SUM].value.data && !c->call.measure
                ? TT_INVALID("sum: is an output, and overlaps skip")
                : TRIMTAB_OK;
   }

@@ -1,4 +1,4 @@
-"""What stands around attention: a mask that is only causal, and rotary embeddings."""
+"""What stands around attention: packed projections, a causal mask, and rotary embeddings."""
 
 import math
 import operator
@@ -11,15 +11,40 @@ from torch.fx.node import map_arg
 
 from trimtab.torch._backend.flow import Flow, equals, is_same_shape
 from trimtab.torch._backend.leeway import layout_leeway
-from trimtab.torch._backend.operands import has_shape_of, links_of, next_link
+from trimtab.torch._backend.operands import has_shape_of, links_of, next_link, permutation_of
 from trimtab.torch._backend.operators import (
     PURE,
     arguments_of,
+    first_input,
     name_of,
     operator_of,
     stands_for,
 )
 from trimtab.torch._backend.steps import Way
+
+
+def unbind_before_permuting(flow: Flow, node: Node) -> str | None:
+    """`q, k, v = qkv.permute(2, 0, 3, 1, 4)`. The views are the same, but their gradients are then
+    stacked in the layout of qkv, and need no second copy."""
+    order, unbind = permutation_of(flow, node), flow.only_reader(node)
+    if order is None or not (flow.tensor(node).requires_grad and flow.stays(node, after=node)):
+        return None
+    is_unbound = unbind is not None and arguments_of(unbind, "unbind").get("dim") == 0
+    unbinds = [unbind] if unbind and is_unbound else []
+    items = list((unbinds or [node])[0].users)
+    indices: list[Any] = [arguments_of(each, "getitem").get("index") for each in items]
+    if not all(type(each) is int for each in indices) or not flow.are_together(node, *items):
+        return None
+    if not order[0] or not is_same_shape(flow.tensor(node).shape[:1], [len(items)]):
+        return None
+    x, rest = first_input(node), [axis - (axis > order[0]) for axis in order[1:]]
+    values = flow.tensor(x).unbind(order[0])
+    parts = flow.insert(node, "unbind", x, order[0], value=values)
+    for item, index in zip(items, indices, strict=True):
+        part = flow.insert(item, operator.getitem, parts, index, value=values[index])
+        flow.replace(item, flow.insert(item, "permute", part, *rest))
+    flow.erase_unread({*unbinds, node})
+    return "its parts are permuted one by one, so that their gradients are copied once"
 
 
 def drop_causal_mask(flow: Flow, node: Node) -> str | None:

@@ -128,6 +128,7 @@ _SIGNATURES: dict[str, Callable[..., Arguments]] = {
     "prelu": lambda input, weight: locals(),
     "linear": lambda input, weight, bias=None: locals(),
     "unsqueeze": lambda input, dim: locals(),
+    "unbind": lambda input, dim=0: locals(),
     "chunk": lambda input, chunks, dim=0: locals(),
     "cat": lambda tensors, dim=0: locals(),
     "scaled_dot_product_attention": _attention,

@@ -13,6 +13,7 @@ from trimtab.torch._backend import (
     arithmetic,
     attention,
     branches,
+    casts,
     clearing,
     fusions,
     layouts,
@@ -96,6 +97,7 @@ _FUSING = (
     Pattern(("normalize",), swap_normalize, _never),
     Pattern(("mul",), swap_frozen_norm, _never),
     Pattern(("scaled_dot_product_attention",), attention.drop_causal_mask, _always),
+    Pattern(("permute",), attention.unbind_before_permuting, _never),
     Pattern(("cat",), attention.swap_rotation, _never),
     Pattern(ops.NORMS, swap_norm, _is_over_channels_last_groups),
     Pattern(None, fusions.fuse_casts, _always),
@@ -135,6 +137,9 @@ def rewrite(flow: Flow, is_before_inductor: bool) -> list[Decision]:
     for node in () if is_before_inductor else second_order.route_masks(flow):
         reason = "its second derivative sends no zeros back"
         found.append(_note(flow.place(node), _origin(node), "swapped", reason))
+    for node in () if is_before_inductor else casts.batch_casts(flow):
+        reason = "its weight is rounded in one launch with those after it"
+        found.append(_note(flow.place(node), _origin(node), "fused", reason))
     found += _apply(flow, _LAST, is_before_inductor)
     return [decision for _, decision in sorted(found, key=lambda each: each[0])]
 
