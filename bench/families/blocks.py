@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, bfloat16, float32
@@ -24,7 +24,7 @@ class Kind(NamedTuple):
 
     operands: str
     stock: Callable[..., Tensors]
-    fused: Callable[..., Tensors]
+    fused: Callable[..., Any]
     moved: tuple[tuple[int, int], ...]  # each pass's reads and writes, in tensors of x's size
     over_floor: float = 1.3
 

@@ -23,7 +23,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from trimtab.torch._backend import arithmetic, biases, entry, patterns, steps
+from trimtab.torch._backend import arithmetic, biases, entry, patterns, steps, upsampling
 
 SHAPE, TOKENS = (3, 4, 5, 6), (3, 9, 6)
 ARITHMETIC = {"add", "add_", "mul", "mul_", "div", "div_", "sub", "pow", "neg", "rsqrt", "erf"}
@@ -497,6 +497,21 @@ def packed_attention(parts):
 def test_packed_projections_are_unbound_first(parts, device):
     report = check(packed_attention(parts), *doubles(device, (3, 9, 12)))
     assert report.count_of("swapped", "permuted one by one") == 1
+
+
+@pytest.mark.parametrize("shape", [SHAPE, (1, 4, 5, 6), (2, 4, 3, 2, 5)])
+def test_doubling_an_image(shape, device, monkeypatch):
+    monkeypatch.setitem(upsampling.FEWEST_UPSAMPLED, device, 1)
+    convolve = F.conv2d if len(shape) == 4 else F.conv3d
+    x, w = map(last, doubles(device, shape, (3, 4, *[2] * len(shape[2:]))))
+
+    def count(**how):
+        torch.compiler.reset()
+        report = check(lambda x, w: convolve(F.interpolate(x.sin(), **how), w).sin(), x, w)
+        return report.count_of("swapped", "repeats each pixel")
+
+    assert count(scale_factor=2.0) == count(size=[2 * n for n in shape[2:]]) == 1
+    assert count(scale_factor=2.1) == count(scale_factor=3) == count(size=7, mode="area") == 0
 
 
 def diffusion_transformer():

@@ -101,16 +101,28 @@ at::IntArrayRef axes_of(const trimtab_tensor *tensor, const int64_t *values) {
   return {values, static_cast<size_t>(tensor->rank)};
 }
 
-/* Straight from the allocator, with no trip through the dispatcher. */
+/* Whether a tracer, a transform or a dispatch mode has added its key. */
+bool is_traced() {
+  const DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;
+  return (included | c10::default_included_set) != c10::default_included_set;
+}
+
+/* Straight from the allocator, unless a mode is there to see a trip through the dispatcher. */
 handle empty(trimtab_tensor *wanted) {
   return guarded([&]() -> handle {
     const bool is_cuda = wanted->device.type == TRIMTAB_CUDA;
-    const c10::DeviceGuard guard(at::Device(is_cuda ? at::kCUDA : at::kCPU,
-                                            static_cast<c10::DeviceIndex>(wanted->device.index)));
-    at::TensorBase tensor = at::detail::empty_strided_generic(
-        axes_of(wanted, wanted->shape), axes_of(wanted, wanted->strides),
-        is_cuda ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : c10::GetCPUAllocator(),
-        DispatchKeySet(is_cuda ? DispatchKey::CUDA : DispatchKey::CPU), DTYPES[wanted->dtype]);
+    const at::Device device(is_cuda ? at::kCUDA : at::kCPU,
+                            static_cast<c10::DeviceIndex>(wanted->device.index));
+    const c10::DeviceGuard guard(device);
+    const auto shape = axes_of(wanted, wanted->shape), strides = axes_of(wanted, wanted->strides);
+    const at::ScalarType dtype = DTYPES[wanted->dtype];
+    at::TensorBase tensor =
+        is_traced() ? at::empty_strided(shape, strides, at::device(device).dtype(dtype))
+                    : at::detail::empty_strided_generic(
+                          shape, strides,
+                          is_cuda ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
+                                  : c10::GetCPUAllocator(),
+                          DispatchKeySet(is_cuda ? DispatchKey::CUDA : DispatchKey::CPU), dtype);
     wanted->data = tensor.mutable_data_ptr();
     return tensor.unsafeReleaseTensorImpl();
   });
@@ -154,12 +166,6 @@ bool is_recorded(handle tensor) {
 
 bool increment(handle counter) {
   return guarded([&] { return shared(counter).add_(1).defined(); });
-}
-
-/* Whether a tracer, a transform or a dispatch mode has added its key. */
-bool is_traced() {
-  const DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;
-  return (included | c10::default_included_set) != c10::default_included_set;
 }
 
 bool is_watched() {

@@ -19,6 +19,7 @@ from trimtab.torch._backend import (
     layouts,
     pointwise,
     second_order,
+    upsampling,
 )
 from trimtab.torch._backend import operators as ops
 from trimtab.torch._backend.calls import FusedNorm
@@ -121,6 +122,7 @@ _FUSING = (
     Pattern(ops.CONVOLUTIONS, arithmetic.route_convolution_bias, _never),
     Pattern(ops.ARITHMETIC, arithmetic.route_arithmetic, _never),
     Pattern(("mean", "adaptive_avg_pool2d"), arithmetic.route_squeeze, _never),
+    Pattern(("interpolate",), upsampling.swap_doubling, _never),
     Pattern(ops.REDUCTIONS, arithmetic.route_reduction, _never),
     Pattern(ops.CONVOLUTIONS | {"convolution"}, second_order.route_derivatives, _takes_gradients),
 )
