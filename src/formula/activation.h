@@ -58,10 +58,12 @@ TT_FORMULA activated hyperbolic_tangent(lane t) {
   return at;
 }
 
+/* The curvature is small where the gate nears 1, so it needs 1 - gate with no cancellation. */
 TT_FORMULA activated silu(lane t) {
-  const lane one = lane_of(1), gate = lane_reciprocal(one + lane_exp(-t));
-  const lane slope = gate + t * (gate - gate * gate);
-  const activated at = {t * gate, slope, gate + slope * (one - (real)2 * gate)};
+  const lane one = lane_of(1), odds = lane_exp(-t), gate = lane_reciprocal(one + odds);
+  const lane rest = lane_if_greater(t, lane_of(0), odds * gate, one - gate);
+  const activated at = {t * gate, gate + t * (gate - gate * gate),
+                        gate * rest * (t * (rest - gate) + (real)2)};
   return at;
 }
 
@@ -110,7 +112,9 @@ TT_FORMULA activated gelu(lane t) {
   const lane zero = lane_of(0), most = lane_of(39);
   const lane size = lane_if_greater(lane_abs(t), most, most, lane_abs(t)), square = size * size;
   const lane bell = lane_exp(square * (real)-0.5), density = bell * (real)0.39894228040143267794;
-  const lane tail = bell * scaled_tail(lane_reciprocal(size * (real)0.25 + (real)1));
+  /* r = 1 - r * t / 4, which near 0 leaves out the rounding of 1 + t / 4. */
+  const lane quarter = size * (real)0.25, r = lane_reciprocal(quarter + (real)1);
+  const lane tail = bell * scaled_tail((real)1 - r * quarter);
   const lane low_slope = tail - size * density;
   const activated at = {t * lane_if_greater(t, zero, (real)1 - tail, tail),
                         lane_if_greater(t, zero, (real)1 - low_slope, low_slope),

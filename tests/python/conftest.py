@@ -1,3 +1,4 @@
+import warnings
 from contextlib import ExitStack
 
 import pytest
@@ -41,6 +42,20 @@ def set_flag():
 @pytest.fixture
 def _no_tf32(set_flag):
     set_flag(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture
+def _exact_hardswish():
+    """PyTorch's CUDA kernel multiplies by a float32 sixth, even in float64. The CPU's serves."""
+
+    def hardswish(x):
+        return torch.empty_like(x).copy_(torch.nn.functional.hardswish(x.detach().cpu()))
+
+    with torch.library._scoped_library("aten", "IMPL") as library, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        library.impl("hardswish", hardswish, "CUDA")
+        library.impl("hardswish_", lambda x: x.copy_(hardswish(x)), "CUDA")
+        yield
 
 
 @pytest.fixture

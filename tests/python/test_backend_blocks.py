@@ -99,6 +99,7 @@ AFTER_A_NORM = {
 
 
 @spellings("activation", AFTER_A_NORM)
+@pytest.mark.usefixtures("_exact_hardswish")
 def test_the_activations_after_a_norm(activation, device):
     x, w = doubles(device, SHAPE, 4)
     check_whole(lambda x, w: activation(F.group_norm(x, 2, w), w), x, w)
@@ -151,6 +152,7 @@ def test_adaptive_norms_and_gated_residuals(dynamic, device):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.usefixtures("_no_tf32")
 def test_before_inductor_a_group_norm_takes_its_film_and_bias(dynamic, device, monkeypatch):
     def block(x, w, b, c):
         y = film(F.conv2d(x, w, b), c)
@@ -159,8 +161,11 @@ def test_before_inductor_a_group_norm_takes_its_film_and_bias(dynamic, device, m
 
     monkeypatch.setattr(patterns, "FEWEST_BEFORE_INDUCTOR", 1)
     monkeypatch.setattr(entry, "Inductor", lambda *_: torch._dynamo.lookup_backend("aot_eager"))
-    x, *others = doubles(device, SHAPE, (4, 4, 1, 1), 4, (3, 8))
-    report = check(block, last(x), *others, order=1, backend="trimtab_inductor", dynamic=dynamic)
+    # In float64, cuDNN's results are never channels-last.
+    dtype, tolerance = (torch.float32, 1e-4) if device == "cuda" else (torch.float64, 1e-9)
+    x, *others = (each.to(dtype) for each in doubles(device, SHAPE, (4, 4, 1, 1), 4, (3, 8)))
+    how = {"order": 1, "tolerance": tolerance, "backend": "trimtab_inductor", "dynamic": dynamic}
+    report = check(block, last(x), *others, **how)
     counts = [report.count_of("fused", each) for each in ("shift", "bias", "silu after", "skip")]
     assert counts == [1, 2, 2, 0]
 
@@ -465,7 +470,7 @@ def test_the_layout_of_a_result_is_foretold():
 
 
 def elements_passed(call, x):
-    """Through PyTorch's own norms, activations and arithmetic, in both passes of a step."""
+    """Through PyTorch's own norms, activations and arithmetic outside attention, in both passes."""
     names = {f"aten::{each}" for each in ARITHMETIC | ACTIVATIONS | NORMS | {"sum", "mean"}}
 
     def is_counted(event):
@@ -474,7 +479,9 @@ def elements_passed(call, x):
 
     def is_outermost(event):
         parent = event.cpu_parent
-        return parent is None or not (is_counted(parent) or not is_outermost(parent))
+        if parent is None:
+            return True
+        return not (is_counted(parent) or "attention" in parent.name) and is_outermost(parent)
 
     gradients = "norm", "threshold", "hardtanh", "silu", "gelu", "sigmoid", "hardswish"
     call(x)

@@ -287,7 +287,8 @@ def stage(device, norm, dtype=torch.float64, dropout=0.0, samples=3):
 @pytest.mark.parametrize("dropout", [0.0, 0.5])
 def test_a_bias_and_a_time_embedding_are_fused(norm, dropout, device):
     report = check(*stage(device, norm, dropout=dropout))
-    assert [report.count_of("fused", each) for each in ("bias", "addition", "silu")] == [1, 1, 1]
+    counts = [report.count_of("fused", each) for each in ("bias of the", "addition", "silu")]
+    assert counts == [1, 1, 1]
 
 
 @spellings("norm", STAGE_NORMS)
@@ -355,6 +356,6 @@ def test_arithmetic_and_reductions_are_routed_from_a_size_on(name, layout, devic
 
 def test_a_large_convolutions_bias_is_routed(device, monkeypatch):
     monkeypatch.setitem(FEWEST_ELEMENTS, device, {"add": (1, 1)})
-    model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(True), nn.ConvTranspose2d(4, 2, 2, 2))
+    model = nn.Sequential(nn.Conv2d(4, 4, 1), nn.Mish(True), nn.ConvTranspose2d(4, 2, 2, 2))
     report = check(model.to(device, torch.float64), last(*doubles(device, SHAPE)))
     assert report.count_of("swapped", "its bias") == (2 if device == "cuda" else 0)

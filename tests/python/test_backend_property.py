@@ -181,6 +181,7 @@ def changing_its_outputs(call, *inputs):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.usefixtures("_exact_hardswish")
 def test_a_random_graph_does_what_it_does_in_eager_mode(seed, device, monkeypatch):
     rng = random.Random(seed)
     if rng.random() < 0.3:

@@ -46,7 +46,7 @@ def check(case, order=2):
     *expected, t = case.formula(**wide, **rounded)
     dtypes = [each.dtype for each in (*given.values(), *outputs)]
     tolerance = max(TOLERANCES[dtype] for dtype in dtypes)
-    generator = torch.Generator().manual_seed(2**40)  # no input's
+    generator = torch.Generator().manual_seed(2**31)  # no input's
 
     def noise(like):
         return torch.randn(like.shape, generator=generator).bfloat16().to(like.device).clamp(-4, 4)

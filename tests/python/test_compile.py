@@ -168,7 +168,8 @@ def test_compiling_mixed_types_and_extra_outputs(device):
             return_sum=True,
             return_stats=True,
         )
-        mixed += *block, tt.pointwise(x.half(), scalar), tt.pointwise(x, out_dtype=torch.half)
+        mixed += *block, tt.pointwise(x.half(), scalar.to(x.device))
+        mixed += (tt.pointwise(x, out_dtype=torch.half),)
         return y, total, mean, rstd, *mixed, tt.sum(whole), tt.dequantize_blocked(q, 0.03, 4)
 
     x = torch.randn(3, 4, device=device)

@@ -146,6 +146,7 @@ def forms_of(result):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.usefixtures("_exact_hardswish")
 def test_a_random_model_behaves_as_stock(device, seed):
     compared = 0
     for case in range(50 * seed, 50 * (seed + 1)):

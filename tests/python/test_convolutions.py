@@ -273,10 +273,11 @@ def test_a_first_order_step_runs_the_same_operators(way, device):
             for each in parameters:
                 each.grad = None
 
-        work = ("conv", "copy", "clone", "add", "sum", "zero", "relu")
+        work = ("conv", "copy", "clone", "add", "sum", "zero", "mish")
         return sorted(n for n in ran(step) if n.startswith("aten::") and any(w in n for w in work))
 
-    ours, stock = (operators(*each) for each in pair_of(way, critic(device)))
+    model = critic(device, nn.Mish)  # which no kernel fuses with a bias
+    ours, stock = (operators(*each) for each in pair_of(way, model))
     assert ours == stock
 
 

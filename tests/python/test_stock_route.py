@@ -144,6 +144,7 @@ def test_a_patch_runs(monkeypatch, owner, name, is_late):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.usefixtures("_exact_hardswish")
 def test_a_subclass_with_other_memory_is_not_read_raw(device, name):
     case = CASES[name]
     first, *others = case.inputs(device)
@@ -152,6 +153,7 @@ def test_a_subclass_with_other_memory_is_not_read_raw(device, name):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.usefixtures("_exact_hardswish")
 def test_the_stock_route_has_the_same_derivatives_and_none_of_our_kernels(device, name):
     case = CASES[name]
     inputs = case.inputs(device, requires_grad=True)

@@ -4,6 +4,7 @@ import operator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from trimtab import _native
@@ -178,6 +179,8 @@ def _gains(flow: Flow, chain: _Chain) -> bool:
     if len(chain.nodes) > 1:
         return True
     y, is_bent = flow.tensor(chain.last), chain.activation.code not in STRAIGHT
+    if name == "hardswish" and y.is_cuda and y.dtype is torch.float64:
+        return True  # PyTorch's kernel has only float32's accuracy, unlike the formula written out
     is_large = element_count(y) >= FEWEST_ALONE
     if is_bent and is_recorded and (is_large or flow.expects_second_order):
         return True

@@ -165,8 +165,8 @@ class BlockNorm(Forward):
         *varied, y, statistics, gate, input_bias, branch = ctx.saved_tensors
         total, forms, wants = varied[0], ctx.forms, wanted_by(ctx)
         extra_dy = others[0] if others else None  # from a twin; the statistics have none
-        if dy is None:
-            dy, extra_dy = extra_dy, None
+        if dy is None or torch.is_grad_enabled():  # a recorded pass would keep both
+            dy, extra_dy = plus(dy, extra_dy), None
         if dy is None and dsum is None:  # a second order comes here through the saved y
             return (None,) * (INPUTS + 7)
         if dy is None:  # only the sum has been read
