@@ -78,11 +78,12 @@ class Contest:
         torch._dynamo.config.trace_autograd_ops = True
         # With eager's random numbers, the results can be checked.
         options = {"fallback_random": True, "compile_threads": 1}
+        deadline = time.monotonic() + seconds
         for name in INDUCTOR, BEFORE_INDUCTOR:
             compiler = partial(torch.compile, backend=name.lower(), options=options)
             try:
                 # A signal reaches only this thread, so the backward pass must compile on it too.
-                with _within(seconds), torch.autograd.set_multithreading_enabled(False):
+                with _until(deadline), torch.autograd.set_multithreading_enabled(False):
                     self._enter(name, self._model, compiler)
             except _TooSlow:
                 self.result.missing[name] = f"it did not compile in {seconds} s"
@@ -156,11 +157,12 @@ class _TooSlow(BaseException):
 
 
 @contextmanager
-def _within(seconds: int) -> Iterator[None]:
+def _until(deadline: float) -> Iterator[None]:
     def stop(*_: object) -> None:
         raise _TooSlow
 
     signal.signal(signal.SIGALRM, stop)
+    seconds = max(deadline - time.monotonic(), 1e-3)
     signal.setitimer(signal.ITIMER_REAL, seconds, 1)  # again, since a finaliser may swallow it
     try:
         yield
