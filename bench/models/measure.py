@@ -39,25 +39,16 @@ def measure_models(
             _side_by_side(processes, wave, "load")
             # The reference's floats are twice as wide.
             _side_by_side(processes, -(-width // 2), "find_reference")
-            with ThreadPoolExecutor(max(width - 1, 1)) as threads:
-                compiling = []
-                for process in reversed(processes):  # the penalties take longest to compile
-                    _run_in(process, "start", autotunes)
-                    if compile_seconds:
-                        compiling += [threads.submit(_run_in, process, "compile", compile_seconds)]
-                for each in compiling:
-                    each.result()
+            _side_by_side(processes, 1, "start", autotunes)
+            if compile_seconds:  # the penalties, which come last, take longest
+                _side_by_side(processes[::-1], width, "compile", compile_seconds)
             for process in processes:
-                yield _run_in(process, "measure")
+                yield process.submit(run_stage, "measure").result()
 
 
 def _side_by_side(processes: Sequence[ProcessPoolExecutor], width: int, *stage: Any) -> None:
     with ThreadPoolExecutor(width) as threads:
-        list(threads.map(lambda each: _run_in(each, *stage), processes))
-
-
-def _run_in(process: ProcessPoolExecutor, *stage: Any) -> ModelResult:
-    return process.submit(run_stage, *stage).result()
+        list(threads.map(lambda each: each.submit(run_stage, *stage).result(), processes))
 
 
 def _open(workload: Workload, device_type: str) -> None:

@@ -155,17 +155,17 @@ def test_adaptive_norms_and_gated_residuals(dynamic, device):
 @pytest.mark.usefixtures("_no_tf32")
 def test_before_inductor_a_group_norm_takes_its_film_and_bias(dynamic, device, monkeypatch):
     def block(x, w, b, c):
-        y = film(F.conv2d(x, w, b), c)
-        y = F.group_norm(c[:, :4, None, None] + F.conv2d(y, w, b), 2)
+        y = film(F.conv2d(x, w, b, padding=1), c)
+        y = F.group_norm(c[:, :4, None, None] + F.conv2d(y, w, b, padding=1), 2)
         return (batch_norm(y * y.sigmoid()) + x).relu()
 
     monkeypatch.setattr(patterns, "FEWEST_BEFORE_INDUCTOR", 1)
     monkeypatch.setattr(entry, "Inductor", lambda *_: torch._dynamo.lookup_backend("aot_eager"))
     # In float64, cuDNN's results are never channels-last.
     dtype, tolerance = (torch.float32, 1e-4) if device == "cuda" else (torch.float64, 1e-9)
-    x, *others = (each.to(dtype) for each in doubles(device, SHAPE, (4, 4, 1, 1), 4, (3, 8)))
+    x, w, *others = (each.to(dtype) for each in doubles(device, SHAPE, (4, 4, 3, 3), 4, (3, 8)))
     how = {"order": 1, "tolerance": tolerance, "backend": "trimtab_inductor", "dynamic": dynamic}
-    report = check(block, last(x), *others, **how)
+    report = check(block, last(x), last(w), *others, **how)
     counts = [report.count_of("fused", each) for each in ("shift", "bias", "silu after", "skip")]
     assert counts == [1, 2, 2, 0]
 

@@ -281,8 +281,9 @@ def test_a_twin_has_a_gradient_of_its_own(device, activation, gives_sum, read):
     inputs = leaves(device, (3, 4, 5), 4, (3, 4, 5))
     fused, expected = once(partial(with_twin, activation, gives_sum)), once(formula)
     assert_matches(three_passes(fused, inputs), three_passes(expected, inputs))
-    short = [each.detach().bfloat16().requires_grad_() for each in inputs]
-    assert_equal(*(grad(fused(*short).sum(), short, create_graph=each) for each in (False, True)))
+    for dtype in torch.bfloat16, torch.float32:
+        short = [each.detach().to(dtype).requires_grad_() for each in inputs]
+        assert_equal(*(grad(fused(*short).sum(), short, create_graph=g) for g in (False, True)))
 
 
 def test_compiled_autograd_takes_a_twin(device):

@@ -165,7 +165,8 @@ class BlockNorm(Forward):
         *varied, y, statistics, gate, input_bias, branch = ctx.saved_tensors
         total, forms, wants = varied[0], ctx.forms, wanted_by(ctx)
         extra_dy = others[0] if others else None  # from a twin; the statistics have none
-        if dy is None or torch.is_grad_enabled():  # a recorded pass would keep both
+        # A recorded pass would keep both. In 16 bits, only the kernel adds them with no rounding.
+        if dy is None or (torch.is_grad_enabled() and dy.dtype.itemsize > 2):
             dy, extra_dy = plus(dy, extra_dy), None
         if dy is None and dsum is None:  # a second order comes here through the saved y
             return (None,) * (INPUTS + 7)
