@@ -165,8 +165,10 @@ class BlockNorm(Forward):
         *varied, y, statistics, gate, input_bias, branch = ctx.saved_tensors
         total, forms, wants = varied[0], ctx.forms, wanted_by(ctx)
         extra_dy = others[0] if others else None  # from a twin; the statistics have none
-        # A recorded pass would keep both. In 16 bits, only the kernel adds them with no rounding.
-        if dy is None or (torch.is_grad_enabled() and dy.dtype.itemsize > 2):
+        # A recorded pass would keep both. It adds them first where that gives the same bits: the
+        # same kernel then runs, and there is no rounding to 16 bits.
+        is_same_kernel = y is not None and wants[SKIP]
+        if dy is None or (torch.is_grad_enabled() and is_same_kernel and dy.dtype.itemsize > 2):
             dy, extra_dy = plus(dy, extra_dy), None
         if dy is None and dsum is None:  # a second order comes here through the saved y
             return (None,) * (INPUTS + 7)
