@@ -161,7 +161,7 @@ class Whole:
         return KINDS[self.kind].stock(*inputs)
 
     def trimtab(self, *inputs: Tensor) -> Tensors:
-        return KINDS[self.kind].fused(*inputs)
+        return tuple(KINDS[self.kind].fused(*inputs))
 
     def onnx(self) -> str:
         raise NotImplementedError
