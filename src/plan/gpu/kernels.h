@@ -99,7 +99,7 @@ TT_CONSTEXPR int tt_gpu_resident_threads(tt_form form, tt_traversal traversal) {
   if (form.dtype == TRIMTAB_INT8) { /* it has no residual, and so needs fewer than it would seem */
     return 2 * TT_TILE_THREADS;
   }
-  const int by_channel = !signature.by_segment;
+  const int64_t by_channel = !signature.by_segment;
   const int64_t held = by_channel * signature.parameters +
                        tt_max(signature.saved + signature.sums,
                               signature.coefficients + by_channel * signature.dparams);
