@@ -84,7 +84,10 @@ static bool read_tensors(PyObject *given, array_call *call) {
 static int read_pass(PyObject *name, void *found) {
   const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
   const tt_pass *pass = *(const tt_pass **)found = text ? tt_find_pass(text) : NULL;
-  return pass || PyErr_Format(PyExc_KeyError, "%R: is not a pass", name);
+  if (!pass) {
+    PyErr_Format(PyExc_KeyError, "%R: is not a pass", name);
+  }
+  return pass != NULL;
 }
 
 static bool read_call(const tt_pass *pass, PyObject *options, PyObject *tensors, array_call *call) {
