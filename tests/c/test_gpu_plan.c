@@ -22,7 +22,8 @@ static tt_form random_form(uint64_t *random) {
 }
 
 static tt_traversal random_traversal(uint64_t *random, tt_form form) {
-  if (form.dtype == TRIMTAB_INT8 || tt_is_modulation(form.formula)) {
+  if (form.dtype == TRIMTAB_INT8 || tt_is_modulation(form.formula) ||
+      (tt_is_norm(form.formula) && form.rule == TT_ACROSS)) {
     return TT_OUTER_REDUCTION;
   }
   const bool has_rows = tt_is_norm(form.formula) && tt_norm_has_form(form, true);
@@ -246,8 +247,9 @@ static bool lies_within(const tt_wanted *wanted, const void *data, int64_t bytes
 static bool lies_in_an_operand(const tt_wanted *wanted, const tt_job *job) {
   const int64_t elements = job->outer * job->channels * job->segments * job->length;
   const tt_array *weight = &job->parameter[0], *mean = &job->saved[0];
+  const int64_t weights = tt_signature_of(job->form).by_segment ? job->segments : job->channels;
   return lies_within(wanted, job->input[0].data, elements * tt_operand_bytes(job, 0)) ||
-         lies_within(wanted, weight->data, job->channels * tt_dtype_bytes(weight->dtype)) ||
+         lies_within(wanted, weight->data, weights * tt_dtype_bytes(weight->dtype)) ||
          lies_within(wanted, mean->data,
                      job->outer * job->channels / job->group_size * tt_dtype_bytes(mean->dtype));
 }
