@@ -64,7 +64,7 @@ static void malformed_tensors(void **state) {
   (void)state;
   for (int i = 0; i < COUNT_OF(malformations); i++) {
     expect_refused_in_each_form(malformations[i],
-                                malformations[i] == misaligned ? ~BIT(RESETS) : ~0U);
+                                malformations[i] == misaligned ? (unsigned)~BIT(RESETS) : ~0U);
   }
 }
 
