@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from trimtab.torch._backend.flow import Flow, equals, is_same_shape
 from trimtab.torch._backend.operands import needs_gradient, permutation_of
-from trimtab.torch._backend.operators import CONVOLUTIONS, arguments_of, first_input, name_of
+from trimtab.torch._backend.operators import LAYERS, arguments_of, first_input, name_of
 from trimtab.torch._layouts import is_channels_last
 
 APART_ON: tuple[str, ...] = ("cuda",)  # cuDNN leaves a bias to a pass of its own. oneDNN does not
@@ -36,7 +36,7 @@ def biased_layer(flow: Flow, result: Any) -> Layer | None:
         view, node, axes = node, first_input(node), tuple(order[axis] for axis in axes)
         if flow.only_reader(node) is not view:
             return None
-    given = arguments_of(node, "linear", *CONVOLUTIONS)
+    given = arguments_of(node, *LAYERS)
     y, weight, bias = map(flow.tensor, (node, given.get("weight"), given.get("bias")))
     if y is None or weight is None or bias is None or bias.device != y.device:
         return None

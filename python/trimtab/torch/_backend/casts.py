@@ -9,7 +9,7 @@ from torch import Tensor, is_grad_enabled
 from torch.fx import Node
 
 from trimtab.torch._backend.flow import Flow, element_count
-from trimtab.torch._backend.operators import CONVOLUTIONS, arguments_of, name_of, stands_for
+from trimtab.torch._backend.operators import LAYERS, arguments_of, name_of, stands_for
 from trimtab.torch._function import BareFunction
 from trimtab.torch._habits import SHORT_FLOATS
 from trimtab.torch._modes import is_traced
@@ -19,8 +19,6 @@ BATCHED_ON: tuple[str, ...] = ("cuda",)  # on the CPU, a cast has no launch to s
 # Elements. A batch's gradients arrive together, and DDP's buckets should not wait for long.
 MOST_BATCHED = 2**23
 FEWEST_BATCHED = 4  # tensors
-
-_LAYERS = CONVOLUTIONS | {"linear"}
 
 
 class _Cast(NamedTuple):
@@ -59,13 +57,13 @@ def _find_exits(flow: Flow) -> tuple[dict[Node, frozenset[Node]], set[Node]]:
         own = frozenset([node] if len(users) < len(node.users) else [])
         is_cut = not getattr(node.meta.get("example_value"), "requires_grad", True)
         exits[node] = frozenset() if is_cut else own.union(*(exits[each] for each in users))
-        if any(exits[each] and (each in inner or name_of(each) in _LAYERS) for each in users):
+        if any(exits[each] and (each in inner or name_of(each) in LAYERS) for each in users):
             inner.add(node)
     return exits, inner
 
 
 def _weights_rounded_by(flow: Flow, node: Node) -> list[Node]:
-    y, given = flow.tensor(node), arguments_of(node, "to", *_LAYERS)
+    y, given = flow.tensor(node), arguments_of(node, "to", *LAYERS)
     if y is None or not y.requires_grad or y.dtype not in SHORT_FLOATS:
         return []
     is_cast = name_of(node) == "to"

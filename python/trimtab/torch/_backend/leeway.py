@@ -23,7 +23,7 @@ class LayoutLeeway(IntEnum):
     WANTS_CHANNELS_LAST = 2  # any will do, but it leads to a channels-last convolution
 
 
-_PRODUCTS = ops.CONVOLUTIONS | {"linear", "matmul", "mm", "bmm"}
+_PRODUCTS = ops.LAYERS | {"matmul", "mm", "bmm"}
 _GIVE_CONTIGUOUS = ops.QUERIES | {"linear", "layer_norm", "instance_norm"}
 # The values of their results do not depend on a layout. Those of a dropout do.
 _PASS_LAYOUT_ON = (

@@ -24,6 +24,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 CONVOLUTIONS = _names("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d")
+LAYERS = CONVOLUTIONS | {"linear"}
 NORMS = _names("layer_norm rms_norm group_norm instance_norm batch_norm")
 CASTS = _names("to type type_as float double half bfloat16")
 DROPOUTS = _names("dropout dropout1d dropout2d dropout3d")

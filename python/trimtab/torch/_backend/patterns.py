@@ -136,12 +136,12 @@ def rewrite(flow: Flow, is_before_inductor: bool) -> list[Decision]:
     found += _apply(flow, _FUSING, is_before_inductor)
     if not is_before_inductor:
         clearing.share_repeats(flow)
-    for node in () if is_before_inductor else second_order.route_masks(flow):
-        reason = "its second derivative sends no zeros back"
-        found.append(_note(flow.place(node), _origin(node), "swapped", reason))
-    for node in () if is_before_inductor else casts.batch_casts(flow):
-        reason = "its weight is rounded in one launch with those after it"
-        found.append(_note(flow.place(node), _origin(node), "fused", reason))
+        for node in second_order.route_masks(flow):
+            reason = "its second derivative sends no zeros back"
+            found.append(_note(flow.place(node), _origin(node), "swapped", reason))
+        for node in casts.batch_casts(flow):
+            reason = "its weight is rounded in one launch with those after it"
+            found.append(_note(flow.place(node), _origin(node), "fused", reason))
     found += _apply(flow, _LAST, is_before_inductor)
     return [decision for _, decision in sorted(found, key=lambda each: each[0])]
 

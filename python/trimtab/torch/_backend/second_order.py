@@ -17,7 +17,6 @@ from trimtab.torch._convolution import route_convolution
 
 Sources = dict[Node, frozenset[Node]]
 
-_PRODUCTS = ops.CONVOLUTIONS | {"linear"}
 # None passes back through these. Others have a second derivative, which is sent anyway.
 _LINEAR = (
     ops.PIECEWISE_LINEAR | ops.POOLS | ops.VIEWS | ops.RESHAPES | ops.CASTS | ops.ARITHMETIC
@@ -39,7 +38,7 @@ def route_masks(flow: Flow) -> list[Node]:
         name, operands = name_of(node), node.all_input_nodes
         sources[node] = _union(sources, operands)
         is_straight = name in _LINEAR or _is_straight_norm(node) or _is_straight_block(node)
-        if name in _PRODUCTS or (is_straight and follows_product & {*operands}):
+        if name in ops.LAYERS or (is_straight and follows_product & {*operands}):
             follows_product.add(node)
         is_mask = name in ops.PIECEWISE_LINEAR | ops.POOLS or _is_straight_norm(node)
         if is_mask and node in follows_product:
