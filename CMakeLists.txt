@@ -7,7 +7,7 @@ project(trimtab VERSION ${version} LANGUAGES C
 
 option(TRIMTAB_WITH_CUDA "Build the CUDA kernels if there is a CUDA toolkit" ON)
 option(TRIMTAB_OPENMP "Use OpenMP when the caller gives no parallel-for" ON)
-option(TRIMTAB_BLAS "Project a GRU layer's input with OpenBLAS and cuBLAS, where found" ON)
+option(TRIMTAB_BLAS "Project a recurrent layer's input with OpenBLAS and cuBLAS, where found" ON)
 option(TRIMTAB_INSTALL "Let cmake --install install the C library" ${PROJECT_IS_TOP_LEVEL})
 option(TRIMTAB_TESTS "Build the C tests and examples" OFF)
 option(TRIMTAB_FUZZER "With the tests, clang and ASan, build the libFuzzer target" OFF)

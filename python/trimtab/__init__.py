@@ -23,7 +23,6 @@ from trimtab._arrays.arithmetic import (
     mul,
     sub,
 )
-from trimtab._arrays.gru import GRUBackward, GRUDoubleBackward, GRUForward, gru
 from trimtab._arrays.int8 import dequantize_blocked, group_norm_int8, quantize_blocked
 from trimtab._arrays.norms import (
     NormBackward,
@@ -55,6 +54,7 @@ from trimtab._arrays.reductions import (
     moments,
     sum,
 )
+from trimtab._arrays.rnn import GRUBackward, GRUDoubleBackward, GRUForward, gru
 from trimtab._threads import get_num_threads, set_num_threads
 
 __version__: str = _native.VERSION

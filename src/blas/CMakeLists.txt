@@ -1,6 +1,6 @@
 target_sources(trimtab_objects PRIVATE blas.c cublas_gemm.c)
 if(NOT TRIMTAB_BLAS)
-  message(STATUS "trimtab: TRIMTAB_BLAS is off: a GRU layer uses the library's own products")
+  message(STATUS "trimtab: TRIMTAB_BLAS is off: a recurrent layer uses the library's own products")
   return()
 endif()
 
@@ -15,7 +15,7 @@ if(OPENBLAS_LIBRARY AND OPENBLAS_INCLUDE_DIR)
   set_property(SOURCE blas.c TARGET_DIRECTORY trimtab_objects APPEND
     PROPERTY COMPILE_DEFINITIONS TT_HAS_OPENBLAS)
 else()
-  message(STATUS "trimtab: no OpenBLAS: on the CPU a GRU layer uses the library's own products")
+  message(STATUS "trimtab: no OpenBLAS: on the CPU a recurrent layer uses the library's own products")
 endif()
 
 if(TRIMTAB_HAS_CUDA AND TARGET CUDA::cublas)
@@ -25,5 +25,5 @@ if(TRIMTAB_HAS_CUDA AND TARGET CUDA::cublas)
   set_property(SOURCE blas.c TARGET_DIRECTORY trimtab_objects APPEND
     PROPERTY COMPILE_DEFINITIONS TT_HAS_CUBLAS)
 elseif(TRIMTAB_HAS_CUDA)
-  message(STATUS "trimtab: no cuBLAS: on a GPU a GRU layer uses the library's own products")
+  message(STATUS "trimtab: no cuBLAS: on a GPU a recurrent layer uses the library's own products")
 endif()

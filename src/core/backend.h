@@ -12,7 +12,7 @@ typedef struct tt_step tt_step;
 typedef struct tt_merge tt_merge;
 typedef struct tt_copy tt_copy;
 typedef struct tt_collect tt_collect;
-typedef struct tt_gru_backend tt_gru_backend;
+typedef struct tt_rnn_backend tt_rnn_backend;
 
 typedef struct tt_backend {
   /* Starts a call and names its code path, or says why the device cannot be used. The others are
@@ -25,7 +25,7 @@ typedef struct tt_backend {
   trimtab_status (*copy)(const trimtab_context *context, const tt_copy *copy);
   trimtab_status (*collect)(const trimtab_context *context, const tt_collect *collect);
   trimtab_status (*merge)(const trimtab_context *context, const tt_merge *merge);
-  const tt_gru_backend *(*gru)(trimtab_dtype dtype);
+  const tt_rnn_backend *(*rnn)(trimtab_dtype dtype);
   bool stores_prologue; /* so a job with a prologue must have its first output */
 } tt_backend;
 

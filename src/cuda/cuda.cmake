@@ -56,7 +56,7 @@ endforeach()
 foreach(arithmetic FLOAT64,true FLOAT32,false FLOAT32,true FLOAT16,true BFLOAT16,true)
   string(MAKE_C_IDENTIFIER ${arithmetic} name)
   trimtab_cuda_source(scan_${name} "#include \"cuda/rnn/instance.cuh\"
-template tt::Kernel &tt::scan_kernel<TRIMTAB_${arithmetic}>(tt_scan_kind, tt_gru_scope);\n")
+template tt::Kernel &tt::scan_kernel<TRIMTAB_${arithmetic}>(tt_scan_kind, tt_rnn_scope);\n")
 endforeach()
 
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu)

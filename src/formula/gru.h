@@ -13,7 +13,7 @@ typedef struct gru_form {
   tt_halves halves;
   trimtab_dtype dtype;
   bool is_fast; /* may be set only if the rule's is */
-  const tt_gru_rule *rule;
+  const tt_rnn_rule *rule;
 } gru_form;
 
 typedef struct gru_element {
@@ -34,7 +34,7 @@ TT_FORMULA void gru_biases(const lane *input, const lane *recurrent, lane *bias)
   bias[TT_GATES] = recurrent[TT_GATE_C];
 }
 
-TT_FORMULA const tt_gru_activation *gru_activated(gru_form form, int gate) {
+TT_FORMULA const tt_rnn_activation *gru_activated(gru_form form, int gate) {
   return gate == TT_GATE_C ? &form.rule->candidate : &form.rule->gate;
 }
 

@@ -119,18 +119,18 @@ TT_CONSTEXPR unsigned tt_operands_written(tt_scan_kind kind, tt_halves halves) {
 }
 
 /* An activation. A saved value that is not between `low` and `high` came from a clipped input. */
-typedef struct tt_gru_activation {
+typedef struct tt_rnn_activation {
   trimtab_activation activation;
   double low, high;
-} tt_gru_activation;
+} tt_rnn_activation;
 
-typedef struct tt_gru_rule {
+typedef struct tt_rnn_rule {
   bool reset_after, update_selects_candidate;
   bool clips;
   bool is_fast; /* sigmoid and tanh, with no clip */
   double clip;
-  tt_gru_activation gate, candidate;
-} tt_gru_rule;
+  tt_rnn_activation gate, candidate;
+} tt_rnn_rule;
 
 /* Contiguous values for each row, or each sequence, at any alignment. */
 typedef struct tt_rows {
@@ -188,7 +188,7 @@ typedef struct tt_scan {
   trimtab_dtype dtype; /* of every operand and state */
   bool allow_tf32;
   bool descends; /* the scan takes each sequence's rows from the last to the first */
-  tt_gru_rule rule;
+  tt_rnn_rule rule;
   tt_sequences sequences;
   int64_t hidden;
   const void *packed; /* aligned to TT_SCRATCH_ALIGNMENT */
@@ -216,7 +216,7 @@ typedef struct tt_live_copy {
 } tt_live_copy;
 
 /* Sizes never depend on addresses. `packed` and `scratch` are aligned to TT_SCRATCH_ALIGNMENT. */
-typedef struct tt_gru_backend {
+typedef struct tt_rnn_backend {
   size_t (*packed_bytes)(trimtab_dtype dtype, int64_t units, int64_t depth);
   trimtab_status (*pack)(const trimtab_context *context, const tt_gate_matrices *matrices,
                          void *packed);
@@ -228,6 +228,6 @@ typedef struct tt_gru_backend {
   trimtab_status (*copy_live)(const trimtab_context *context, const tt_live_copy *copy);
   /* NULL where a plain product does as well. */
   void (*project)(const trimtab_context *context, const tt_projection *projection);
-} tt_gru_backend;
+} tt_rnn_backend;
 
 #endif

@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.c norm/*.c binary/*.c reduction/*.c int8/*.c
-                                            gru/*.c pointwise/*.c)
+                                            rnn/*.c pointwise/*.c)
 if(NOT TRIMTAB_HAS_CUDA)
   list(FILTER harness_sources EXCLUDE REGEX "device_cuda")
 endif()

@@ -14,14 +14,14 @@ static tt_scan random_scan(uint64_t *random) {
   return scan;
 }
 
-static void check_plan(const tt_gpu *gpu, const tt_scan *scan, tt_gru_choice choice) {
-  const tt_gru_plan plan = tt_gru_lay_out(gpu, scan, choice);
+static void check_plan(const tt_gpu *gpu, const tt_scan *scan, tt_rnn_choice choice) {
+  const tt_rnn_plan plan = tt_rnn_lay_out(gpu, scan, choice);
   const int64_t units = (int64_t)choice.unit_tiles * TT_UNIT_TILE;
   const int64_t blocks = plan.launch_teams * plan.team_blocks;
   assert_in_range(plan.threads, units * choice.slots, TT_SCAN_THREADS);
   assert_in_range(plan.shared_bytes, 1, gpu->shared_bytes - TT_BLOCK_RESERVED_BYTES);
   assert_in_range(blocks, 1,
-                  tt_gru_is_cooperative(choice.scope) ? gpu->multiprocessors : INT32_MAX);
+                  tt_rnn_is_cooperative(choice.scope) ? gpu->multiprocessors : INT32_MAX);
   assert_true(plan.team_blocks * units >= scan->hidden);
   assert_true(plan.teams * choice.tiles * choice.slots >= scan->sequences.batch);
   if (choice.scope <= TT_IN_CLUSTER) {
@@ -47,8 +47,8 @@ static void every_plan_fits_its_card_and_covers_its_scan(void **state) {
   for (int i = 0; i < SCANS; i++) {
     const tt_scan scan = random_scan(&random);
     for (const tt_gpu *gpu = gpus(); gpu < gpus() + GPU_COUNT; gpu++) {
-      check_plan(gpu, &scan, tt_gru_choose(gpu, &scan));
-      check_plan(gpu, &scan, tt_gru_choose_stepwise(&scan));
+      check_plan(gpu, &scan, tt_rnn_choose(gpu, &scan));
+      check_plan(gpu, &scan, tt_rnn_choose_stepwise(&scan));
     }
   }
 }
@@ -58,7 +58,7 @@ static void an_h100_holds_rows_of_weights_up_to_4096_bytes(void **state) {
   uint64_t random = 2;
   for (int i = 0; i < SCANS; i++) {
     const tt_scan scan = random_scan(&random);
-    assert_int_equal(tt_gru_choose(gpus(), &scan).scope == TT_STEPWISE,
+    assert_int_equal(tt_rnn_choose(gpus(), &scan).scope == TT_STEPWISE,
                      scan.hidden * tt_dtype_bytes(scan.dtype) > 4096);
   }
 }

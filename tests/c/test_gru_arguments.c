@@ -1,6 +1,6 @@
 /* Bad arguments to the GRU. */
-#include "gru/case.h"
 #include "harness/trial.h"
+#include "rnn/case.h"
 
 enum { STEPS = 3, BATCH = 2, HIDDEN = 4, INPUTS = 5, ROWS = STEPS * BATCH };
 enum { W = WEIGHTS + INPUT_WEIGHT, R = WEIGHTS + RECURRENT_WEIGHT };

@@ -1,5 +1,5 @@
 /* Inputs that broke other libraries' GRUs, and properties that need no reference. */
-#include "gru/net.h"
+#include "rnn/net.h"
 
 #include <sys/wait.h>
 #include <unistd.h>

@@ -29,7 +29,7 @@ from torch.func import functional_call
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import trimtab.torch as tt
-from trimtab.torch._gru import projection
+from trimtab.torch._rnn import projection
 
 pytestmark = pytest.mark.usefixtures("_no_tf32")
 both_resets = pytest.mark.parametrize("reset_after", [True, False])

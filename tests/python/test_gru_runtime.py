@@ -236,7 +236,7 @@ def test_another_threads_products_keep_their_precision(gpu):
 # In a process of its own, because PyTorch has no way back to its first settings.
 SETTINGS_SCRIPT = """
 from torch import backends
-from trimtab.torch._gru.products import allows_tf32
+from trimtab.torch._rnn.products import allows_tf32
 
 for allowed in False, True:
     backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = allowed, not allowed

@@ -5,7 +5,6 @@ from trimtab.torch._convert import stored as _stored  # noqa: F401
 from trimtab.torch._convert.convert import convert
 from trimtab.torch._convert.revert import revert
 from trimtab.torch._convert.rules import BlockRule, NormRule
-from trimtab.torch._gru.modules import GRU, GRUCell
 from trimtab.torch._host import code_path
 from trimtab.torch._int8.functional import dequantize_blocked, group_norm_int8, quantize_blocked
 from trimtab.torch._norm.functional import (
@@ -30,6 +29,7 @@ from trimtab.torch._norm.synchronised import SyncBatchNorm
 from trimtab.torch._pointwise.functional import pointwise
 from trimtab.torch._reduction.functional import amax, amin, mean, sum, var_mean, vector_norm
 from trimtab.torch._report import Decision
+from trimtab.torch._rnn.modules import GRU, GRUCell
 
 __all__ = [
     "GRU",

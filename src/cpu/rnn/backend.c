@@ -126,6 +126,6 @@ static trimtab_status copy_live(const trimtab_context *context, const tt_live_co
   return TRIMTAB_OK;
 }
 
-const tt_gru_backend VARIANT(gru) = {
+const tt_rnn_backend VARIANT(rnn) = {
     packed_bytes,           pack_weights,     VARIANT(scan_bytes), VARIANT(scan),
     VARIANT(product_bytes), VARIANT(product), copy_live,           project};

@@ -175,7 +175,7 @@ INLINE void step_form(gru_form form, const elements *c) {
 #define FORMS(X) HALVES(X, FORWARD) HALVES(X, TANGENT) HALVES(X, BACKWARD)
 #define DEFINE_STEPS(kind, halves)                                                                 \
   static void fast_##kind##_##halves(const elements *c) {                                          \
-    const tt_gru_rule rule = c->band->scan->rule;                                                  \
+    const tt_rnn_rule rule = c->band->scan->rule;                                                  \
     step_form((gru_form){TT_SCAN_##kind, TT_##halves, REAL_DTYPE, true, &rule}, c);                \
   }                                                                                                \
   static void any_##kind##_##halves(const elements *c) {                                           \

@@ -36,14 +36,14 @@ __attribute__((unused)) static bool has_avx512(void) {
 #define DECLARE_PATH(name)                                                                         \
   extern const tt_engine tt_engine_##name##_float32, tt_engine_##name##_float64,                   \
       tt_engine_##name##_int64;                                                                    \
-  extern const tt_gru_backend tt_gru_##name##_float32, tt_gru_##name##_float64;
+  extern const tt_rnn_backend tt_rnn_##name##_float32, tt_rnn_##name##_float64;
 #define LIST_PATH(name)                                                                            \
   {#name,                                                                                          \
    &tt_engine_##name##_float32,                                                                    \
    &tt_engine_##name##_float64,                                                                    \
    &tt_engine_##name##_int64,                                                                      \
-   &tt_gru_##name##_float32,                                                                       \
-   &tt_gru_##name##_float64},
+   &tt_rnn_##name##_float32,                                                                       \
+   &tt_rnn_##name##_float64},
 #define TEST_PATH(name) has_##name(),
 #define NAME_PATH(name) " " #name
 
@@ -52,7 +52,7 @@ PATHS(DECLARE_PATH)
 static const struct path {
   const char *name;
   const tt_engine *float32, *float64, *int64;
-  const tt_gru_backend *gru_float32, *gru_float64;
+  const tt_rnn_backend *rnn_float32, *rnn_float64;
 } paths[] = {PATHS(LIST_PATH)};
 
 static const struct path *chosen;
@@ -98,8 +98,8 @@ static const tt_engine *engine_of(trimtab_dtype dtype) {
 
 static const tt_engine *engine_for(tt_form form) { return engine_of(tt_cpu_compute_dtype(form)); }
 
-static const tt_gru_backend *gru(trimtab_dtype dtype) {
-  return dtype == TRIMTAB_FLOAT64 ? chosen->gru_float64 : chosen->gru_float32;
+static const tt_rnn_backend *rnn(trimtab_dtype dtype) {
+  return dtype == TRIMTAB_FLOAT64 ? chosen->rnn_float64 : chosen->rnn_float32;
 }
 
 static size_t plan(tt_step *step) {
@@ -135,4 +135,4 @@ static trimtab_status merge(const trimtab_context *context, const tt_merge *give
 }
 
 const tt_backend tt_cpu_backend = {open_call, plan,  run, copy,
-                                   collect,   merge, gru, .stores_prologue = true};
+                                   collect,   merge, rnn, .stores_prologue = true};

@@ -22,7 +22,7 @@ void tt_parallel_stealing(const trimtab_context *context, int64_t count, int64_t
 /* Empty if nothing is left. */
 tt_range tt_next_range(tt_thief *thief);
 
-/* ---- For the GRU. Work is cut into a power of two of shares, which divides evenly among
+/* ---- For recurrent layers. Work is cut into a power of two of shares, which divides evenly among
  * the usual numbers of threads. ---- */
 
 enum { TT_MOST_SHARES = 64 };

@@ -7,7 +7,7 @@ namespace {
 
 /* ---- Scans ---- */
 
-Kernel &kernel_of(const tt_scan &scan, tt_gru_scope scope) {
+Kernel &kernel_of(const tt_scan &scan, tt_rnn_scope scope) {
   return scan.dtype == TRIMTAB_FLOAT16    ? scan_kernel<TRIMTAB_FLOAT16, true>(scan.kind, scope)
          : scan.dtype == TRIMTAB_BFLOAT16 ? scan_kernel<TRIMTAB_BFLOAT16, true>(scan.kind, scope)
          : scan.dtype == TRIMTAB_FLOAT64  ? scan_kernel<TRIMTAB_FLOAT64, true>(scan.kind, scope)
@@ -17,11 +17,11 @@ Kernel &kernel_of(const tt_scan &scan, tt_gru_scope scope) {
 
 size_t scan_bytes(const tt_scan *scan) {
   const tt_gpu *gpu = &gpu_of_call();
-  const tt_gru_choice choice = tt_gru_choose(gpu, scan);
-  const size_t bytes = tt_gru_lay_out(gpu, scan, choice).scratch_bytes;
-  return !tt_gru_is_cooperative(choice.scope)
+  const tt_rnn_choice choice = tt_rnn_choose(gpu, scan);
+  const size_t bytes = tt_rnn_lay_out(gpu, scan, choice).scratch_bytes;
+  return !tt_rnn_is_cooperative(choice.scope)
              ? bytes
-             : max(bytes, tt_gru_lay_out(gpu, scan, tt_gru_choose_stepwise(scan)).scratch_bytes);
+             : max(bytes, tt_rnn_lay_out(gpu, scan, tt_rnn_choose_stepwise(scan)).scratch_bytes);
 }
 
 /* Gives the mask of those that are present. */
@@ -38,7 +38,7 @@ unsigned connect(Operand (&operands)[COUNT], const tt_rows (&rows)[COUNT], trimt
 
 /* What a cooperative team polls: its counter, or all its flagged messages. */
 trimtab_status clear_signals(const trimtab_context *context, const ScanWork &work) {
-  const tt_gru_plan &plan = work.plan;
+  const tt_rnn_plan &plan = work.plan;
   const bool has_flags = plan.choice.scope == TT_IN_FLAGGED_GRID;
   tt_copy fill = {};
   fill.to = work.scratch + (has_flags ? 0 : plan.scratch_counters);
@@ -65,15 +65,15 @@ trimtab_status launch_steps(const trimtab_context *context, Kernel &kernel,
 }
 
 trimtab_status run_choice(const trimtab_context *context, const tt_scan *scan, void *scratch,
-                          tt_gru_choice choice) {
+                          tt_rnn_choice choice) {
   ScanWork work = {};
   work.scan = *scan;
-  work.plan = tt_gru_lay_out(&gpu_of_call(), scan, choice);
+  work.plan = tt_rnn_lay_out(&gpu_of_call(), scan, choice);
   work.scratch = static_cast<char *>(scratch);
   work.row_stride = static_cast<int>(scan->sequences.time_stride) * (scan->descends ? -1 : 1);
   work.present_inputs = connect(work.inputs, scan->input, scan->dtype);
   work.present_outputs = connect(work.outputs, scan->output, scan->dtype);
-  const tt_gru_plan &plan = work.plan;
+  const tt_rnn_plan &plan = work.plan;
   Kernel &kernel = kernel_of(*scan, choice.scope);
   void *arguments[] = {&work};
   for (; work.first_team < plan.teams; work.first_team += plan.launch_teams) {
@@ -81,7 +81,7 @@ trimtab_status run_choice(const trimtab_context *context, const tt_scan *scan, v
     const LaunchShape shape = {static_cast<unsigned>(teams * plan.team_blocks),
                                static_cast<unsigned>(plan.threads), plan.shared_bytes,
                                choice.scope == TT_IN_CLUSTER ? plan.team_blocks : 1,
-                               tt_gru_is_cooperative(choice.scope)};
+                               tt_rnn_is_cooperative(choice.scope)};
     if (shape.is_cooperative) {
       TT_TRY(clear_signals(context, work));
     }
@@ -93,10 +93,10 @@ trimtab_status run_choice(const trimtab_context *context, const tt_scan *scan, v
 
 trimtab_status scan(const trimtab_context *context, const tt_scan *given, void *scratch) {
   const trimtab_status status =
-      run_choice(context, given, scratch, tt_gru_choose(&gpu_of_call(), given));
+      run_choice(context, given, scratch, tt_rnn_choose(&gpu_of_call(), given));
   /* This process has only a part of the GPU. The first launch is the largest, so none has run. */
   if (status != TRIMTAB_OK && cudaGetLastError() == cudaErrorCooperativeLaunchTooLarge) {
-    return run_choice(context, given, scratch, tt_gru_choose_stepwise(given));
+    return run_choice(context, given, scratch, tt_rnn_choose_stepwise(given));
   }
   return status;
 }
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(THREADS)
     return;
   }
   const int lane = threadIdx.x % TT_WARP, part = threadIdx.x / TT_WARP % 2;
-  const int64_t slabs = tt_gru_slabs(DTYPE, matrices.depth), slab = at / (2 * TT_WARP * TT_GATES);
+  const int64_t slabs = tt_rnn_slabs(DTYPE, matrices.depth), slab = at / (2 * TT_WARP * TT_GATES);
   const tt_matrix &matrix = matrices.of[at / (2 * TT_WARP) % TT_GATES];
   const int64_t unit = slab / slabs * TT_UNIT_TILE + lane / 4;
   const int64_t column = (slab % slabs * 8 + lane % 4 * 2 + part) * RUN;
@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(THREADS)
 
 /* In the order of cuda/rnn/sums.cuh, and padded with zeros. */
 size_t packed_bytes(trimtab_dtype dtype, int64_t units, int64_t depth) {
-  return static_cast<size_t>(tt_divide_up(units, TT_UNIT_TILE) * tt_gru_slabs(dtype, depth) *
+  return static_cast<size_t>(tt_divide_up(units, TT_UNIT_TILE) * tt_rnn_slabs(dtype, depth) *
                              TT_WEIGHT_SLAB_BYTES);
 }
 
@@ -185,8 +185,8 @@ trimtab_status copy_live_rows(const trimtab_context *context, const tt_live_copy
 
 } // namespace
 
-const tt_gru_backend *gru_backend(trimtab_dtype) {
-  static const tt_gru_backend backend = {packed_bytes,  pack,           scan_bytes,     scan,
+const tt_rnn_backend *rnn_backend(trimtab_dtype) {
+  static const tt_rnn_backend backend = {packed_bytes,  pack,           scan_bytes,     scan,
                                          product_bytes, launch_product, copy_live_rows, nullptr};
   return &backend;
 }

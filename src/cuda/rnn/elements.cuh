@@ -24,7 +24,7 @@ template <class A, tt_scan_kind KIND> struct Elements {
 
   const Member &member;
   const tt_scan &scan = member.work.scan;
-  const tt_gru_plan &plan = member.work.plan;
+  const tt_rnn_plan &plan = member.work.plan;
   const int slot = member.slot, unit = member.unit;
   const unsigned slot_at = member.slot_at();
   const unsigned sums_at = pinned_shared(Lane<A, KIND>::sum_offset(plan, slot, unit));

@@ -11,9 +11,9 @@ namespace tt {
 template <class A, tt_scan_kind KIND> struct Exchange {
   using T = typename A::type;
   using real = typename A::real;
-  static constexpr int SLAB_PITCH = tt_gru_slab_pitch(KIND);
+  static constexpr int SLAB_PITCH = tt_rnn_slab_pitch(KIND);
   const Member &member;
-  const tt_gru_plan &plan = member.work.plan;
+  const tt_rnn_plan &plan = member.work.plan;
   const int own_offset =
       message_offset(KIND, member.slot, (member.first_unit() + member.unit) * sizeof(T));
 

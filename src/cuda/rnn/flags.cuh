@@ -10,10 +10,10 @@ namespace tt {
 
 template <class A, tt_scan_kind KIND> struct FlagInData {
   using T = typename A::type;
-  static constexpr int SLAB_PITCH = tt_gru_slab_pitch(KIND);
+  static constexpr int SLAB_PITCH = tt_rnn_slab_pitch(KIND);
   static constexpr int PIECE_BYTES = TT_VECTOR_BYTES / 2; /* of a message, in a flagged vector */
   const Member &member;
-  const tt_gru_plan &plan = member.work.plan;
+  const tt_rnn_plan &plan = member.work.plan;
   const unsigned team_at = member.team * static_cast<unsigned>(plan.tile_bytes);
   const unsigned own_at =
       pinned(team_at + 2 * message_offset(KIND, member.slot,

@@ -7,13 +7,13 @@
 namespace tt {
 
 /* A cluster's kernel also serves a lone block. */
-template <class A, tt_scan_kind KIND, tt_gru_scope SCOPE> struct Resident {
+template <class A, tt_scan_kind KIND, tt_rnn_scope SCOPE> struct Resident {
   static constexpr bool IN_GRID = SCOPE == TT_IN_GRID, HAS_FLAGS = SCOPE == TT_IN_FLAGGED_GRID;
   using real = typename A::real;
   using Element = typename Elements<A, KIND>::Element;
   const Member &member;
   const ScanWork &work = member.work;
-  const tt_gru_plan &plan = work.plan;
+  const tt_rnn_plan &plan = work.plan;
   const bool in_cluster = SCOPE == TT_IN_CLUSTER && plan.choice.scope == TT_IN_CLUSTER;
   const int tiles = IN_GRID ? plan.choice.tiles : 1;
   const int warp = max(0, member.multiplying_warp());
@@ -198,7 +198,7 @@ template <class A, tt_scan_kind KIND, tt_gru_scope SCOPE> struct Resident {
   }
 };
 
-template <class A, tt_scan_kind KIND, tt_gru_scope SCOPE>
+template <class A, tt_scan_kind KIND, tt_rnn_scope SCOPE>
 __global__ void __launch_bounds__(TT_SCAN_THREADS, 1)
     resident_kernel(const __grid_constant__ ScanWork work) {
   const Member member(work);

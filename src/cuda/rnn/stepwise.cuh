@@ -11,7 +11,7 @@ template <class A, tt_scan_kind KIND> struct Stepwise {
   using real = typename A::real;
   const Member &member;
   const ScanWork &work = member.work;
-  const tt_gru_plan &plan = work.plan;
+  const tt_rnn_plan &plan = work.plan;
   const int tiles = plan.choice.tiles, split = threadIdx.x / TT_WARP;
   const Operands<A, KIND> operands = {member};
   const Elements<A, KIND> elements = {member};
@@ -33,7 +33,7 @@ template <class A, tt_scan_kind KIND> struct Stepwise {
 
   template <tt_halves HALVES> TT_DEVICE void advance() const {
     constexpr int TILE_PASSES = TT_SLOTS / Lane<A, KIND>::PASS_SLOTS;
-    constexpr int PASSES = tt_gru_stepwise_tiles(A::DTYPE, A::IS_TF32) * TILE_PASSES;
+    constexpr int PASSES = tt_rnn_stepwise_tiles(A::DTYPE, A::IS_TF32) * TILE_PASSES;
     const int parity = HALVES == TT_BOTH_HALVES ? work.step % 2 : half_of(HALVES);
     const int passes = tiles * min(TILE_PASSES, plan.choice.slots);
     const char *buffer = member.buffer(parity, 0) + lane.message_offset(plan);

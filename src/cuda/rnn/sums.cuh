@@ -39,18 +39,18 @@ template <class real, int WORDS> struct alignas(WORDS > 1 ? 16 : sizeof(real)) P
 /* Where a lane reads messages and writes its sums. Tensor cores take a whole tile's batch slots in
  * one pass, and plain float32 takes one batch slot. */
 template <class A, tt_scan_kind KIND> struct Lane {
-  using Sum = Partial<typename A::real, tt_gru_partial_words(KIND)>;
+  using Sum = Partial<typename A::real, tt_rnn_partial_words(KIND)>;
   static constexpr int PASS_SLOTS = A::USES_TENSOR_CORES ? TT_SLOTS : 1;
-  static constexpr int SLOT_PITCH = tt_gru_slot_pitch(KIND, A::DTYPE);
+  static constexpr int SLOT_PITCH = tt_rnn_slot_pitch(KIND, A::DTYPE);
   static constexpr int SPLIT_PITCH = TT_SLOTS * SLOT_PITCH, LOWER_ROW = 8 * sizeof(Sum);
   unsigned sums_at;
 
-  static TT_DEVICE int sum_offset(const tt_gru_plan &plan, int slot, int unit) {
+  static TT_DEVICE int sum_offset(const tt_rnn_plan &plan, int slot, int unit) {
     return plan.partials_at + unit / TT_UNIT_TILE * plan.choice.splits * SPLIT_PITCH +
            slot * SLOT_PITCH + unit % TT_UNIT_TILE * sizeof(Sum);
   }
 
-  TT_DEVICE Lane(const tt_gru_plan &plan, int unit_tile, int split) {
+  TT_DEVICE Lane(const tt_rnn_plan &plan, int unit_tile, int split) {
     const int quarter = threadIdx.x % 4,
               unit = unit_tile * TT_UNIT_TILE + threadIdx.x % TT_WARP / 4;
     sums_at = pinned_shared(split * SPLIT_PITCH +
@@ -59,7 +59,7 @@ template <class A, tt_scan_kind KIND> struct Lane {
   }
 
   /* Within a slab. Spare columns repeat a batch slot, which takes less bandwidth. */
-  static TT_DEVICE int message_offset(const tt_gru_plan &plan) {
+  static TT_DEVICE int message_offset(const tt_rnn_plan &plan) {
     return (threadIdx.x & (4 * min(PASS_SLOTS, plan.choice.slots) - 1)) * TT_VECTOR_BYTES;
   }
 };
@@ -68,7 +68,7 @@ template <class A, tt_scan_kind KIND> struct Lane {
 template <class A, tt_scan_kind KIND, tt_halves HALVES> struct DotProducts {
   using real = typename A::real;
   static constexpr int MESSAGES = tt_message_count(KIND, HALVES),
-                       WORDS = tt_gru_partial_words(KIND);
+                       WORDS = tt_rnn_partial_words(KIND);
   real sum[TT_GATES][A::USES_TENSOR_CORES ? 4 : 2] = {};
 
   template <class Read> TT_DEVICE void add(const Slab<A> &weights, Read read_message) {

@@ -14,7 +14,7 @@ struct Operand {
 
 struct ScanWork {
   tt_scan scan;
-  tt_gru_plan plan;
+  tt_rnn_plan plan;
   Operand inputs[TT_SCAN_INPUTS], outputs[TT_SCAN_OUTPUTS];
   unsigned present_inputs, present_outputs;
   char *scratch;
@@ -25,7 +25,7 @@ struct ScanWork {
 
 /* Defined in instance.cuh, and compiled once for each arithmetic. */
 template <trimtab_dtype DTYPE, bool TENSOR_CORES>
-Kernel &scan_kernel(tt_scan_kind kind, tt_gru_scope scope);
+Kernel &scan_kernel(tt_scan_kind kind, tt_rnn_scope scope);
 
 /* A round is a few hundred instructions, with nothing to hide their latency. So each thread finds
  * its addresses once, and this keeps the compiler from finding them again to spare a register. */
@@ -71,7 +71,7 @@ struct Member {
         rank(static_cast<int>(blockIdx.x) - team * work.plan.team_blocks),
         slot((threadIdx.x & (work.plan.elements - 1)) >> work.plan.unit_bits),
         unit(threadIdx.x & ((1 << work.plan.unit_bits) - 1)) {
-    const tt_gru_choice &choice = work.plan.choice;
+    const tt_rnn_choice &choice = work.plan.choice;
     traits = pinned(
         HAS_ELEMENT * (threadIdx.x < work.plan.elements) | IS_FAST * work.scan.rule.is_fast |
         HAS_SLOTS * (choice.slots > 1) | TWO_SPLITS * (choice.splits >= 2) |
@@ -148,7 +148,7 @@ struct Member {
 
 /* In the first of the messages. */
 TT_DEVICE int message_offset(tt_scan_kind kind, int slot, unsigned column_byte) {
-  return column_byte / TT_SLAB_BYTES * tt_gru_slab_pitch(kind) + slot * TT_SLAB_BYTES +
+  return column_byte / TT_SLAB_BYTES * tt_rnn_slab_pitch(kind) + slot * TT_SLAB_BYTES +
          column_byte % TT_SLAB_BYTES;
 }
 

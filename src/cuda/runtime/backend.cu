@@ -125,4 +125,4 @@ trimtab_status collect(const trimtab_context *context, const tt_collect *one) {
 
 const tt_backend tt_cuda_backend = {tt::find_card,   tt::plan,    tt::run,
                                     tt::launch_copy, tt::collect, tt::launch_merge,
-                                    tt::gru_backend, false};
+                                    tt::rnn_backend, false};

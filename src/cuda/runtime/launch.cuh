@@ -38,7 +38,7 @@ size_t product_bytes(const tt_product *product);
 trimtab_status launch_product(const trimtab_context *context, const tt_product *product,
                               void *scratch);
 
-const tt_gru_backend *gru_backend(trimtab_dtype dtype);
+const tt_rnn_backend *rnn_backend(trimtab_dtype dtype);
 
 /* Up to TT_MAX_DPARAMS, of one dtype and one number of channels, in a single launch. */
 trimtab_status launch_collects(const trimtab_context *context, const tt_collect *collects,

@@ -14,7 +14,7 @@ static trimtab_status check_activation(const char *name, trimtab_activation acti
 static const trimtab_gru_sequences INITIAL_SEQUENCES = TRIMTAB_GRU_SEQUENCES_INIT;
 const tt_struct tt_sequences_struct = {"sequences", &INITIAL_SEQUENCES};
 
-trimtab_status tt_gru_open(tt_gru_call *c, const tt_request *request) {
+trimtab_status tt_rnn_open(tt_rnn_call *c, const tt_request *request) {
   const trimtab_gru *gru = &request->options.gru;
   if ((unsigned)gru->layout > TRIMTAB_GRU_PADDLE) {
     return TT_INVALID("layout: %d is not a layout", (int)gru->layout);
@@ -29,7 +29,7 @@ trimtab_status tt_gru_open(tt_gru_call *c, const tt_request *request) {
   return tt_call_open(&c->call, request);
 }
 
-trimtab_status tt_gru_check_shapes(const tt_gru_call *c, const tt_argument *arguments, int count,
+trimtab_status tt_rnn_check_shapes(const tt_rnn_call *c, const tt_argument *arguments, int count,
                                    int rank, const int64_t *rows) {
   const int64_t hidden = c->sizes.hidden;
   int64_t shape[3] = {rows[0], rows[rank - 1]};
@@ -40,7 +40,7 @@ trimtab_status tt_gru_check_shapes(const tt_gru_call *c, const tt_argument *argu
     }
     shape[rank] = use & TT_LIKE_Y       ? hidden
                   : use & TT_LIKE_GATES ? TT_SAVED_VALUES * hidden
-                  : tt_gru_is_layer(c)  ? c->sizes.inputs
+                  : tt_rnn_is_layer(c)  ? c->sizes.inputs
                                         : TT_GATES * hidden;
     TT_TRY(tt_check_dtype(argument, c->dtype));
     TT_TRY(use & TT_LIKE_H ? tt_check_shape(argument, 2, (int64_t[]){c->sequences.batch, hidden})
@@ -62,7 +62,7 @@ static trimtab_status view_indices(const tt_argument *argument, tt_array *array)
   return TRIMTAB_OK;
 }
 
-static trimtab_status lay_end_to_end(tt_gru_call *c, const tt_argument *lead,
+static trimtab_status lay_end_to_end(tt_rnn_call *c, const tt_argument *lead,
                                      const trimtab_tensor *offsets, int64_t longest) {
   if (offsets->rank != 1 || offsets->shape[0] < 1 || offsets->shape[0] > INT32_MAX) {
     return TT_INVALID("offsets: has shape %s, and must have (B + 1), with fewer than 2^31 values",
@@ -81,7 +81,7 @@ static trimtab_status lay_end_to_end(tt_gru_call *c, const tt_argument *lead,
 }
 
 /* Rows are numbered in the order of the leading tensor's memory, so that it needs no copy. */
-static trimtab_status lay_side_by_side(tt_gru_call *c, const tt_argument *lead) {
+static trimtab_status lay_side_by_side(tt_rnn_call *c, const tt_argument *lead) {
   const trimtab_tensor *tensor = lead->tensor;
   const bool batch_major = c->gru->batch_major;
   if (tensor->rank != 3) {
@@ -101,7 +101,7 @@ static trimtab_status lay_side_by_side(tt_gru_call *c, const tt_argument *lead) 
   return TRIMTAB_OK;
 }
 
-static trimtab_status find_sequences(tt_gru_call *c, const tt_argument *lead,
+static trimtab_status find_sequences(tt_rnn_call *c, const tt_argument *lead,
                                      const tt_argument *arguments, int64_t longest) {
   const trimtab_tensor *tensor = lead->tensor, *offsets = arguments[OFFSETS].tensor;
   tt_sequences *sequences = &c->sequences;
@@ -151,24 +151,24 @@ static trimtab_status check_indices(const tt_sequences *sequences) {
   return TRIMTAB_OK;
 }
 
-trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request) {
+trimtab_status tt_rnn_open_pass(tt_rnn_call *c, const tt_request *request) {
   const int count = request->pass->count;
   const tt_argument *arguments = request->arguments,
                     *dweights = arguments + count - TT_WEIGHT_ARGUMENTS;
   const tt_argument *ddweights = dweights - TT_WEIGHT_ARGUMENTS,
                     *weights = ddweights - TT_WEIGHT_ARGUMENTS;
   const tt_argument *sequences = weights - SEQUENCE_ARGUMENTS;
-  TT_TRY(tt_gru_open(c, request));
+  TT_TRY(tt_rnn_open(c, request));
   TT_TRY(tt_check_arguments(&c->call, arguments, count));
-  TT_TRY(tt_gru_find_sizes(c->gru, weights, &c->sizes));
-  TT_TRY(tt_gru_view_weights(c, weights, &c->weights));
-  TT_TRY(tt_gru_view_weights(c, ddweights, &c->ddweights));
-  TT_TRY(tt_gru_view_weights(c, dweights, &c->dweights));
+  TT_TRY(tt_rnn_find_sizes(c->gru, weights, &c->sizes));
+  TT_TRY(tt_rnn_view_weights(c, weights, &c->weights));
+  TT_TRY(tt_rnn_view_weights(c, ddweights, &c->ddweights));
+  TT_TRY(tt_rnn_view_weights(c, dweights, &c->dweights));
   const trimtab_tensor *lead = arguments[0].tensor;
-  tt_gru_set_dtype(c, lead->dtype);
+  tt_rnn_set_dtype(c, lead->dtype);
   TT_TRY(find_sequences(c, &arguments[0], sequences, request->options.longest));
-  TT_TRY(tt_gru_check_shapes(c, arguments, count, lead->rank - 1, lead->shape));
-  c->tensors = (tt_gru_tensors){0};
+  TT_TRY(tt_rnn_check_shapes(c, arguments, count, lead->rank - 1, lead->shape));
+  c->tensors = (tt_rnn_tensors){0};
   for (int i = 0; arguments + i < sequences; i++) {
     *(const trimtab_tensor **)((char *)&c->tensors + request->pass->rows[i].slot) =
         arguments[i].tensor;
@@ -181,7 +181,7 @@ trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request) {
   return can_read ? check_indices(&c->sequences) : TRIMTAB_OK;
 }
 
-trimtab_status tt_gru_finish(tt_gru_call *c, void (*plan)(tt_gru_call *c)) {
+trimtab_status tt_rnn_finish(tt_rnn_call *c, void (*plan)(tt_rnn_call *c)) {
   if (c->is_idle) {
     return tt_call_demand(&c->call, 0);
   }

@@ -18,31 +18,31 @@ enum {
 };
 
 /* The tensors of any pass, beside its weights and sequences. A row's slot is its place here. */
-typedef struct tt_gru_tensors {
+typedef struct tt_rnn_tensors {
   const trimtab_tensor *x, *h0, *y, *h_final, *gates, *dy, *dh_final, *ddx, *ddh0, *dx, *dh0, *ddy,
       *ddh_final;
-} tt_gru_tensors;
+} tt_rnn_tensors;
 
-typedef struct tt_gru_sizes {
+typedef struct tt_rnn_sizes {
   int64_t hidden, inputs; /* a scan has -1 inputs */
-} tt_gru_sizes;
+} tt_rnn_sizes;
 
 /* A weight, or its gradient, seen in one way whatever its layout: for each gate, `hidden` rows of
  * `depth` values. The gates stay in the layout's order, as they do in x. The candidate is always
  * last, so only a scan, which tells r from u, has to know that order. */
-typedef struct tt_gru_matrix {
+typedef struct tt_rnn_matrix {
   trimtab_dtype dtype;
   int64_t depth;
   bool is_input;
   bool is_split; /* the last gate does not go on from the others as they do from each other */
   tt_matrix of[TT_GATES];
-} tt_gru_matrix;
+} tt_rnn_matrix;
 
 /* An absent one has no data. A bias has the values of all three gates. */
-typedef struct tt_gru_parameters {
-  tt_gru_matrix input, recurrent;
+typedef struct tt_rnn_parameters {
+  tt_rnn_matrix input, recurrent;
   tt_array input_bias, recurrent_bias;
-} tt_gru_parameters;
+} tt_rnn_parameters;
 
 /* Rows that each hold `count` contiguous blocks, `gap` elements apart. Absent with no data. */
 typedef struct tt_blocks {
@@ -51,15 +51,15 @@ typedef struct tt_blocks {
   int64_t pitch, gap;
 } tt_blocks;
 
-typedef struct tt_gru_call {
+typedef struct tt_rnn_call {
   tt_call call;
-  const tt_gru_backend *backend;
+  const tt_rnn_backend *backend;
   const trimtab_gru *gru;
   trimtab_dtype dtype;
-  tt_gru_sizes sizes;
-  tt_gru_tensors tensors;
-  tt_gru_parameters weights, dweights, ddweights;
-  tt_sequences sequences; /* a plan starts by setting its resets, with tt_gru_read_resets */
+  tt_rnn_sizes sizes;
+  tt_rnn_tensors tensors;
+  tt_rnn_parameters weights, dweights, ddweights;
+  tt_sequences sequences; /* a plan starts by setting its resets, with tt_rnn_read_resets */
   const trimtab_tensor *resets;
   bool swaps_axes; /* rows are numbered with the tensors' first axis as the faster one */
 
@@ -78,11 +78,11 @@ typedef struct tt_gru_call {
   } staged[TT_SCAN_OUTPUTS];
   size_t most_used;      /* of the arena */
   trimtab_status status; /* after a failure, operations do nothing */
-} tt_gru_call;
+} tt_rnn_call;
 
 /* A pass's table starts with its required tensor that sets the dtype and the rows. It ends with
  * these, and then the weights, ddweights and dweights, or gaps in their place. */
-#define TT_GRU_ROW(field, use) TT_ROW(field, use, .slot = offsetof(tt_gru_tensors, field))
+#define TT_RNN_ROW(field, use) TT_ROW(field, use, .slot = offsetof(tt_rnn_tensors, field))
 #define TT_SEQUENCE_ROW(field)                                                                     \
   { .name = #field, offsetof(trimtab_gru_sequences, field), TT_ANY_DTYPE, TT_WITHIN(sequences) }
 #define TT_SEQUENCE_ROWS TT_SEQUENCE_ROW(lengths), TT_SEQUENCE_ROW(offsets), TT_SEQUENCE_ROW(resets)
@@ -92,7 +92,7 @@ typedef struct tt_gru_call {
         &tt_sequences_struct, offsetof(ARGS, sequences)                                            \
   }
 
-/* The rows of `which` weights, in the order that tt_gru_view_weights takes. */
+/* The rows of `which` weights, in the order that tt_rnn_view_weights takes. */
 // NOLINTBEGIN(bugprone-macro-parentheses): the prefix joins a string
 #define TT_WEIGHT_ROW(which, prefix, field, use)                                                   \
   { prefix #field, offsetof(trimtab_gru_weights, field), use, TT_WITHIN(which) }
@@ -114,37 +114,37 @@ extern const tt_struct tt_sequences_struct, tt_weights_struct, tt_dweights_struc
     tt_ddweights_struct;
 
 /* Checks the context and the description, which is all that packing and steps share with a pass. */
-trimtab_status tt_gru_open(tt_gru_call *c, const tt_request *request);
+trimtab_status tt_rnn_open(tt_rnn_call *c, const tt_request *request);
 
 /* That, and all the rest. */
-trimtab_status tt_gru_open_pass(tt_gru_call *c, const tt_request *request);
+trimtab_status tt_rnn_open_pass(tt_rnn_call *c, const tt_request *request);
 
-trimtab_status tt_gru_find_sizes(const trimtab_gru *gru, const tt_argument *arguments,
-                                 tt_gru_sizes *sizes);
-trimtab_status tt_gru_view_weights(const tt_gru_call *c, const tt_argument *arguments,
-                                   tt_gru_parameters *parameters);
+trimtab_status tt_rnn_find_sizes(const trimtab_gru *gru, const tt_argument *arguments,
+                                 tt_rnn_sizes *sizes);
+trimtab_status tt_rnn_view_weights(const tt_rnn_call *c, const tt_argument *arguments,
+                                   tt_rnn_parameters *parameters);
 
 /* Checks the dtypes and shapes of those that are like x, y, the gates or h. All but the last start
  * with the `rank` axes of `rows`. */
-trimtab_status tt_gru_check_shapes(const tt_gru_call *c, const tt_argument *arguments, int count,
+trimtab_status tt_rnn_check_shapes(const tt_rnn_call *c, const tt_argument *arguments, int count,
                                    int rank, const int64_t *rows);
 
-trimtab_status tt_gru_finish(tt_gru_call *c, void (*plan)(tt_gru_call *c));
+trimtab_status tt_rnn_finish(tt_rnn_call *c, void (*plan)(tt_rnn_call *c));
 
-static inline void tt_gru_set_dtype(tt_gru_call *c, trimtab_dtype dtype) {
+static inline void tt_rnn_set_dtype(tt_rnn_call *c, trimtab_dtype dtype) {
   c->dtype = dtype;
-  c->backend = c->call.backend->gru(dtype);
+  c->backend = c->call.backend->rnn(dtype);
 }
 
 /* Whether the rows of a workspace would stay within the limit on a pitch. */
-static inline bool tt_gru_sizes_fit(int64_t hidden, int64_t inputs) {
+static inline bool tt_rnn_sizes_fit(int64_t hidden, int64_t inputs) {
   return hidden >= 0 && hidden < 1 << 24 && inputs >= -1 && inputs < 1 << 27;
 }
 
-static inline bool tt_gru_is_layer(const tt_gru_call *c) { return c->sizes.inputs >= 0; }
+static inline bool tt_rnn_is_layer(const tt_rnn_call *c) { return c->sizes.inputs >= 0; }
 
 /* Whether some rows may belong to no sequence. */
-static inline bool tt_gru_is_ragged(const tt_gru_call *c) {
+static inline bool tt_rnn_is_ragged(const tt_rnn_call *c) {
   return c->sequences.lengths.data || c->sequences.offsets.data;
 }
 
@@ -154,7 +154,7 @@ static inline void *tt_element_at(void *data, trimtab_dtype dtype, int64_t index
   return data ? (void *)address : NULL; // NOLINT(performance-no-int-to-ptr): it may be unplaced
 }
 
-static inline bool tt_gru_has(const tt_gru_matrix *matrix) { return matrix->of[0].data != NULL; }
+static inline bool tt_rnn_has(const tt_rnn_matrix *matrix) { return matrix->of[0].data != NULL; }
 
 static inline tt_array tt_array_from(tt_array array, int64_t first) {
   array.data = tt_element_at(array.data, array.dtype, first * array.stride);

@@ -4,27 +4,27 @@
 
 #include <string.h>
 
-static void scan_forward(tt_gru_call *c, tt_blocks x, const void *packed) {
-  const tt_gru_tensors *t = &c->tensors;
+static void scan_forward(tt_rnn_call *c, tt_blocks x, const void *packed) {
+  const tt_rnn_tensors *t = &c->tensors;
   tt_scan scan;
-  tt_gru_read_resets(c);
-  tt_gru_begin_scan(c, &scan, TT_SCAN_FORWARD, packed, &c->weights);
-  tt_gru_set_gates(c, scan.input + TT_FORWARD_X, x);
-  tt_gru_set_operands(c, scan.output + TT_FORWARD_Y, tt_gru_write_scanned(c, t->y, 1));
-  tt_gru_set_operands(c, scan.output + TT_SAVED_R,
-                      tt_gru_write_scanned(c, t->gates, TT_SAVED_VALUES));
-  tt_gru_scan(c, &scan, t->h0, t->h_final);
+  tt_rnn_read_resets(c);
+  tt_rnn_begin_scan(c, &scan, TT_SCAN_FORWARD, packed, &c->weights);
+  tt_rnn_set_gates(c, scan.input + TT_FORWARD_X, x);
+  tt_rnn_set_operands(c, scan.output + TT_FORWARD_Y, tt_rnn_write_scanned(c, t->y, 1));
+  tt_rnn_set_operands(c, scan.output + TT_SAVED_R,
+                      tt_rnn_write_scanned(c, t->gates, TT_SAVED_VALUES));
+  tt_rnn_scan(c, &scan, t->h0, t->h_final);
 }
 
-static void plan_forward(tt_gru_call *c) {
-  const tt_blocks x = tt_gru_gate_inputs(c, c->tensors.x, NULL);
-  scan_forward(c, x, tt_gru_pack(c, TT_SCAN_FORWARD));
+static void plan_forward(tt_rnn_call *c) {
+  const tt_blocks x = tt_rnn_gate_inputs(c, c->tensors.x, NULL);
+  scan_forward(c, x, tt_rnn_pack(c, TT_SCAN_FORWARD));
 }
 
 static trimtab_status forward(tt_request *request) {
-  tt_gru_call c;
-  TT_TRY(tt_gru_open_pass(&c, request));
-  return tt_gru_finish(&c, plan_forward);
+  tt_rnn_call c;
+  TT_TRY(tt_rnn_open_pass(&c, request));
+  return tt_rnn_finish(&c, plan_forward);
 }
 
 /* y and the gates have their rows in the order of x's. It is for the pass to refuse any sequences
@@ -32,8 +32,8 @@ static trimtab_status forward(tt_request *request) {
 static trimtab_status describe(const tt_request *request, int row, trimtab_tensor *output) {
   const tt_argument *arguments = request->arguments;
   const trimtab_gru *gru = &request->options.gru;
-  tt_gru_sizes sizes;
-  TT_TRY(tt_gru_find_sizes(gru, &arguments[tt_find_row(request->pass, "input_weight")], &sizes));
+  tt_rnn_sizes sizes;
+  TT_TRY(tt_rnn_find_sizes(gru, &arguments[tt_find_row(request->pass, "input_weight")], &sizes));
   trimtab_tensor rows = *arguments[0].tensor;
   if (arguments[row].use & TT_LIKE_H) {
     const trimtab_tensor *offsets = arguments[tt_find_row(request->pass, "offsets")].tensor;
@@ -54,11 +54,11 @@ static trimtab_status describe(const tt_request *request, int row, trimtab_tenso
 
 #define ARGS trimtab_gru_forward_args
 static const tt_row ROWS[] = {
-    TT_GRU_ROW(x, TT_LIKE_X | TT_REQUIRED),
-    TT_GRU_ROW(h0, TT_LIKE_H | TT_IN_PLACE),
-    TT_GRU_ROW(y, TT_LIKE_Y | TT_WRITTEN),
-    TT_GRU_ROW(h_final, TT_LIKE_H | TT_WRITTEN | TT_IN_PLACE),
-    TT_GRU_ROW(gates, TT_LIKE_GATES | TT_WRITTEN),
+    TT_RNN_ROW(x, TT_LIKE_X | TT_REQUIRED),
+    TT_RNN_ROW(h0, TT_LIKE_H | TT_IN_PLACE),
+    TT_RNN_ROW(y, TT_LIKE_Y | TT_WRITTEN),
+    TT_RNN_ROW(h_final, TT_LIKE_H | TT_WRITTEN | TT_IN_PLACE),
+    TT_RNN_ROW(gates, TT_LIKE_GATES | TT_WRITTEN),
     TT_SEQUENCE_ROWS,
     TT_WEIGHT_ROWS,
     TT_NO_WEIGHT_ROWS,
@@ -78,20 +78,20 @@ typedef struct seal {
 } seal;
 
 /* A back end with no projection of its own takes the input weight as a product's b. */
-static size_t packed_input_bytes(const tt_gru_call *c) {
-  const int64_t row_bytes = tt_gru_padded(c, TT_GATES * c->sizes.hidden) * tt_dtype_bytes(c->dtype);
-  return c->backend->project ? tt_gru_packed_bytes(c, c->sizes.inputs)
+static size_t packed_input_bytes(const tt_rnn_call *c) {
+  const int64_t row_bytes = tt_rnn_padded(c, TT_GATES * c->sizes.hidden) * tt_dtype_bytes(c->dtype);
+  return c->backend->project ? tt_rnn_packed_bytes(c, c->sizes.inputs)
                              : (size_t)(tt_max(c->sizes.inputs, 0) * row_bytes);
 }
 
 /* Sets c->packed to the parts of that memory, and gives the bytes that they need. */
-static size_t find_parts(tt_gru_call *c, const void *data) {
+static size_t find_parts(tt_rnn_call *c, const void *data) {
   const trimtab_dtype dtype = tt_compute_dtype(c->dtype);
   const size_t bias_bytes = (size_t)(c->sizes.hidden * 2 * TT_GATES * tt_dtype_bytes(dtype));
   tt_arena arena = tt_arena_over(data, 0);
   c->packed.seal = tt_arena_take(&arena, sizeof(seal));
   c->packed.biases = (tt_array){tt_arena_take(&arena, bias_bytes), dtype, .stride = 1};
-  c->packed.recurrent = tt_arena_take(&arena, tt_gru_packed_bytes(c, c->sizes.hidden));
+  c->packed.recurrent = tt_arena_take(&arena, tt_rnn_packed_bytes(c, c->sizes.hidden));
   c->packed.input = tt_arena_take(&arena, packed_input_bytes(c));
   return arena.used + TT_SCRATCH_ALIGNMENT - 1;
 }
@@ -102,7 +102,7 @@ static seal seal_of(const trimtab_gru_packed *packed) {
 }
 
 /* Finds the parts, and gives the memory as a tensor, for the checks on overlap. */
-static trimtab_status view_memory(tt_gru_call *c, const trimtab_gru_packed *packed,
+static trimtab_status view_memory(tt_rnn_call *c, const trimtab_gru_packed *packed,
                                   trimtab_tensor *memory) {
   const size_t needed = find_parts(c, packed->data);
   if (packed->bytes < needed) {
@@ -113,7 +113,7 @@ static trimtab_status view_memory(tt_gru_call *c, const trimtab_gru_packed *pack
   return TRIMTAB_OK;
 }
 
-static bool is_on_cpu(const tt_gru_call *c) { return c->call.context->device.type == TRIMTAB_CPU; }
+static bool is_on_cpu(const tt_rnn_call *c) { return c->call.context->device.type == TRIMTAB_CPU; }
 
 /* Packing has no args of its own in the header. */
 typedef struct pack_args {
@@ -127,47 +127,47 @@ static const tt_pass PACK = {"gru_pack", &tt_gru_struct, sizeof(pack_args), TT_T
 #undef ARGS
 
 /* Checks all but where the weights are, as a workspace query does. */
-static trimtab_status measure_weights(tt_gru_call *c, tt_request *request,
+static trimtab_status measure_weights(tt_rnn_call *c, tt_request *request,
                                       const trimtab_context *context, const trimtab_gru *gru,
                                       const trimtab_gru_weights *weights, size_t *bytes) {
   TT_TRY(tt_read_request(request, &PACK, context, gru, &(pack_args){sizeof(pack_args), weights}));
   request->measure = bytes;
-  TT_TRY(tt_gru_open(c, request));
+  TT_TRY(tt_rnn_open(c, request));
   TT_TRY(tt_check_arguments(&c->call, request->arguments, TT_WEIGHT_ARGUMENTS));
-  TT_TRY(tt_gru_find_sizes(c->gru, request->arguments, &c->sizes));
-  TT_TRY(tt_gru_view_weights(c, request->arguments, &c->weights));
-  tt_gru_set_dtype(c, c->weights.recurrent.dtype);
+  TT_TRY(tt_rnn_find_sizes(c->gru, request->arguments, &c->sizes));
+  TT_TRY(tt_rnn_view_weights(c, request->arguments, &c->weights));
+  tt_rnn_set_dtype(c, c->weights.recurrent.dtype);
   *bytes = find_parts(c, NULL);
   return TRIMTAB_OK;
 }
 
 trimtab_status trimtab_gru_packed_bytes(const trimtab_context *context, const trimtab_gru *gru,
                                         const trimtab_gru_weights *weights, size_t *bytes) {
-  tt_gru_call c;
+  tt_rnn_call c;
   tt_request request;
   return bytes ? measure_weights(&c, &request, context, gru, weights, bytes)
                : TT_INVALID("bytes: is NULL");
 }
 
-static void plan_pack(tt_gru_call *c) {
+static void plan_pack(tt_rnn_call *c) {
   const int64_t count = TT_GATES * c->sizes.hidden;
-  const tt_gru_matrix *input = &c->weights.input;
-  tt_gru_pack_into(c, &c->weights.recurrent, false, c->packed.recurrent);
+  const tt_rnn_matrix *input = &c->weights.input;
+  tt_rnn_pack_into(c, &c->weights.recurrent, false, c->packed.recurrent);
   if (c->backend->project) {
-    tt_gru_pack_into(c, input, false, c->packed.input);
+    tt_rnn_pack_into(c, input, false, c->packed.input);
   } else {
     const tt_matrix from = input->of[0];
-    tt_gru_copy(c, 2, (int64_t[]){count, c->sizes.inputs},
-                &(tt_view){c->packed.input, c->dtype, {1, tt_gru_padded(c, count)}},
+    tt_rnn_copy(c, 2, (int64_t[]){count, c->sizes.inputs},
+                &(tt_view){c->packed.input, c->dtype, {1, tt_rnn_padded(c, count)}},
                 &(tt_view){from.data, input->dtype, {from.row_stride, from.column_stride}});
   }
-  tt_gru_copy_array(c, count, c->packed.biases, c->weights.input_bias);
-  tt_gru_copy_array(c, count, tt_array_from(c->packed.biases, count), c->weights.recurrent_bias);
+  tt_rnn_copy_array(c, count, c->packed.biases, c->weights.input_bias);
+  tt_rnn_copy_array(c, count, tt_array_from(c->packed.biases, count), c->weights.recurrent_bias);
 }
 
 trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gru *gru,
                                 const trimtab_gru_weights *weights, trimtab_gru_packed *packed) {
-  tt_gru_call c;
+  tt_rnn_call c;
   tt_request request;
   tt_argument *arguments = request.arguments;
   size_t needed = 0;
@@ -178,7 +178,7 @@ trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gr
   arguments[TT_WEIGHT_ARGUMENTS] = (tt_argument){"packed", &memory, TT_WRITTEN | TT_ANY_DTYPE};
   c.call.measure = NULL;
   TT_TRY(tt_check_arguments(&c.call, arguments, TT_WEIGHT_ARGUMENTS + 1));
-  TT_TRY(tt_gru_finish(&c, plan_pack));
+  TT_TRY(tt_rnn_finish(&c, plan_pack));
   packed->device = c.call.context->device;
   packed->dtype = c.dtype;
   packed->layout = c.gru->layout;
@@ -192,18 +192,18 @@ trimtab_status trimtab_gru_pack(const trimtab_context *context, const trimtab_gr
 
 /* ---- Single steps ---- */
 
-static void plan_step(tt_gru_call *c) {
+static void plan_step(tt_rnn_call *c) {
   if (c->sizes.inputs <= 0) {
-    const trimtab_tensor *x = tt_gru_is_layer(c) ? NULL : c->tensors.x;
-    scan_forward(c, tt_gru_read(c, x, TT_GATES), c->packed.recurrent);
+    const trimtab_tensor *x = tt_rnn_is_layer(c) ? NULL : c->tensors.x;
+    scan_forward(c, tt_rnn_read(c, x, TT_GATES), c->packed.recurrent);
     return;
   }
   const int64_t rows = c->sequences.rows;
-  const tt_rows to = tt_gru_block(c, tt_gru_take_blocks(c, rows, 1, TT_GATES * c->sizes.hidden), 0);
-  const tt_rows from = tt_gru_read_rows(c, c->tensors.x);
+  const tt_rows to = tt_rnn_block(c, tt_rnn_take_blocks(c, rows, 1, TT_GATES * c->sizes.hidden), 0);
+  const tt_rows from = tt_rnn_read_rows(c, c->tensors.x);
   if (!c->backend->project) {
-    tt_gru_multiply(c, to, from, c->packed.input);
-  } else if (tt_gru_runs(c)) {
+    tt_rnn_multiply(c, to, from, c->packed.input);
+  } else if (tt_rnn_runs(c)) {
     c->backend->project(c->call.context,
                         &(tt_projection){c->dtype, rows, c->sizes.hidden, c->sizes.inputs,
                                          c->packed.input, from, to});
@@ -211,15 +211,15 @@ static void plan_step(tt_gru_call *c) {
   scan_forward(c, (tt_blocks){to.data, TT_GATES, to.pitch, c->sizes.hidden}, c->packed.recurrent);
 }
 
-static trimtab_status open_packed(tt_gru_call *c, const trimtab_gru_packed *packed,
+static trimtab_status open_packed(tt_rnn_call *c, const trimtab_gru_packed *packed,
                                   trimtab_tensor *memory) {
   static const char *const STALE = "packed: is not as trimtab_gru_pack left it";
   TT_TRY(tt_check_size("packed", packed, sizeof *packed, sizeof *packed));
   c->sizes.hidden = packed->hidden_size, c->sizes.inputs = packed->input_size;
-  if (!tt_is_float(packed->dtype) || !tt_gru_sizes_fit(c->sizes.hidden, c->sizes.inputs)) {
+  if (!tt_is_float(packed->dtype) || !tt_rnn_sizes_fit(c->sizes.hidden, c->sizes.inputs)) {
     return TT_INVALID("%s", STALE);
   }
-  tt_gru_set_dtype(c, packed->dtype);
+  tt_rnn_set_dtype(c, packed->dtype);
   TT_TRY(view_memory(c, packed, memory));
   memory->device = packed->device;
   if (is_on_cpu(c) && packed->device.type == TRIMTAB_CPU && packed->data && !c->call.measure) {
@@ -240,8 +240,8 @@ static trimtab_status open_packed(tt_gru_call *c, const trimtab_gru_packed *pack
 static trimtab_status step(tt_request *given) {
   enum { X, H, RESETS, H_NEXT, PACKED, COUNT };
   tt_argument *arguments = given->arguments;
-  tt_gru_call c;
-  TT_TRY(tt_gru_open(&c, given));
+  tt_rnn_call c;
+  TT_TRY(tt_rnn_open(&c, given));
   trimtab_tensor memory;
   TT_TRY(open_packed(&c, given->options.packed, &memory));
   arguments[PACKED] = (tt_argument){"packed", &memory, TT_ANY_DTYPE};
@@ -255,13 +255,13 @@ static trimtab_status step(tt_request *given) {
   c.sequences = (tt_sequences){
       .rows = batch, .batch = batch, .steps = 1, .time_stride = batch, .batch_stride = 1};
   c.tensors =
-      (tt_gru_tensors){.x = x, .h0 = arguments[H].tensor, .h_final = arguments[H_NEXT].tensor};
+      (tt_rnn_tensors){.x = x, .h0 = arguments[H].tensor, .h_final = arguments[H_NEXT].tensor};
   c.is_idle = batch == 0 || c.sizes.hidden == 0;
   c.resets = arguments[RESETS].tensor;
-  TT_TRY(tt_gru_check_shapes(&c, arguments, COUNT, 1, &batch));
+  TT_TRY(tt_rnn_check_shapes(&c, arguments, COUNT, 1, &batch));
   TT_TRY(tt_check_dtype(&arguments[RESETS], TRIMTAB_BOOL));
   TT_TRY(tt_check_shape(&arguments[RESETS], 1, &batch));
-  return tt_gru_finish(&c, plan_step);
+  return tt_rnn_finish(&c, plan_step);
 }
 
 #define ARGS trimtab_gru_step_args

@@ -39,14 +39,14 @@ static trimtab_status check_keras_bias(const trimtab_gru *gru, const tt_argument
   return TRIMTAB_OK;
 }
 
-trimtab_status tt_gru_find_sizes(const trimtab_gru *gru, const tt_argument *arguments,
-                                 tt_gru_sizes *sizes) {
+trimtab_status tt_rnn_find_sizes(const trimtab_gru *gru, const tt_argument *arguments,
+                                 tt_rnn_sizes *sizes) {
   TT_TRY(check_keras_bias(gru, arguments));
   TT_TRY(find_depth(gru, &arguments[RECURRENT_WEIGHT], "H", &sizes->hidden));
   TT_TRY(find_depth(gru, &arguments[INPUT_WEIGHT], "I", &sizes->inputs));
-  if (!tt_gru_sizes_fit(sizes->hidden, sizes->inputs)) {
+  if (!tt_rnn_sizes_fit(sizes->hidden, sizes->inputs)) {
     const tt_argument *argument =
-        &arguments[tt_gru_sizes_fit(sizes->hidden, 0) ? INPUT_WEIGHT : RECURRENT_WEIGHT];
+        &arguments[tt_rnn_sizes_fit(sizes->hidden, 0) ? INPUT_WEIGHT : RECURRENT_WEIGHT];
     return TT_INVALID("%s: has shape %s, and H must be below 2^24 and I below 2^27", argument->name,
                       tt_show_shape(argument->tensor->rank, argument->tensor->shape).text);
   }
@@ -76,13 +76,13 @@ static trimtab_status view_direction(const trimtab_gru *gru, const tt_argument *
 }
 
 static trimtab_status view_matrix(const trimtab_gru *gru, const tt_argument *argument,
-                                  int64_t hidden, int64_t depth, tt_gru_matrix *matrix) {
+                                  int64_t hidden, int64_t depth, tt_rnn_matrix *matrix) {
   const int units_axis = has_gates_last(gru);
   int64_t shape[2];
   shape[units_axis] = TT_GATES * hidden, shape[!units_axis] = depth;
   tt_view view;
   TT_TRY(view_direction(gru, argument, 2, shape, &view));
-  *matrix = (tt_gru_matrix){.dtype = view.dtype, .depth = depth};
+  *matrix = (tt_rnn_matrix){.dtype = view.dtype, .depth = depth};
   for (int gate = 0; gate < TT_GATES; gate++) {
     const int64_t stride = view.strides[units_axis];
     matrix->of[gate] = (tt_matrix){tt_element_at(view.data, view.dtype, gate * hidden * stride),
@@ -92,7 +92,7 @@ static trimtab_status view_matrix(const trimtab_gru *gru, const tt_argument *arg
 }
 
 /* Paddle's [H, 3H] is really an [H, 2H] and then an [H, H]. */
-static trimtab_status split_matrix(const tt_argument *argument, tt_gru_matrix *matrix) {
+static trimtab_status split_matrix(const tt_argument *argument, tt_rnn_matrix *matrix) {
   const trimtab_tensor *tensor = argument->tensor;
   const int64_t hidden = matrix->depth;
   tt_matrix *of = matrix->of;
@@ -117,7 +117,7 @@ static trimtab_status view_bias(const trimtab_gru *gru, const tt_argument *argum
 }
 
 static trimtab_status view_both_biases(const trimtab_gru *gru, const tt_argument *argument,
-                                       int64_t count, tt_gru_parameters *parameters) {
+                                       int64_t count, tt_rnn_parameters *parameters) {
   const trimtab_tensor *tensor = argument->tensor;
   if (tensor->rank < 2 || (tensor->rank == 2 && tensor->shape[1] == 2 * count)) {
     TT_TRY(view_bias(gru, argument, 2 * count, &parameters->input_bias));
@@ -136,8 +136,8 @@ static trimtab_status view_both_biases(const trimtab_gru *gru, const tt_argument
   return TRIMTAB_OK;
 }
 
-trimtab_status tt_gru_view_weights(const tt_gru_call *c, const tt_argument *arguments,
-                                   tt_gru_parameters *parameters) {
+trimtab_status tt_rnn_view_weights(const tt_rnn_call *c, const tt_argument *arguments,
+                                   tt_rnn_parameters *parameters) {
   const trimtab_gru *gru = c->gru;
   const tt_argument *alone = &arguments[arguments[INPUT_BIAS].tensor ? INPUT_BIAS : RECURRENT_BIAS];
   if (arguments[BIASES].tensor && alone->tensor) {

@@ -2,9 +2,9 @@
 
 from torch import nn
 
-from trimtab.torch._gru import modules as grus
 from trimtab.torch._norm import modules as norms
 from trimtab.torch._norm.synchronised import SyncBatchNorm
+from trimtab.torch._rnn import modules as grus
 
 COUNTERPARTS: dict[type[nn.Module], type[nn.Module]] = {
     nn.LayerNorm: norms.LayerNorm,

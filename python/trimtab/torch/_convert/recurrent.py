@@ -10,10 +10,10 @@ from trimtab.torch import _habits as habits
 from trimtab.torch._convert.binding import Runner
 from trimtab.torch._convert.originals import FORWARDS
 from trimtab.torch._convert.refusal import is_refusal, is_within_limits
-from trimtab.torch._gru.calls import Call
-from trimtab.torch._gru.modules import STOCK_FORMULA
-from trimtab.torch._gru.options import formula_fields
 from trimtab.torch._layouts import unviewed
+from trimtab.torch._rnn.calls import Call
+from trimtab.torch._rnn.modules import STOCK_FORMULA
+from trimtab.torch._rnn.options import formula_fields
 from trimtab.torch._stock import kernels_take
 
 _stock: Any = STOCK_FORMULA

@@ -7,9 +7,9 @@ from trimtab.torch._convert.classes import change_class, class_of
 from trimtab.torch._convert.convert import Model, check_model
 from trimtab.torch._convert.counterparts import COUNTERPARTS, OURS
 from trimtab.torch._convert.reverted import reverted_class
-from trimtab.torch._gru.modules import STOCK_FORMULA
 from trimtab.torch._norm.modules import NO_ACTIVATION, NormModule
 from trimtab.torch._report import Unfit
+from trimtab.torch._rnn.modules import STOCK_FORMULA
 
 _STOCK = {ours: stock for stock, ours in COUNTERPARTS.items()}
 

@@ -15,9 +15,9 @@ from trimtab.torch._convert.classes import Parts, change_class
 from trimtab.torch._convert.convert import convert_one
 from trimtab.torch._convert.reverted import activated
 from trimtab.torch._convert.rules import BlockRule, NormRule
-from trimtab.torch._gru.modules import GRU, STOCK_FORMULA, GRUCell
 from trimtab.torch._norm.modules import NO_ACTIVATION, NormModule
 from trimtab.torch._norm.synchronised import SyncBatchNorm
+from trimtab.torch._rnn.modules import GRU, STOCK_FORMULA, GRUCell
 
 
 class _Recipe(NamedTuple):
@@ -61,7 +61,7 @@ _NAMES: dict[str, dict[str, Any]] = {
     "_convert.blocks": {"_fusing": _fusing},
     "_convert.counterparts": {"_slipped_in": _slipped_in},
     "_convert.fusion": {"Sequential": _Sequential},
-    "_gru.modules": {"GRUUnderSubclass": GRU},
+    "_gru.modules": {"GRU": GRU, "GRUCell": GRUCell, "GRUUnderSubclass": GRU},
     "_norm.synchronised": {"SyncBatchNormUnderSubclass": SyncBatchNorm},
 }
 

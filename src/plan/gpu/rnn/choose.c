@@ -5,15 +5,15 @@
 #include <stdio.h>
 
 /* `sharing` is the number of blocks on a multiprocessor, which has four tensor cores. */
-static void count_rounds(const tt_scan *scan, const tt_gru_plan *plan, int64_t sharing,
+static void count_rounds(const tt_scan *scan, const tt_rnn_plan *plan, int64_t sharing,
                          double rounds, tt_scan_terms *terms) {
-  const tt_gru_choice *choice = &plan->choice;
+  const tt_rnn_choice *choice = &plan->choice;
   const bool is_backward = scan->kind == TT_SCAN_BACKWARD,
              is_double = scan->dtype == TRIMTAB_FLOAT64;
   const double slabs = rounds * plan->held_slabs;
   const double turns =
       slabs * (double)tt_divide_up(sharing * choice->unit_tiles * choice->splits, 4);
-  if (tt_gru_uses_tensor_cores(scan->dtype, scan->allow_tf32)) {
+  if (tt_rnn_uses_tensor_cores(scan->dtype, scan->allow_tf32)) {
     *(is_backward ? &terms->backward_slab : &terms->slab) += slabs;
     *(is_double ? &terms->float64_turn : &terms->turn) += turns;
   } else {
@@ -27,9 +27,9 @@ static void count_rounds(const tt_scan *scan, const tt_gru_plan *plan, int64_t s
   terms->element_warp += rounds * (double)(sharing * plan->elements) / TT_WARP;
 }
 
-static void count_steps(const tt_scan *scan, const tt_gru_plan *plan, int64_t sharing,
+static void count_steps(const tt_scan *scan, const tt_rnn_plan *plan, int64_t sharing,
                         int64_t count, tt_scan_terms *terms) {
-  const tt_gru_choice *choice = &plan->choice;
+  const tt_rnn_choice *choice = &plan->choice;
   const double steps = (double)count, rounds = steps * choice->tiles;
   const double received = rounds * (double)(sharing * plan->slabs * TT_SLAB_BYTES * choice->slots *
                                             tt_message_count(scan->kind, TT_BOTH_HALVES));
@@ -47,9 +47,9 @@ static void count_steps(const tt_scan *scan, const tt_gru_plan *plan, int64_t sh
 }
 
 /* Teams that find no room wait for others to finish their whole scan. */
-static tt_scan_terms terms_of(const tt_gpu *gpu, const tt_scan *scan, const tt_gru_plan *plan) {
+static tt_scan_terms terms_of(const tt_gpu *gpu, const tt_scan *scan, const tt_rnn_plan *plan) {
   tt_scan_terms terms = {0};
-  if (tt_gru_is_cooperative(plan->choice.scope)) {
+  if (tt_rnn_is_cooperative(plan->choice.scope)) {
     count_steps(scan, plan, 1, tt_divide_up(plan->teams, plan->launch_teams), &terms);
     return terms;
   }
@@ -67,11 +67,11 @@ static tt_scan_terms terms_of(const tt_gpu *gpu, const tt_scan *scan, const tt_g
 typedef struct search {
   const tt_gpu *gpu;
   const tt_scan *scan;
-  tt_gru_choice best;
+  tt_rnn_choice best;
   double cycles;
 } search;
 
-static tt_knobs knobs_of(tt_gru_choice choice) {
+static tt_knobs knobs_of(tt_rnn_choice choice) {
   return (tt_knobs){.scope = (int)choice.scope + 1,
                     .apart = choice.elements_apart + 1,
                     .tile = choice.unit_tiles,
@@ -80,9 +80,9 @@ static tt_knobs knobs_of(tt_gru_choice choice) {
                     .stages = choice.stages};
 }
 
-static void consider(search *s, tt_gru_choice choice) {
-  const tt_gru_plan plan = tt_gru_lay_out(s->gpu, s->scan, choice);
-  if (tt_gru_fits(s->gpu, &plan)) {
+static void consider(search *s, tt_rnn_choice choice) {
+  const tt_rnn_plan plan = tt_rnn_lay_out(s->gpu, s->scan, choice);
+  if (tt_rnn_fits(s->gpu, &plan)) {
     const tt_scan_terms terms = terms_of(s->gpu, s->scan, &plan);
     const double cycles =
         tt_predict(s->gpu, TT_MODEL(s->gpu, scan, TT_SCAN_TERMS), &terms, knobs_of(choice));
@@ -98,9 +98,9 @@ static void consider_block_shape(search *s, int unit_tiles, int splits) {
   const int64_t team_blocks = tt_divide_up(s->scan->hidden, (int64_t)unit_tiles * TT_UNIT_TILE);
   const bool has_spare_warps = unit_tiles * splits < TT_SCAN_WARPS;
   const int64_t room = tt_min(TT_SLOTS, TT_SCAN_THREADS / (unit_tiles * TT_UNIT_TILE));
-  const tt_gru_choice shape = {.unit_tiles = unit_tiles, .splits = splits, .tiles = 1};
+  const tt_rnn_choice shape = {.unit_tiles = unit_tiles, .splits = splits, .tiles = 1};
   if (team_blocks <= s->gpu->max_cluster) {
-    tt_gru_choice choice = shape;
+    tt_rnn_choice choice = shape;
     choice.scope = team_blocks == 1 ? TT_IN_BLOCK : TT_IN_CLUSTER;
     choice.stages = team_blocks == 1 ? 1 : 2;
     for (choice.slots = (int)tt_min(room, tt_power_of_two_up(batch)); choice.slots >= 1;
@@ -113,7 +113,7 @@ static void consider_block_shape(search *s, int unit_tiles, int splits) {
   }
   if (team_blocks > 1 && team_blocks <= s->gpu->multiprocessors) {
     const int64_t share = tt_divide_up(batch, s->gpu->multiprocessors / team_blocks);
-    tt_gru_choice choice = shape;
+    tt_rnn_choice choice = shape;
     choice.scope = TT_IN_GRID;
     choice.slots = (int)tt_min(tt_min(TT_SLOTS, (int64_t)splits * TT_WARP / TT_UNIT_TILE),
                                tt_power_of_two_up(share));
@@ -128,10 +128,10 @@ static void consider_block_shape(search *s, int unit_tiles, int splits) {
   }
 }
 
-tt_gru_choice tt_gru_choose_stepwise(const tt_scan *scan) {
-  const int64_t most_tiles = tt_gru_stepwise_tiles(scan->dtype, scan->allow_tf32);
+tt_rnn_choice tt_rnn_choose_stepwise(const tt_scan *scan) {
+  const int64_t most_tiles = tt_rnn_stepwise_tiles(scan->dtype, scan->allow_tf32);
   const int64_t batch = scan->sequences.batch;
-  return (tt_gru_choice){.scope = TT_STEPWISE,
+  return (tt_rnn_choice){.scope = TT_STEPWISE,
                          .unit_tiles = 1,
                          .splits = TT_SCAN_WARPS,
                          .slots = (int)tt_min(TT_SLOTS, tt_power_of_two_up(batch)),
@@ -139,9 +139,9 @@ tt_gru_choice tt_gru_choose_stepwise(const tt_scan *scan) {
                          .stages = 1};
 }
 
-tt_gru_choice tt_gru_choose(const tt_gpu *gpu, const tt_scan *scan) {
-  search s = {gpu, scan, tt_gru_choose_stepwise(scan), INFINITY};
-  const int64_t slabs = tt_gru_slabs(scan->dtype, scan->hidden);
+tt_rnn_choice tt_rnn_choose(const tt_gpu *gpu, const tt_scan *scan) {
+  search s = {gpu, scan, tt_rnn_choose_stepwise(scan), INFINITY};
+  const int64_t slabs = tt_rnn_slabs(scan->dtype, scan->hidden);
   for (int splits = 1; splits <= TT_SCAN_WARPS; splits *= 2) {
     for (int unit_tiles = 1; unit_tiles * splits <= TT_SCAN_WARPS; unit_tiles *= 2) {
       if (slabs <= (int64_t)splits * TT_HELD_SLABS && gpu->forced.scope != TT_STEPWISE + 1) {

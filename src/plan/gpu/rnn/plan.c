@@ -10,21 +10,21 @@ static int take(int *used, int64_t bytes) {
   return at;
 }
 
-static void lay_out_memory(tt_gru_plan *plan, const tt_scan *scan) {
-  const tt_gru_choice *choice = &plan->choice;
+static void lay_out_memory(tt_rnn_plan *plan, const tt_scan *scan) {
+  const tt_rnn_choice *choice = &plan->choice;
   const bool is_stepwise = choice->scope == TT_STEPWISE;
   const int64_t units = INT64_C(1) << plan->unit_bits;
   const int64_t real_bytes = tt_dtype_bytes(tt_compute_dtype(scan->dtype));
-  const int64_t slab_pitch = tt_gru_slab_pitch(scan->kind);
+  const int64_t slab_pitch = tt_rnn_slab_pitch(scan->kind);
   const int64_t carry_bytes = plan->elements * real_bytes * plan->carries * choice->tiles;
   plan->partials_at = plan->stage_bytes = plan->message_slabs * (int)slab_pitch;
   take(&plan->stage_bytes, (int64_t)choice->unit_tiles * choice->splits * TT_SLOTS *
-                               tt_gru_slot_pitch(scan->kind, scan->dtype));
+                               tt_rnn_slot_pitch(scan->kind, scan->dtype));
 
   int used = choice->stages * plan->stage_bytes;
   plan->outbox_at = take(
       &used, choice->scope == TT_IN_CLUSTER
-                 ? tt_gru_slabs(scan->dtype, tt_divide_up(plan->elements, TT_SLOTS)) * slab_pitch
+                 ? tt_rnn_slabs(scan->dtype, tt_divide_up(plan->elements, TT_SLOTS)) * slab_pitch
                  : 0);
   plan->carries_at = take(&used, is_stepwise ? 0 : carry_bytes);
   plan->biases_at = take(&used, units * (TT_GATES + 1) * real_bytes);
@@ -45,28 +45,28 @@ static void lay_out_memory(tt_gru_plan *plan, const tt_scan *scan) {
   }
 }
 
-tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_scan *scan, tt_gru_choice choice) {
-  tt_gru_plan plan = {.choice = choice};
+tt_rnn_plan tt_rnn_lay_out(const tt_gpu *gpu, const tt_scan *scan, tt_rnn_choice choice) {
+  tt_rnn_plan plan = {.choice = choice};
   const int64_t units = (int64_t)choice.unit_tiles * TT_UNIT_TILE;
   plan.unit_bits = bits_of(units);
   plan.slot_bits = bits_of(choice.slots);
   plan.elements = (int)tt_max(TT_WARP, units * choice.slots);
   plan.threads =
       choice.unit_tiles * choice.splits * TT_WARP + choice.elements_apart * plan.elements;
-  plan.slabs = (int)tt_gru_slabs(scan->dtype, scan->hidden);
+  plan.slabs = (int)tt_rnn_slabs(scan->dtype, scan->hidden);
   /* Scratch starts out undefined, so a team that meets there sends whole slabs. */
   const int64_t covered = choice.scope > TT_IN_CLUSTER
                               ? (int64_t)plan.slabs * TT_SLAB_BYTES / tt_dtype_bytes(scan->dtype)
                               : scan->hidden;
   plan.team_blocks = (int)tt_divide_up(covered, units);
-  plan.sent_slabs = (int)tt_gru_slabs(scan->dtype, plan.team_blocks * units);
+  plan.sent_slabs = (int)tt_rnn_slabs(scan->dtype, plan.team_blocks * units);
   if (choice.scope != TT_STEPWISE) {
     plan.held_slabs = (int)tt_round_up(tt_divide_up(plan.slabs, choice.splits), 2);
     plan.message_slabs = (int)tt_max((int64_t)plan.held_slabs * choice.splits, plan.sent_slabs);
   }
   plan.teams = tt_divide_up(scan->sequences.batch, (int64_t)choice.slots * choice.tiles);
   const int64_t most_blocks =
-      tt_gru_is_cooperative(choice.scope) ? gpu->multiprocessors : INT32_MAX;
+      tt_rnn_is_cooperative(choice.scope) ? gpu->multiprocessors : INT32_MAX;
   plan.launch_teams = tt_min(plan.teams, most_blocks / plan.team_blocks);
   if (choice.scope == TT_STEPWISE) {
     plan.launch_teams = tt_min(plan.launch_teams, MOST_STEPWISE_TEAMS);
@@ -77,8 +77,8 @@ tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_scan *scan, tt_gru_choice
   return plan;
 }
 
-bool tt_gru_fits(const tt_gpu *gpu, const tt_gru_plan *plan) {
-  const tt_gru_scope scope = plan->choice.scope;
+bool tt_rnn_fits(const tt_gpu *gpu, const tt_rnn_plan *plan) {
+  const tt_rnn_scope scope = plan->choice.scope;
   return plan->held_slabs <= TT_HELD_SLABS && plan->launch_teams > 0 &&
          plan->elements <= plan->threads && plan->threads <= TT_SCAN_THREADS &&
          plan->shared_bytes + TT_BLOCK_RESERVED_BYTES <= gpu->shared_bytes &&

@@ -29,31 +29,31 @@ enum {
 };
 
 /* Where a team meets. A stepwise team meets only between launches, one for each round. */
-typedef enum tt_gru_scope {
+typedef enum tt_rnn_scope {
   TT_IN_BLOCK,
   TT_IN_CLUSTER,
   TT_IN_FLAGGED_GRID,
   TT_IN_GRID,
   TT_STEPWISE
-} tt_gru_scope;
+} tt_rnn_scope;
 
-TT_CONSTEXPR bool tt_gru_is_cooperative(tt_gru_scope scope) {
+TT_CONSTEXPR bool tt_rnn_is_cooperative(tt_rnn_scope scope) {
   return scope == TT_IN_FLAGGED_GRID || scope == TT_IN_GRID;
 }
 
 /* What is a matter of judgement. The first three numbers are powers of two. */
-typedef struct tt_gru_choice {
-  tt_gru_scope scope;
+typedef struct tt_rnn_choice {
+  tt_rnn_scope scope;
   int unit_tiles, splits; /* a block has a warp for each pair of these */
   int slots;              /* in use in each tile */
   int tiles;              /* of a team; 1 in a block, a cluster or a flagged grid */
   int stages;             /* rounds that have room in shared memory at once */
   bool elements_apart; /* they have warps of their own, whose loads and stores then delay no product
                         */
-} tt_gru_choice;
+} tt_rnn_choice;
 
-typedef struct tt_gru_plan {
-  tt_gru_choice choice;
+typedef struct tt_rnn_plan {
+  tt_rnn_choice choice;
   int threads, team_blocks;
   int64_t teams;
   int64_t launch_teams; /* the most in one launch */
@@ -76,48 +76,48 @@ typedef struct tt_gru_plan {
 
   /* Scratch. Messages are first, in two halves that rounds take in turn. */
   size_t tile_bytes, half_bytes, scratch_carries, scratch_counters, scratch_bytes;
-} tt_gru_plan;
+} tt_rnn_plan;
 
 /* A backward scan has one sum for each element and split. The others have three, and room for four.
  */
-TT_CONSTEXPR int tt_gru_partial_words(tt_scan_kind kind) {
+TT_CONSTEXPR int tt_rnn_partial_words(tt_scan_kind kind) {
   return kind == TT_SCAN_BACKWARD ? 1 : 4;
 }
 
 /* Partial sums lie as [unit tile][split][batch slot][unit]. The padding keeps writers off each
  * other's banks. */
-TT_CONSTEXPR int tt_gru_slot_pitch(tt_scan_kind kind, trimtab_dtype dtype) {
-  return TT_UNIT_TILE * tt_gru_partial_words(kind) * tt_dtype_bytes(tt_compute_dtype(dtype)) +
+TT_CONSTEXPR int tt_rnn_slot_pitch(tt_scan_kind kind, trimtab_dtype dtype) {
+  return TT_UNIT_TILE * tt_rnn_partial_words(kind) * tt_dtype_bytes(tt_compute_dtype(dtype)) +
          TT_VECTOR_BYTES;
 }
 
 /* Messages lie as [slab][message][batch slot][TT_SLAB_BYTES], so that a warp reads a slab in one
  * piece. */
-TT_CONSTEXPR int tt_gru_slab_pitch(tt_scan_kind kind) {
+TT_CONSTEXPR int tt_rnn_slab_pitch(tt_scan_kind kind) {
   return tt_message_count(kind, TT_BOTH_HALVES) * TT_MESSAGE_SLAB_BYTES;
 }
 
-TT_CONSTEXPR bool tt_gru_uses_tensor_cores(trimtab_dtype dtype, bool allow_tf32) {
+TT_CONSTEXPR bool tt_rnn_uses_tensor_cores(trimtab_dtype dtype, bool allow_tf32) {
   return dtype != TRIMTAB_FLOAT32 || allow_tf32;
 }
 
 /* The tiles whose sums a stepwise warp has registers for. */
-TT_CONSTEXPR int tt_gru_stepwise_tiles(trimtab_dtype dtype, bool allow_tf32) {
-  return dtype != TRIMTAB_FLOAT64 && tt_gru_uses_tensor_cores(dtype, allow_tf32) ? 4 : 2;
+TT_CONSTEXPR int tt_rnn_stepwise_tiles(trimtab_dtype dtype, bool allow_tf32) {
+  return dtype != TRIMTAB_FLOAT64 && tt_rnn_uses_tensor_cores(dtype, allow_tf32) ? 4 : 2;
 }
 
-TT_CONSTEXPR int64_t tt_gru_slabs(trimtab_dtype dtype, int64_t depth) {
+TT_CONSTEXPR int64_t tt_rnn_slabs(trimtab_dtype dtype, int64_t depth) {
   return tt_divide_up(depth * tt_dtype_bytes(dtype), TT_SLAB_BYTES);
 }
 
 /* The plan that follows from a choice. Only sizes matter to it. */
-tt_gru_plan tt_gru_lay_out(const tt_gpu *gpu, const tt_scan *scan, tt_gru_choice choice);
+tt_rnn_plan tt_rnn_lay_out(const tt_gpu *gpu, const tt_scan *scan, tt_rnn_choice choice);
 
 /* Whether the card can run it. */
-bool tt_gru_fits(const tt_gpu *gpu, const tt_gru_plan *plan);
+bool tt_rnn_fits(const tt_gpu *gpu, const tt_rnn_plan *plan);
 
-tt_gru_choice tt_gru_choose(const tt_gpu *gpu, const tt_scan *scan);
-tt_gru_choice tt_gru_choose_stepwise(const tt_scan *scan);
+tt_rnn_choice tt_rnn_choose(const tt_gpu *gpu, const tt_scan *scan);
+tt_rnn_choice tt_rnn_choose_stepwise(const tt_scan *scan);
 
 #ifdef __cplusplus
 }

@@ -1,6 +1,6 @@
 /* Sizes add up as squares in a product, since the rounding errors of its terms are independent.
  * Their plain sum would grow by the root of H at each step, and soon allow anything. */
-#include "gru/linear.h"
+#include "rnn/linear.h"
 
 #include <string.h>
 

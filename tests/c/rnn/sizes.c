@@ -1,6 +1,6 @@
 /* The cases for the GRU's kernels. A GPU's path follows from the bytes in a row of the weight. It
  * takes sequences in tiles of 8 and units in tiles of 16. */
-#include "gru/case.h"
+#include "rnn/case.h"
 
 enum {
   F32 = TRIMTAB_FLOAT32,

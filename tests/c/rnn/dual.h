@@ -1,8 +1,8 @@
 /* Dual numbers: a value, and its derivative along the direction (ddx, ddh0, ddweights).
  *
  * On these, the forward pass also gives ddy, and the backward pass the rest of the second order. */
-#ifndef TEST_GRU_DUAL_H
-#define TEST_GRU_DUAL_H
+#ifndef TEST_RNN_DUAL_H
+#define TEST_RNN_DUAL_H
 
 #include "harness/sized.h"
 

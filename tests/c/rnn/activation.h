@@ -1,8 +1,8 @@
 /* The GRU's activations, with their clipping, for the reference. */
-#ifndef TEST_GRU_ACTIVATION_H
-#define TEST_GRU_ACTIVATION_H
+#ifndef TEST_RNN_ACTIVATION_H
+#define TEST_RNN_ACTIVATION_H
 
-#include "gru/dual.h"
+#include "rnn/dual.h"
 
 #include <trimtab.h>
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from trimtab.torch._gru.options import Options
-from trimtab.torch._gru.products import multiply
 from trimtab.torch._host import OpaqueTensorError
 from trimtab.torch._private import functorch
+from trimtab.torch._rnn.options import Options
+from trimtab.torch._rnn.products import multiply
 
 _LIBRARY_DTYPES = (torch.float32, torch.float64)
 

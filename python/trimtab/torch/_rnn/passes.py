@@ -17,14 +17,14 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from trimtab.torch._batch import Batch
-from trimtab.torch._gru import flops
-from trimtab.torch._gru.composed import compose, layer_as_stock
-from trimtab.torch._gru.options import INPUT_COUNT as _COUNT
-from trimtab.torch._gru.options import OPTIONS, SCHEMA, WEIGHTS_EACH_WAY, Options, count_ways
-from trimtab.torch._gru.projection import is_in_library, project, project_back, projected_direction
 from trimtab.torch._kernel import bind
 from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
 from trimtab.torch._register import register
+from trimtab.torch._rnn import flops
+from trimtab.torch._rnn.composed import compose, layer_as_stock
+from trimtab.torch._rnn.options import INPUT_COUNT as _COUNT
+from trimtab.torch._rnn.options import OPTIONS, SCHEMA, WEIGHTS_EACH_WAY, Options, count_ways
+from trimtab.torch._rnn.projection import is_in_library, project, project_back, projected_direction
 
 _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 _NAMES = "x", "hx", *_WEIGHTS, *(f"{name}_reverse" for name in _WEIGHTS)

@@ -1,9 +1,9 @@
 /* For cmocka tests: one GRU on the CPU, whose tensors a test may read, change and run again. */
-#ifndef TEST_GRU_NET_H
-#define TEST_GRU_NET_H
+#ifndef TEST_RNN_NET_H
+#define TEST_RNN_NET_H
 
-#include "gru/case.h"
 #include "harness/direct.h"
+#include "rnn/case.h"
 
 static const run_options on_the_cpu = {.device = &cpu_device};
 static worker host;

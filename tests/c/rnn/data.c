@@ -1,5 +1,5 @@
 /* A case's sequences and values. */
-#include "gru/case.h"
+#include "rnn/case.h"
 
 #include <math.h>
 

@@ -7,9 +7,9 @@ from torch.nn.utils.rnn import PackedSequence
 
 from trimtab._activations import GateActivation
 from trimtab.torch._fx import as_leaf
-from trimtab.torch._gru.calls import Call
-from trimtab.torch._gru.options import Formula, Selection, formula_fields
-from trimtab.torch._gru.sequences import Lengths
+from trimtab.torch._rnn.calls import Call
+from trimtab.torch._rnn.options import Formula, Selection, formula_fields
+from trimtab.torch._rnn.sequences import Lengths
 
 # The constructors' added keywords, with the values that give torch.nn's formula.
 STOCK_FORMULA = {

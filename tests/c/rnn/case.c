@@ -1,5 +1,5 @@
 /* A case's name, and its tensors' types, shapes and layouts. */
-#include "gru/case.h"
+#include "rnn/case.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 /* The cases for the GRU's options, at small sizes. */
-#include "gru/case.h"
+#include "rnn/case.h"
 
 enum { ACTIVATIONS = 4, LAYOUTS = 4, ENDS = BY_OFFSETS_AND_LONGEST + 1 };
 

@@ -8,19 +8,19 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
-from trimtab.torch._gru.checks import check_input, check_operand
-from trimtab.torch._gru.composed import layer_as_stock
-from trimtab.torch._gru.options import WEIGHTS_EACH_WAY, Formula, Options
-from trimtab.torch._gru.passes import Layer
-from trimtab.torch._gru.products import allows_tf32
-from trimtab.torch._gru.sequences import (
+from trimtab.torch._private import disable_dynamo
+from trimtab.torch._rnn.checks import check_input, check_operand
+from trimtab.torch._rnn.composed import layer_as_stock
+from trimtab.torch._rnn.options import WEIGHTS_EACH_WAY, Formula, Options
+from trimtab.torch._rnn.passes import Layer
+from trimtab.torch._rnn.products import allows_tf32
+from trimtab.torch._rnn.sequences import (
     Lengths,
     checked_lengths,
     checked_resets,
     end_to_end,
     live_steps,
 )
-from trimtab.torch._private import disable_dynamo
 from trimtab.torch._stock import kernels_take
 
 

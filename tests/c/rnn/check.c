@@ -1,5 +1,5 @@
 /* Checks each pass on a case's data. */
-#include "gru/reference.h"
+#include "rnn/reference.h"
 
 #include <string.h>
 

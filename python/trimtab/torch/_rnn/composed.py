@@ -11,11 +11,11 @@ from torch import Tensor
 from trimtab import _native
 from trimtab.torch._batch import Batch
 from trimtab.torch._composition import Composition
-from trimtab.torch._gru.options import INPUT_COUNT, Options, count_ways, weights_of
-from trimtab.torch._gru.products import multiply
-from trimtab.torch._gru.sequences import live_steps
 from trimtab.torch._pass import Pass, Tensors, plus
 from trimtab.torch._register import register
+from trimtab.torch._rnn.options import INPUT_COUNT, Options, count_ways, weights_of
+from trimtab.torch._rnn.products import multiply
+from trimtab.torch._rnn.sequences import live_steps
 
 _ACTIVATIONS: dict[int, Callable[[Tensor], Tensor]] = {
     _native.SIGMOID: torch.sigmoid,

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from trimtab.torch._gru.checks import check_shape
 from trimtab.torch._host import check_strided
 from trimtab.torch._modes import is_traced
+from trimtab.torch._rnn.checks import check_shape
 
 Lengths = Tensor | Sequence[int] | int
 

@@ -1,6 +1,6 @@
 /* A case of the GRU, run through all three passes or as one streaming step. */
-#ifndef TEST_GRU_CASE_H
-#define TEST_GRU_CASE_H
+#ifndef TEST_RNN_CASE_H
+#define TEST_RNN_CASE_H
 
 #include "harness/arrangement.h"
 

@@ -1,4 +1,4 @@
-#include "gru/reference.h"
+#include "rnn/reference.h"
 
 #include <float.h>
 

@@ -1,9 +1,9 @@
 /* The reference's matrix products: some of a weight's outputs, forward and backward, row by row. */
-#ifndef TEST_GRU_LINEAR_H
-#define TEST_GRU_LINEAR_H
+#ifndef TEST_RNN_LINEAR_H
+#define TEST_RNN_LINEAR_H
 
-#include "gru/case.h"
-#include "gru/dual.h"
+#include "rnn/case.h"
+#include "rnn/dual.h"
 
 /* Row-major, and exact. With no data it is 0. */
 typedef struct matrix {

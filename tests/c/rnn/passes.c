@@ -1,5 +1,5 @@
 /* The three passes, and the streaming step, behind one signature. */
-#include "gru/case.h"
+#include "rnn/case.h"
 
 typedef struct bundles {
   trimtab_gru_weights weights, dweights, ddweights;

@@ -3,11 +3,11 @@
  * A recurrence amplifies rounding, and ReLU and clip have jumps in their slopes. So each forward
  * step starts from the state that the library gave, and the gradients follow from the very y and
  * gates that its gradient passes are given. */
-#ifndef TEST_GRU_REFERENCE_H
-#define TEST_GRU_REFERENCE_H
+#ifndef TEST_RNN_REFERENCE_H
+#define TEST_RNN_REFERENCE_H
 
-#include "gru/activation.h"
-#include "gru/linear.h"
+#include "rnn/activation.h"
+#include "rnn/linear.h"
 
 typedef enum gru_stage {
   FOLLOWING,      /* y and the gates hold the library's results */

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trimtab.torch._gru.options import INPUT_COUNT, count_ways, weights_of
+from trimtab.torch._rnn.options import INPUT_COUNT, count_ways, weights_of
 
 
 def _products(x: Tensor, weights: Sequence[Any]) -> list[tuple[int, int]]:
