@@ -76,7 +76,7 @@ ifndef PYTHON
 endif
 
 bench: $(call environment,bench) package $(BUILD)/onednn/lib/libdnnl.so.3
-	cmake --build $(BUILD)/python --target bench_gru_step
+	cmake --build $(BUILD)/python --target bench_streaming
 	BUILD=$(BUILD) $(python) -m bench $(ARGS)
 
 tune: $(call environment,bench) package

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from bench.case import Pass, Row
-from bench.families import arithmetic, gru, norms
+from bench.families import arithmetic, norms, recurrent
 from bench.families.arithmetic import Arithmetic
-from bench.families.gru import Gru
 from bench.families.norms import Norm
+from bench.families.recurrent import Recurrent
 from bench.families.reductions import Reduction
 from bench.targets import Target
 
-AnyCase = Norm | Arithmetic | Reduction | Gru
+AnyCase = Norm | Arithmetic | Reduction | Recurrent
 
 
 def rows_for(case: AnyCase, device_type: str, target: Target, note: str = "") -> list[Row]:
@@ -25,6 +25,6 @@ def rows_for(case: AnyCase, device_type: str, target: Target, note: str = "") ->
     if device_type == "cpu":
         row = replace(row, peers=("eager", "onnxruntime"))
     else:
-        peers = "nn.GRU-graph", *gru.CUDNN_PEERS
-        row = replace(row, peers=peers, tolerance=gru.chain_tolerance(case.dtype))
+        peers = "torch.nn-graph", *recurrent.CUDNN_PEERS
+        row = replace(row, peers=peers, tolerance=recurrent.chain_tolerance(case.dtype))
     return [row, replace(row, case=replace(case, training=True), pass_=Pass.FORWARD_AND_BACKWARD)]

@@ -4,5 +4,5 @@ import os
 from pathlib import Path
 
 BUILD = Path(os.environ.get("BUILD", "build"))
-GRU_STEP_LIBRARY = BUILD / "python/bench/libbench_gru_step.so"
+STREAMING_LIBRARY = BUILD / "python/bench/libbench_streaming.so"
 ONEDNN_LIBRARIES = BUILD / "onednn/lib"

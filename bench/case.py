@@ -80,6 +80,8 @@ class Row:
     note: str = ""  # says what is timed; neighbours with the same note share a table
     tolerance: float | None = None  # in place of the dtype's
     repeats: int = 1  # how many times one call of trimtab's does the work
+    captured: bool = True  # in a CUDA graph; or else the host's time counts too
+    matmul_tf32: bool = True  # PyTorch's setting for products outside cuDNN
 
     @property
     def name(self) -> str:

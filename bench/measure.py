@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+import torch
+
 from bench import accuracy
 from bench.case import Call, Row
 from bench.draw import Draw
@@ -38,7 +40,10 @@ class Result(Outcome):
 
 def measure(row: Row, peers: Mapping[str, Peer], machine: Machine) -> Result:
     result = Result(row.case.name, row.pass_.value)
+    matmul = torch.backends.cuda.matmul
+    before, matmul.allow_tf32 = matmul.allow_tf32, row.matmul_tf32
     attempt(partial(_check_and_time, row, peers, machine, result), result)
+    matmul.allow_tf32 = before
     return result
 
 
@@ -71,7 +76,7 @@ def _check_and_time(row: Row, peers: Mapping[str, Peer], machine: Machine, resul
         result.failure = f"wrong result: the error is {result.error:.1e}, over {limit:.1e}"
         return
 
-    stopwatches = {"trimtab": machine.stopwatch(calls)}
+    stopwatches = {"trimtab": machine.stopwatch(calls, captured=row.captured)}
     if traffic:
         stopwatches["floor"] = machine.floor(traffic)
     if row.baseline:

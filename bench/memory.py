@@ -11,8 +11,8 @@ from torch import Tensor
 from bench.case import Case, Function, Pass, Row
 from bench.draw import Draw
 from bench.families.arithmetic import Arithmetic
-from bench.families.gru import Gru
 from bench.families.norms import Norm
+from bench.families.recurrent import Recurrent
 from bench.families.reductions import Reduction
 from bench.machines import Machine
 from bench.measure import Outcome, attempt
@@ -53,7 +53,11 @@ def budgets(rows: Iterable[Row]) -> Iterator[Budget]:
             yield Budget(case, pass_, input_bytes - 1, f"{pass_.value} temporary")
         if isinstance(case, Norm) and pass_ is Pass.FORWARD:
             yield Budget(case, None, STATISTICS_BYTES * math.prod(case.statistics_shape), "saved")
-        if type(case) is Gru and case.reset_after and pass_ is not Pass.GRADIENT_PENALTY:
+        if (
+            type(case) is Recurrent
+            and case.name.endswith("reset-after")
+            and pass_ is not Pass.GRADIENT_PENALTY
+        ):
             values = GRU_SAVED_VALUES * math.prod(case.shape) if case.training else 0
             quantity = "saved" if case.training else "saved in inference"
             yield Budget(case, None, values * case.dtype.itemsize, quantity)

@@ -10,8 +10,8 @@ from bench import targets
 from bench.any_shape import AnyCase, rows_for
 from bench.case import Row
 from bench.families.arithmetic import Arithmetic
-from bench.families.gru import Gru
 from bench.families.norms import Norm
+from bench.families.recurrent import Recurrent
 from bench.families.reductions import Reduction
 from bench.machines import Machine
 from bench.measure import Outcome, Result, attempt, measure
@@ -32,8 +32,8 @@ CASES: dict[str, tuple[tuple[AnyCase, int], ...]] = {
         (Arithmetic("mul", (16, 256, 56, 56), float32, (256, 1, 1)), 0),
         (Reduction("sum", (2048, 8192), float32, (1,)), 0),
         (Reduction("var_mean", (2048, 8192), bfloat16, (0,)), 0),
-        (Gru((256, 32, 256), bfloat16), 0),
-        (Gru((256, 32, 256), bfloat16), 1),
+        (Recurrent((256, 32, 256), bfloat16), 0),
+        (Recurrent((256, 32, 256), bfloat16), 1),
     ),
     "cpu": (
         (Norm("layer", (512, 768), float32), 0),
@@ -43,8 +43,8 @@ CASES: dict[str, tuple[tuple[AnyCase, int], ...]] = {
         (Arithmetic("mul", (32, 64, 56, 56), float32, (64, 1, 1)), 0),
         (Reduction("sum", (4096, 4096), float32, (1,)), 0),
         (Reduction("var_mean", (4096, 4096), float32, (0,)), 0),
-        (Gru((100, 1, 256), float32), 0),
-        (Gru((100, 32, 256), float32), 1),
+        (Recurrent((100, 1, 256), float32), 0),
+        (Recurrent((100, 32, 256), float32), 1),
     ),
 }
 

@@ -1,6 +1,6 @@
-"""Trains a character model on a text file twice: on torch.nn.GRU and on trimtab's.
+"""Trains a character model on a text file twice: on torch.nn's recurrent layer and on trimtab's.
 
-    python examples/char_model.py book.txt
+    python examples/char_model.py book.txt --cell lstm
 
 Both start from the same weights and see the same batches, so their losses should stay together.
 """
@@ -17,19 +17,20 @@ from torch import Tensor, nn
 
 import trimtab.torch
 
+CELLS = {"gru": nn.GRU, "lstm": nn.LSTM, "rnn": nn.RNN}
 REPORTS = 10
 LIMIT = 0.01  # on the relative gap between the two losses; training compounds their rounding
 
 
 class CharacterModel(nn.Module):
-    def __init__(self, characters: int, hidden: int, layers: int) -> None:
+    def __init__(self, cell: str, characters: int, hidden: int, layers: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(characters, hidden)
-        self.gru = nn.GRU(hidden, hidden, layers)
+        self.recurrent = CELLS[cell](hidden, hidden, layers)
         self.head = nn.Linear(hidden, characters)
 
-    def forward(self, codes: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        outputs, last = self.gru(self.embedding(codes), state)
+    def forward(self, codes: Tensor, state: object = None) -> tuple[Tensor, object]:
+        outputs, last = self.recurrent(self.embedding(codes), state)
         return self.head(outputs), last
 
 
@@ -79,6 +80,7 @@ def positive(text: str) -> int:
 def read_arguments(arguments: list[str]) -> tuple[argparse.Namespace, str]:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file", type=Path, help="a text file in UTF-8")
+    parser.add_argument("--cell", choices=CELLS, default="gru", help="default gru")
     sizes = {"steps": 200, "hidden": 128, "layers": 1, "context": 64, "batch": 16}
     for name, default in sizes.items():
         parser.add_argument(f"--{name}", type=positive, default=default, help=f"default {default}")
@@ -101,12 +103,12 @@ def main(arguments: list[str]) -> int:
     windows = codes.unfold(0, options.context + 1, 1)
 
     torch.manual_seed(0)
-    model = CharacterModel(len(alphabet), options.hidden, options.layers)
+    model = CharacterModel(options.cell, len(alphabet), options.hidden, options.layers)
     stock = Learner(copy.deepcopy(model), options.device)
     ours = Learner(trimtab.torch.convert(model), options.device)
 
     print(f"Training on {len(text)} characters of {len(alphabet)} kinds, on {options.device}\n")
-    print("   step   nn.GRU loss   trimtab loss")
+    print("   step    stock loss   trimtab loss")
     reported, gaps = 0, []
     for step in range(1, options.steps + 1):
         window = windows[torch.randint(len(windows), [options.batch])].t()
@@ -119,9 +121,9 @@ def main(arguments: list[str]) -> int:
             reported = step
 
     follows = all(gap <= LIMIT for gap in gaps)
-    print(f"\nA step took {stock.milliseconds():.2f} ms with nn.GRU,", end=" ")
+    print(f"\nA step took {stock.milliseconds():.2f} ms with torch.nn's layer,", end=" ")
     print(f"and {ours.milliseconds():.2f} ms with trimtab's.")
-    print(f"The loss {'follows' if follows else 'DOES NOT follow'} nn.GRU's:", end=" ")
+    print(f"The loss {'follows' if follows else 'DOES NOT follow'} stock's:", end=" ")
     print(f"the widest gap is {max(gaps):.1e}, and the limit {LIMIT:.0e}.")
     written = "".join(alphabet[code] for code in sample(model, codes[:1], 200))
     print(f"\ntrimtab's model writes: {written!r}")

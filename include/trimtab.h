@@ -168,7 +168,7 @@ typedef enum trimtab_activation {
   TRIMTAB_RELU = 1,
   TRIMTAB_LEAKY_RELU = 2,
   TRIMTAB_SILU = 3,
-  TRIMTAB_SIGMOID = 4, /* these two only in a GRU or a pointwise block */
+  TRIMTAB_SIGMOID = 4, /* these two only in a recurrent layer or a pointwise block */
   TRIMTAB_TANH = 5,
   TRIMTAB_GELU_TANH = 6, /* GELU's tanh form */
   TRIMTAB_GELU = 7,
@@ -723,41 +723,55 @@ TRIMTAB_API trimtab_status trimtab_reduction_double_backward_workspace(
     const trimtab_context *context, const trimtab_reduction *reduction,
     const trimtab_reduction_double_backward_args *args, size_t *bytes);
 
-/* ---- GRU ----
+/* ---- Recurrent layers: the GRU, the LSTM and the plain RNN ----
  *
- * With p the previous state, f the gate activation and g the candidate activation:
+ * Each cell has G gates for each of its H units: 3 in a GRU, 4 in an LSTM and 1 in an RNN. The
+ * three differ in their descriptions, and share all other structs, which have a name for each.
+ *
+ * A call with an input weight is a layer: x holds I features, which it projects to GH values. A
+ * call without one is a scan: x holds those, in the layout's order of gates. Either way the input
+ * bias is added to them. Only a layer uses OpenBLAS or cuBLAS, if the library was built with them,
+ * and the promises on allocation and on the number of threads stop at those calls.
+ *
+ * x, y, the gates and their gradients have a row for each step of each sequence, and so the shape
+ * [T, B, n], or [B, T, n] with batch_major, or [rows, n] with offsets. There are fewer than 2^31
+ * rows. The state h is [B, P], where P is H unless an LSTM has a projection weight. Only an LSTM
+ * has the state c, which is [B, H]. All of these have x's dtype. States are rounded to it after
+ * each step, so a sequence may be run in pieces. */
+
+/* Each shape may have a further first axis of size 1, or of size 2 for ONNX's two directions, of
+ * which `reverse` picks the second.
+ *
+ *   layout    GRU       LSTM         input weight   recurrent weight   projection weight
+ *   PyTorch   r, u, c   i, f, g, o   [GH, I]        [GH, P]            [P, H]
+ *   ONNX      u, r, c   i, o, f, g   [GH, I]        [GH, P]            [P, H]
+ *   Keras     u, r, c   i, f, g, o   [I, GH]        [P, GH]            [H, P]
+ *   Paddle    u, r, c   g, i, f, o   [I, GH]        [P, GH]            [H, P]
+ *
+ * Paddle's recurrent weight of a GRU is dense, and holds an [H, 2H] and then an [H, H]. */
+typedef enum trimtab_gru_layout {
+  TRIMTAB_GRU_PYTORCH = 0,
+  TRIMTAB_GRU_ONNX = 1,
+  TRIMTAB_GRU_KERAS = 2,
+  TRIMTAB_GRU_PADDLE = 3,
+  TRIMTAB_LSTM_PYTORCH = 0,
+  TRIMTAB_LSTM_ONNX = 1,
+  TRIMTAB_LSTM_KERAS = 2,
+  TRIMTAB_LSTM_PADDLE = 3,
+  TRIMTAB_RNN_PYTORCH = 0,
+  TRIMTAB_RNN_ONNX = 1,
+  TRIMTAB_RNN_KERAS = 2,
+  TRIMTAB_RNN_PADDLE = 3
+} trimtab_gru_layout,
+    trimtab_lstm_layout, trimtab_rnn_layout;
+
+/* With p the previous state, f the gate activation and g the candidate activation:
  *
  *   r = f(x_r + p R_r' + b_r)        c = g(x_c + r * (p R_c' + b_c))    with reset_after
  *   u = f(x_u + p R_u' + b_u)        c = g(x_c + (r * p) R_c' + b_c)    without
  *   h = u * p + (1 - u) * c
  *
- * A call with an input weight is a layer: x holds I features, which it projects to (x_r, x_u, x_c).
- * A call without one is a scan: x holds those 3H values, in the layout's order of gates. Either way
- * the input bias is added to them. Only a layer uses OpenBLAS or cuBLAS, if the library was built
- * with them, and the promises on allocation and on the number of threads stop at those calls.
- *
- * x, y, the gates and their gradients have a row for each step of each sequence, and so the shape
- * [T, B, n], or [B, T, n] with batch_major, or [rows, n] with offsets. There are fewer than 2^31
- * rows. States are [B, H]. All of these have x's dtype. The state is rounded to it after each step,
- * so a sequence may be run in pieces. */
-
-/* Each shape may have a further first axis of size 1, or of size 2 for ONNX's two directions, of
- * which `reverse` picks the second.
- *
- *   layout    gates      input weight   recurrent weight
- *   PyTorch   r, u, c    [3H, I]        [3H, H]
- *   ONNX      u, r, c    [3H, I]        [3H, H]
- *   Keras     u, r, c    [I, 3H]        [H, 3H]
- *   Paddle    u, r, c    [I, 3H]        [H, 3H], dense, and holding an [H, 2H] and then an [H, H]
- */
-typedef enum trimtab_gru_layout {
-  TRIMTAB_GRU_PYTORCH = 0,
-  TRIMTAB_GRU_ONNX = 1,
-  TRIMTAB_GRU_KERAS = 2,
-  TRIMTAB_GRU_PADDLE = 3
-} trimtab_gru_layout;
-
-/* Give all passes the same description. The layout sets none of the other fields. */
+ * Give all passes the same description. The layout sets none of the other fields. */
 typedef struct trimtab_gru {
   size_t size;
   trimtab_gru_layout layout;
@@ -777,19 +791,63 @@ typedef struct trimtab_gru {
         false, false, INFINITY                                                                     \
   }
 
+/* With h and c the previous states, z = x + h R' + b, and V the peepholes:
+ *
+ *   i = gate(z_i + V_i * c)    f = gate(z_f + V_f * c)    g = candidate(z_g)
+ *   c_next = f * c + i * g     o = gate(z_o + V_o * c_next)
+ *   h_next = o * output(c_next), and then times the projection weight if there is one
+ *
+ * The fields are as a GRU's. */
+typedef struct trimtab_lstm {
+  size_t size;
+  trimtab_lstm_layout layout;
+  trimtab_activation gate_activation;
+  trimtab_activation candidate_activation;
+  trimtab_activation output_activation; /* `clip` leaves its input alone */
+  bool reverse;
+  bool batch_major;
+  bool allow_tf32;
+  double clip;
+} trimtab_lstm;
+
+#define TRIMTAB_LSTM_INIT                                                                          \
+  {                                                                                                \
+    sizeof(trimtab_lstm), TRIMTAB_LSTM_PYTORCH, TRIMTAB_SIGMOID, TRIMTAB_TANH, TRIMTAB_TANH,       \
+        false, false, false, INFINITY                                                              \
+  }
+
+/* h_next = activation(x + h R' + b). The fields are as a GRU's. */
+typedef struct trimtab_rnn {
+  size_t size;
+  trimtab_rnn_layout layout;
+  trimtab_activation activation;
+  bool reverse;
+  bool batch_major;
+  bool allow_tf32;
+  double clip;
+} trimtab_rnn;
+
+#define TRIMTAB_RNN_INIT                                                                           \
+  { sizeof(trimtab_rnn), TRIMTAB_RNN_PYTORCH, TRIMTAB_TANH, false, false, false, INFINITY }
+
 /* The parameters, or gradients in their shapes. Each may have any float type of its own, but the
- * two matrices are rounded to x's. Of the parameters only recurrent_weight is required. */
+ * matrices are rounded to x's. Of the parameters only recurrent_weight is required. */
 typedef struct trimtab_gru_weights {
   size_t size;
   const trimtab_tensor *input_weight;
   const trimtab_tensor *recurrent_weight;
-  const trimtab_tensor *input_bias;     /* [3H] */
-  const trimtab_tensor *recurrent_bias; /* [3H] */
-  const trimtab_tensor *biases; /* or both in one, in that order: [6H] (ONNX) or [2, 3H] (Keras) */
-} trimtab_gru_weights;
+  const trimtab_tensor *input_bias;     /* [GH] */
+  const trimtab_tensor *recurrent_bias; /* [GH] */
+  const trimtab_tensor *biases; /* or both in one, in that order: [2GH] (ONNX) or [2, GH] (Keras) */
+  /* Only for an LSTM. */
+  const trimtab_tensor *peepholes;         /* [3H], in the layout's order of gates, without g */
+  const trimtab_tensor *projection_weight; /* P is from 1 to H */
+} trimtab_gru_weights, trimtab_lstm_weights, trimtab_rnn_weights;
 
-#define TRIMTAB_GRU_WEIGHTS_INIT                                                                   \
-  { sizeof(trimtab_gru_weights), NULL, NULL, NULL, NULL, NULL }
+#define TRIMTAB_RNN_WEIGHTS_INIT                                                                   \
+  { sizeof(trimtab_rnn_weights), NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+#define TRIMTAB_GRU_WEIGHTS_INIT TRIMTAB_RNN_WEIGHTS_INIT
+#define TRIMTAB_LSTM_WEIGHTS_INIT TRIMTAB_RNN_WEIGHTS_INIT
 
 /* Where sequences end and restart. They need no sorting. A row that belongs to no sequence has no
  * effect, whatever it holds, and is 0 in every output.
@@ -801,41 +859,51 @@ typedef struct trimtab_gru_sequences {
   const trimtab_tensor *lengths; /* [B], int32 or int64 */
   /* Or [B + 1], of either type: sequence b is rows offsets[b] up to offsets[b + 1]. */
   const trimtab_tensor *offsets;
-  /* Bool, one for each row. That step starts from a zero state, and no gradient crosses it. */
+  /* Bool, one for each row. That step starts from zero states, and no gradient crosses it. */
   const trimtab_tensor *resets;
   /* With offsets, this plays T; -1 stands for the number of rows. A GPU that cannot hold the
    * weights launches kernels for this many steps. */
   int64_t longest;
-} trimtab_gru_sequences;
+} trimtab_gru_sequences, trimtab_lstm_sequences, trimtab_rnn_sequences;
 
-#define TRIMTAB_GRU_SEQUENCES_INIT                                                                 \
-  { sizeof(trimtab_gru_sequences), NULL, NULL, NULL, -1 }
+#define TRIMTAB_RNN_SEQUENCES_INIT                                                                 \
+  { sizeof(trimtab_rnn_sequences), NULL, NULL, NULL, -1 }
+#define TRIMTAB_GRU_SEQUENCES_INIT TRIMTAB_RNN_SEQUENCES_INIT
+#define TRIMTAB_LSTM_SEQUENCES_INIT TRIMTAB_RNN_SEQUENCES_INIT
 
-/* x and weights are required. The only output that may share memory with an input is h_final, as
- * the very same view as h0. */
+/* x and weights are required. The only outputs that may share memory with an input are h_final and
+ * c_final, as the very same views as h0 and c0. */
 typedef struct trimtab_gru_forward_args {
   size_t size;
   const trimtab_tensor *x;
   const trimtab_tensor *h0; /* 0 if absent */
-  const trimtab_gru_weights *weights;
-  const trimtab_gru_sequences *sequences;
+  const trimtab_rnn_weights *weights;
+  const trimtab_rnn_sequences *sequences;
   /* Outputs. The gradient passes need y and the gates. */
-  const trimtab_tensor *y;       /* n = H: the state after each step */
+  const trimtab_tensor *y;       /* n = P: h after each step */
   const trimtab_tensor *h_final; /* the last state computed, or h0 for a length of 0 */
-  /* n = 4H, in every layout: r, u, c, and then p R_c' + b_c with reset_after, or else r * p. */
+  /* In every layout:
+   *   GRU, n = 4H: r, u, c, and then p R_c' + b_c with reset_after, or else r * p.
+   *   LSTM, n = 5H: i, f, g, o, c_next. With a projection, n = 6H: then o * output(c_next).
+   * An RNN has none. */
   const trimtab_tensor *gates;
-} trimtab_gru_forward_args;
+  /* As h0 and h_final. */
+  const trimtab_tensor *c0;
+  const trimtab_tensor *c_final;
+} trimtab_gru_forward_args, trimtab_lstm_forward_args, trimtab_rnn_forward_args;
 
-#define TRIMTAB_GRU_FORWARD_ARGS_INIT                                                              \
-  { sizeof(trimtab_gru_forward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+#define TRIMTAB_RNN_FORWARD_ARGS_INIT                                                              \
+  { sizeof(trimtab_rnn_forward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+#define TRIMTAB_GRU_FORWARD_ARGS_INIT TRIMTAB_RNN_FORWARD_ARGS_INIT
+#define TRIMTAB_LSTM_FORWARD_ARGS_INIT TRIMTAB_RNN_FORWARD_ARGS_INIT
 
-/* weights, y and gates are required, and x for the gradient of an input weight. */
+/* weights, y and any gates are required, and x for the gradient of an input weight. */
 typedef struct trimtab_gru_backward_args {
   size_t size;
   const trimtab_tensor *x;
   const trimtab_tensor *h0;
-  const trimtab_gru_weights *weights;
-  const trimtab_gru_sequences *sequences;
+  const trimtab_rnn_weights *weights;
+  const trimtab_rnn_sequences *sequences;
   const trimtab_tensor *y;
   const trimtab_tensor *gates;
   const trimtab_tensor *dy; /* an absent gradient is 0 */
@@ -843,22 +911,28 @@ typedef struct trimtab_gru_backward_args {
   /* Outputs. In a tensor for two directions, the other direction's half is left as it is. */
   const trimtab_tensor *dx;
   const trimtab_tensor *dh0;
-  const trimtab_gru_weights *dweights;
-} trimtab_gru_backward_args;
+  const trimtab_rnn_weights *dweights;
+  /* As h0, dh_final and dh0. */
+  const trimtab_tensor *c0;
+  const trimtab_tensor *dc_final;
+  const trimtab_tensor *dc0;
+} trimtab_gru_backward_args, trimtab_lstm_backward_args, trimtab_rnn_backward_args;
 
-#define TRIMTAB_GRU_BACKWARD_ARGS_INIT                                                             \
+#define TRIMTAB_RNN_BACKWARD_ARGS_INIT                                                             \
   {                                                                                                \
-    sizeof(trimtab_gru_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
-        NULL                                                                                       \
+    sizeof(trimtab_rnn_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, \
+        NULL, NULL, NULL, NULL                                                                     \
   }
+#define TRIMTAB_GRU_BACKWARD_ARGS_INIT TRIMTAB_RNN_BACKWARD_ARGS_INIT
+#define TRIMTAB_LSTM_BACKWARD_ARGS_INIT TRIMTAB_RNN_BACKWARD_ARGS_INIT
 
 /* The backward pass of the backward pass. It requires what that one does, and a layer always x. */
 typedef struct trimtab_gru_double_backward_args {
   size_t size;
   const trimtab_tensor *x;
   const trimtab_tensor *h0;
-  const trimtab_gru_weights *weights;
-  const trimtab_gru_sequences *sequences;
+  const trimtab_rnn_weights *weights;
+  const trimtab_rnn_sequences *sequences;
   const trimtab_tensor *y;
   const trimtab_tensor *gates;
   const trimtab_tensor *dy;
@@ -866,22 +940,78 @@ typedef struct trimtab_gru_double_backward_args {
   /* The gradients that arrive for the backward pass's outputs; an absent one is 0. */
   const trimtab_tensor *ddx;
   const trimtab_tensor *ddh0;
-  const trimtab_gru_weights *ddweights;
+  const trimtab_rnn_weights *ddweights;
   /* Outputs: the gradients for x, h0, the weights, dy and dh_final. The first three include what
    * flows through y and the gates. The last two are also the derivatives of y and h_final along
    * (ddx, ddh0, ddweights). */
   const trimtab_tensor *dx;
   const trimtab_tensor *dh0;
-  const trimtab_gru_weights *dweights;
+  const trimtab_rnn_weights *dweights;
   const trimtab_tensor *ddy;
   const trimtab_tensor *ddh_final;
-} trimtab_gru_double_backward_args;
+  /* As h0, dh_final, ddh0, dh0 and ddh_final. */
+  const trimtab_tensor *c0;
+  const trimtab_tensor *dc_final;
+  const trimtab_tensor *ddc0;
+  const trimtab_tensor *dc0;
+  const trimtab_tensor *ddc_final;
+} trimtab_gru_double_backward_args, trimtab_lstm_double_backward_args,
+    trimtab_rnn_double_backward_args;
 
-#define TRIMTAB_GRU_DOUBLE_BACKWARD_ARGS_INIT                                                      \
+#define TRIMTAB_RNN_DOUBLE_BACKWARD_ARGS_INIT                                                      \
   {                                                                                                \
-    sizeof(trimtab_gru_double_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,      \
-        NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL                                             \
+    sizeof(trimtab_rnn_double_backward_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,      \
+        NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL               \
   }
+#define TRIMTAB_GRU_DOUBLE_BACKWARD_ARGS_INIT TRIMTAB_RNN_DOUBLE_BACKWARD_ARGS_INIT
+#define TRIMTAB_LSTM_DOUBLE_BACKWARD_ARGS_INIT TRIMTAB_RNN_DOUBLE_BACKWARD_ARGS_INIT
+
+/* A copy of the weights, in the order that one device's kernels read. It is good only where it is,
+ * only in this process, and only for the cell that packed it. */
+typedef struct trimtab_gru_packed {
+  size_t size;
+  void *data; /* the caller's memory on the device, at any alignment */
+  size_t bytes;
+  /* Packing sets the rest. */
+  trimtab_device device;
+  trimtab_dtype dtype; /* the recurrent weight's */
+  trimtab_rnn_layout layout;
+  int64_t input_size; /* I, or -1 without an input weight */
+  int64_t hidden_size;
+  int64_t projection_size; /* P, or 0 without a projection weight */
+  int32_t cell;            /* 0 for a GRU, 1 for an LSTM and 2 for an RNN */
+  int32_t has_peepholes;
+} trimtab_gru_packed, trimtab_lstm_packed, trimtab_rnn_packed;
+
+#define TRIMTAB_RNN_PACKED_INIT                                                                    \
+  {                                                                                                \
+    sizeof(trimtab_rnn_packed), NULL, 0, {TRIMTAB_CPU, 0}, TRIMTAB_FLOAT32, TRIMTAB_RNN_PYTORCH,   \
+        0, 0, 0, 0, 0                                                                              \
+  }
+#define TRIMTAB_GRU_PACKED_INIT TRIMTAB_RNN_PACKED_INIT
+#define TRIMTAB_LSTM_PACKED_INIT TRIMTAB_RNN_PACKED_INIT
+
+/* One step of B streams, with no BLAS. packed, x, h_next and an LSTM's c_next are required. */
+typedef struct trimtab_gru_step_args {
+  size_t size;
+  const trimtab_rnn_packed *packed;
+  const trimtab_tensor *x;      /* [B, I], or [B, GH] without an input weight */
+  const trimtab_tensor *h;      /* 0 if absent */
+  const trimtab_tensor *resets; /* [B], bool */
+  /* Output. It may be the very same view as h. */
+  const trimtab_tensor *h_next;
+  /* As h and h_next. */
+  const trimtab_tensor *c;
+  const trimtab_tensor *c_next;
+} trimtab_gru_step_args, trimtab_lstm_step_args, trimtab_rnn_step_args;
+
+#define TRIMTAB_RNN_STEP_ARGS_INIT                                                                 \
+  { sizeof(trimtab_rnn_step_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+#define TRIMTAB_GRU_STEP_ARGS_INIT TRIMTAB_RNN_STEP_ARGS_INIT
+#define TRIMTAB_LSTM_STEP_ARGS_INIT TRIMTAB_RNN_STEP_ARGS_INIT
+
+/* Each cell has the same calls. _packed_bytes gives the least `bytes` that _pack accepts, and
+ * packing needs no workspace. */
 
 TRIMTAB_API trimtab_status trimtab_gru_forward(const trimtab_context *context,
                                                const trimtab_gru *gru,
@@ -892,7 +1022,8 @@ TRIMTAB_API trimtab_status trimtab_gru_backward(const trimtab_context *context,
 TRIMTAB_API trimtab_status
 trimtab_gru_double_backward(const trimtab_context *context, const trimtab_gru *gru,
                             const trimtab_gru_double_backward_args *args);
-
+TRIMTAB_API trimtab_status trimtab_gru_step(const trimtab_context *context, const trimtab_gru *gru,
+                                            const trimtab_gru_step_args *args);
 TRIMTAB_API trimtab_status trimtab_gru_forward_workspace(const trimtab_context *context,
                                                          const trimtab_gru *gru,
                                                          const trimtab_gru_forward_args *args,
@@ -904,28 +1035,10 @@ TRIMTAB_API trimtab_status trimtab_gru_backward_workspace(const trimtab_context 
 TRIMTAB_API trimtab_status
 trimtab_gru_double_backward_workspace(const trimtab_context *context, const trimtab_gru *gru,
                                       const trimtab_gru_double_backward_args *args, size_t *bytes);
-
-/* A copy of the weights, in the order that one device's kernels read. It is good only where it is,
- * and only in this process. */
-typedef struct trimtab_gru_packed {
-  size_t size;
-  void *data; /* the caller's memory on the device, at any alignment */
-  size_t bytes;
-  /* trimtab_gru_pack sets the rest. */
-  trimtab_device device;
-  trimtab_dtype dtype; /* the recurrent weight's */
-  trimtab_gru_layout layout;
-  int64_t input_size; /* I, or -1 without an input weight */
-  int64_t hidden_size;
-} trimtab_gru_packed;
-
-#define TRIMTAB_GRU_PACKED_INIT                                                                    \
-  {                                                                                                \
-    sizeof(trimtab_gru_packed), NULL, 0, {TRIMTAB_CPU, 0}, TRIMTAB_FLOAT32, TRIMTAB_GRU_PYTORCH,   \
-        0, 0                                                                                       \
-  }
-
-/* The first gives the least `bytes` that the second accepts. Packing needs no workspace. */
+TRIMTAB_API trimtab_status trimtab_gru_step_workspace(const trimtab_context *context,
+                                                      const trimtab_gru *gru,
+                                                      const trimtab_gru_step_args *args,
+                                                      size_t *bytes);
 TRIMTAB_API trimtab_status trimtab_gru_packed_bytes(const trimtab_context *context,
                                                     const trimtab_gru *gru,
                                                     const trimtab_gru_weights *weights,
@@ -934,26 +1047,75 @@ TRIMTAB_API trimtab_status trimtab_gru_pack(const trimtab_context *context, cons
                                             const trimtab_gru_weights *weights,
                                             trimtab_gru_packed *packed);
 
-/* One step of B streams, with no BLAS. packed, x and h_next are required. */
-typedef struct trimtab_gru_step_args {
-  size_t size;
-  const trimtab_gru_packed *packed;
-  const trimtab_tensor *x;      /* [B, I], or [B, 3H] without an input weight */
-  const trimtab_tensor *h;      /* 0 if absent */
-  const trimtab_tensor *resets; /* [B], bool */
-  /* Output. It may be the very same view as h. */
-  const trimtab_tensor *h_next;
-} trimtab_gru_step_args;
+TRIMTAB_API trimtab_status trimtab_lstm_forward(const trimtab_context *context,
+                                                const trimtab_lstm *lstm,
+                                                const trimtab_lstm_forward_args *args);
+TRIMTAB_API trimtab_status trimtab_lstm_backward(const trimtab_context *context,
+                                                 const trimtab_lstm *lstm,
+                                                 const trimtab_lstm_backward_args *args);
+TRIMTAB_API trimtab_status
+trimtab_lstm_double_backward(const trimtab_context *context, const trimtab_lstm *lstm,
+                             const trimtab_lstm_double_backward_args *args);
+TRIMTAB_API trimtab_status trimtab_lstm_step(const trimtab_context *context,
+                                             const trimtab_lstm *lstm,
+                                             const trimtab_lstm_step_args *args);
+TRIMTAB_API trimtab_status trimtab_lstm_forward_workspace(const trimtab_context *context,
+                                                          const trimtab_lstm *lstm,
+                                                          const trimtab_lstm_forward_args *args,
+                                                          size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_lstm_backward_workspace(const trimtab_context *context,
+                                                           const trimtab_lstm *lstm,
+                                                           const trimtab_lstm_backward_args *args,
+                                                           size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_lstm_double_backward_workspace(
+    const trimtab_context *context, const trimtab_lstm *lstm,
+    const trimtab_lstm_double_backward_args *args, size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_lstm_step_workspace(const trimtab_context *context,
+                                                       const trimtab_lstm *lstm,
+                                                       const trimtab_lstm_step_args *args,
+                                                       size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_lstm_packed_bytes(const trimtab_context *context,
+                                                     const trimtab_lstm *lstm,
+                                                     const trimtab_lstm_weights *weights,
+                                                     size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_lstm_pack(const trimtab_context *context,
+                                             const trimtab_lstm *lstm,
+                                             const trimtab_lstm_weights *weights,
+                                             trimtab_lstm_packed *packed);
 
-#define TRIMTAB_GRU_STEP_ARGS_INIT                                                                 \
-  { sizeof(trimtab_gru_step_args), NULL, NULL, NULL, NULL, NULL }
-
-TRIMTAB_API trimtab_status trimtab_gru_step(const trimtab_context *context, const trimtab_gru *gru,
-                                            const trimtab_gru_step_args *args);
-TRIMTAB_API trimtab_status trimtab_gru_step_workspace(const trimtab_context *context,
-                                                      const trimtab_gru *gru,
-                                                      const trimtab_gru_step_args *args,
+TRIMTAB_API trimtab_status trimtab_rnn_forward(const trimtab_context *context,
+                                               const trimtab_rnn *rnn,
+                                               const trimtab_rnn_forward_args *args);
+TRIMTAB_API trimtab_status trimtab_rnn_backward(const trimtab_context *context,
+                                                const trimtab_rnn *rnn,
+                                                const trimtab_rnn_backward_args *args);
+TRIMTAB_API trimtab_status
+trimtab_rnn_double_backward(const trimtab_context *context, const trimtab_rnn *rnn,
+                            const trimtab_rnn_double_backward_args *args);
+TRIMTAB_API trimtab_status trimtab_rnn_step(const trimtab_context *context, const trimtab_rnn *rnn,
+                                            const trimtab_rnn_step_args *args);
+TRIMTAB_API trimtab_status trimtab_rnn_forward_workspace(const trimtab_context *context,
+                                                         const trimtab_rnn *rnn,
+                                                         const trimtab_rnn_forward_args *args,
+                                                         size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_rnn_backward_workspace(const trimtab_context *context,
+                                                          const trimtab_rnn *rnn,
+                                                          const trimtab_rnn_backward_args *args,
+                                                          size_t *bytes);
+TRIMTAB_API trimtab_status
+trimtab_rnn_double_backward_workspace(const trimtab_context *context, const trimtab_rnn *rnn,
+                                      const trimtab_rnn_double_backward_args *args, size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_rnn_step_workspace(const trimtab_context *context,
+                                                      const trimtab_rnn *rnn,
+                                                      const trimtab_rnn_step_args *args,
                                                       size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_rnn_packed_bytes(const trimtab_context *context,
+                                                    const trimtab_rnn *rnn,
+                                                    const trimtab_rnn_weights *weights,
+                                                    size_t *bytes);
+TRIMTAB_API trimtab_status trimtab_rnn_pack(const trimtab_context *context, const trimtab_rnn *rnn,
+                                            const trimtab_rnn_weights *weights,
+                                            trimtab_rnn_packed *packed);
 
 #ifdef __cplusplus
 }

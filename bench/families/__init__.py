@@ -1,9 +1,19 @@
 """The benchmark's rows. A family is a module with a `Case` class and a `rows` function."""
 
 from bench.case import Row
-from bench.families import arithmetic, blocks, gru, gru_step, int8, norms, reductions, residuals
+from bench.families import (
+    arithmetic,
+    blocks,
+    int8,
+    loops,
+    norms,
+    recurrent,
+    reductions,
+    residuals,
+    streaming,
+)
 
-FAMILIES = (norms, int8, arithmetic, reductions, residuals, blocks, gru, gru_step)
+FAMILIES = (norms, int8, arithmetic, reductions, residuals, blocks, recurrent, streaming, loops)
 
 
 def all_rows(device_type: str) -> list[Row]:

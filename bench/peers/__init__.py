@@ -9,7 +9,7 @@ import torch
 from bench.case import Call, Case, Function, Pass
 from bench.draw import Draw
 from bench.passes import prepare_calls
-from bench.peers import compiled, cudnn_batch_norm, cudnn_gru, liger, onednn, onnx_runtime, quack
+from bench.peers import compiled, cudnn_batch_norm, cudnn_rnn, liger, onednn, onnx_runtime, quack
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Peer:
 
 def _stock(case: Case, pass_: Pass, draws: Sequence[Draw]) -> list[Call]:
     function: Function = case.stock
-    if pass_ is Pass.GRADIENT_PENALTY:  # cuDNN's GRU has no double backward
+    if pass_ is Pass.GRADIENT_PENALTY:  # cuDNN's layers have no double backward
         function = torch.backends.cudnn.flags(enabled=False)(function)
     return prepare_calls(function, case, pass_, draws)
 
@@ -36,11 +36,11 @@ PEERS: dict[str, dict[str, Peer]] = {
             name: Peer(partial(cudnn_batch_norm.prepare, mode))
             for name, mode in cudnn_batch_norm.MODES.items()
         },
-        "nn.GRU-eager": Peer(_stock, captured=False),
-        "nn.GRU-graph": Peer(_stock),
+        "torch.nn-eager": Peer(_stock, captured=False),
+        "torch.nn-graph": Peer(_stock),
         **{
-            name: Peer(partial(cudnn_gru.prepare, number))
-            for name, number in cudnn_gru.ALGORITHMS.items()
+            name: Peer(partial(cudnn_rnn.prepare, number))
+            for name, number in cudnn_rnn.ALGORITHMS.items()
         },
     },
 }

@@ -25,6 +25,9 @@ FAMILIES = {
     "arithmetic": ("add", "mul", "div"),
     "reductions": ("sum", "var_mean", "amax", "vector_norm"),
     "GRU": ("gru", "gru_step"),
+    "LSTM": ("lstm", "lstm_step"),
+    "RNN": ("rnn",),
+    "recurrent modules": ("loop", "stack", "packed", "projected"),
 }
 
 

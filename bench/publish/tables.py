@@ -1,6 +1,7 @@
 """The docs' tables. Each goes by the name in the comment that stands above it there."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 
 from bench.measure import Result
@@ -30,14 +31,16 @@ from bench.sweep import CLIFF_RATIO
 ROW_LIMIT = 1.2  # of time/target
 WORST_SHOWN = 8
 NORMS = ("layer and RMS norm", "group norm + SiLU", "batch norm")
+CELLS = ("GRU", "LSTM", "RNN")
+KERNELS = "norms, arithmetic and reductions"
 # By how a peer's name starts. The first that fits counts.
 PEER_TITLES = {
     "eager": ("eager",),
     "compiled": ("compiled",),
     "Liger-Kernel": ("liger",),
     "QuACK": ("quack",),
-    "best cuDNN": ("cudnn", "nn.GRU-graph"),
-    "`nn.GRU`, eager": ("nn.GRU-eager",),
+    "best cuDNN": ("cudnn", "torch.nn-graph"),
+    "`torch.nn`, eager": ("torch.nn-eager",),
     "ONNX Runtime": ("onnxruntime",),
     "oneDNN": ("onednn",),
 }
@@ -45,17 +48,17 @@ PEER_TITLES = {
 
 def own_tables(record: Record) -> dict[str, Cells]:
     """Those that each machine has to itself, as far as the record has their lines."""
-    kernels, grus, resets_before, penalties, residuals, blocks = _kinds(record.rows)
-    norms = [row for row in kernels if family_of(row.case) in NORMS]
+    kinds = _kinds(record.rows)
+    norms = [row for row in kinds[KERNELS] if family_of(row.case) in NORMS]
     rated = [row for row in record.sweep if row.target]
     tables = {
         "norms": _times(norms),
-        "others": _times([row for row in kernels if row not in norms]),
-        "residuals": _times(residuals),
-        "blocks": _times(blocks),
-        "gru": _times(grus),
-        "gru reset before": _times(resets_before),
-        "gru penalty": _times(penalties, "best cuDNN"),
+        "others": _times([row for row in kinds[KERNELS] if row not in norms]),
+        **{
+            title.lower().replace(",", ""): _times(rows, *["best cuDNN"] * ("penalty" in title))
+            for title, rows in kinds.items()
+            if title != KERNELS
+        },
         "models": _models(record.models),
         "model goals": _model_goals(record.models),
         "overhead": overhead_cells(record.overhead),
@@ -71,20 +74,21 @@ def shared_lines(record: Record) -> dict[str, Cells]:
     return {name: lines for name, lines in tables.items() if lines}
 
 
-def _kinds(rows: Sequence[Result]) -> tuple[list[Result], ...]:
-    grus = [row for row in rows if family_of(row.case) == "GRU"]
-    resets_before = [row for row in grus if "reset-before" in row.case]
-    penalties = [row for row in grus if row.pass_name == "penalty"]
-    residuals = [row for row in rows if family_of(row.case) == "residuals"]
-    blocks = [row for row in rows if family_of(row.case) == "blocks"]
-    return (
-        [row for row in rows if row not in grus + residuals + blocks],
-        [row for row in grus if row not in resets_before + penalties],
-        resets_before,
-        penalties,
-        residuals,
-        blocks,
-    )
+def _kind(row: Result) -> str:
+    family = family_of(row.case)
+    if family in CELLS and row.pass_name == "penalty":
+        return f"{family}, penalty"
+    if "reset-before" in row.case:
+        return "GRU, reset before"
+    return family if family in (*CELLS, "recurrent modules", "residuals", "blocks") else KERNELS
+
+
+def _kinds(rows: Sequence[Result]) -> dict[str, list[Result]]:
+    """By the title of their line among the goals."""
+    kinds = defaultdict[str, list[Result]](list)
+    for row in rows:
+        kinds[_kind(row)].append(row)
+    return kinds
 
 
 def _short_name(case: str) -> str:
@@ -135,7 +139,7 @@ def _sweep(rows: Sequence[Result]) -> Cells:
             continue
         figures = (
             f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else "-"
-            for ratios in (_speed_ups(some, "eager", "nn.GRU"), _speed_ups(some))
+            for ratios in (_speed_ups(some, "eager", "torch.nn"), _speed_ups(some))
         )
         lines.append([name, str(len(some)), *figures, str(len(_missed(some)))])
     return lines
@@ -157,18 +161,7 @@ def _worst_rows(rows: Sequence[Result]) -> Cells:
 
 
 def _goals(record: Record) -> Cells:
-    titles = (
-        "norms, arithmetic and reductions",
-        "GRU",
-        "GRU, reset before",
-        "GRU, penalty",
-        "residuals",
-        "blocks",
-    )
-    tables = {
-        title: list(map(over_target, rows))
-        for title, rows in zip(titles, _kinds(record.rows), strict=True)
-    }
+    tables = {title: list(map(over_target, rows)) for title, rows in _kinds(record.rows).items()}
     lines = []
     for title, figures in tables.items():
         if ratios := [ratio for ratio in figures if ratio]:
@@ -180,7 +173,7 @@ def _goals(record: Record) -> Cells:
 
 def _headlines(rows: Sequence[Result]) -> Cells:
     norms = [row for row in rows if family_of(row.case) in NORMS]
-    grus = [row for row in _kinds(rows)[1] if row.case.startswith("gru ")]
+    grus = [row for row in _kinds(rows)["GRU"] if row.case.startswith("gru ")]
     speed_ups = [
         _speed_ups([row for row in norms if row.pass_name == name], "eager")
         for name in ("fwd", "bwd", "bwd2")

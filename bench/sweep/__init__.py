@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from bench import targets
 from bench.any_shape import AnyCase, rows_for
 from bench.case import Row
-from bench.families.gru import Gru
+from bench.families.recurrent import Recurrent
 
 CLIFF_RATIO = 1.1
 LEAST_BYTES = 10**6
@@ -21,7 +21,7 @@ def rows(cases: Iterable[AnyCase], device_type: str) -> list[Row]:
 
 
 def _target(case: AnyCase) -> targets.Target:
-    weights = 6 * case.shape[-1] ** 2 if isinstance(case, Gru) else 0
+    weights = 6 * case.shape[-1] ** 2 if isinstance(case, Recurrent) else 0
     if (math.prod(case.shape) + weights) * case.dtype.itemsize < LEAST_BYTES:
         return targets.no_target
     return targets.faster_than_best_peer(1 / CLIFF_RATIO)

@@ -7,8 +7,8 @@ import torch
 
 from bench.any_shape import AnyCase
 from bench.families.arithmetic import Arithmetic
-from bench.families.gru import Gru
 from bench.families.norms import GROUPS, Norm
+from bench.families.recurrent import Recurrent
 from bench.families.reductions import Reduction
 
 SHAPE = r"[1-9]\d*(?:x[1-9]\d*)*"
@@ -30,7 +30,7 @@ def parse_case(name: str) -> AnyCase:
         return Reduction(*_kind_and_operand(found), _integers(found["axes"]))
     if found := re.fullmatch(GRU, name):
         steps, batch, hidden = _integers(found["shape"])
-        return Gru((steps, batch, hidden), getattr(torch, found["dtype"]))
+        return Recurrent((steps, batch, hidden), getattr(torch, found["dtype"]))
     raise ValueError(f"{name!r} is not the name of a case, such as 'layer_norm 37x1001 bfloat16'")
 
 

@@ -16,8 +16,8 @@ from torch import bfloat16, float16, float32
 from bench.any_shape import AnyCase
 from bench.families import reductions
 from bench.families.arithmetic import Arithmetic
-from bench.families.gru import Gru
 from bench.families.norms import GROUPS, Norm
+from bench.families.recurrent import Recurrent
 from bench.families.reductions import Reduction
 
 Option = TypeVar("Option")
@@ -110,13 +110,13 @@ def _reduction(dice: _Dice) -> Reduction:
     return Reduction(dice.pick(get_args(reductions.Kind)), shape, dice.dtype, axes)
 
 
-def _gru(dice: _Dice) -> Gru:
+def _gru(dice: _Dice) -> Recurrent:
     hidden, steps = dice.width(HIDDEN_RANGES), dice.between(8, 128)
     most_rows = MOST_GRU_WORK[dice.device_type] // hidden**2
     batch = 1 if dice.index % 3 == 0 else dice.between(2, min(256, most_rows // 8))
     # The CPU's peers have only float32 kernels.
     dtype = float32 if dice.device_type == "cpu" else dice.pick((float32, float16, bfloat16))
-    return Gru((min(steps, most_rows // batch), batch, hidden), dtype)
+    return Recurrent((min(steps, most_rows // batch), batch, hidden), dtype)
 
 
 FAMILIES: dict[str, Callable[[_Dice], AnyCase]] = {

@@ -72,7 +72,8 @@ static bool add_constants(PyObject *module) {
       C(ADD), C(SUB), C(MUL), C(DIV), C(MAXIMUM), C(MINIMUM), C(DIV_TRUNCATE), C(DIV_FLOOR),
       C(LESS), C(EQUAL),
       C(SUM), C(MEAN), C(MIN), C(MAX), C(L1), C(L2), C(MOMENTS), C(MIN_ABS), C(MAX_ABS),
-      C(GRU_PYTORCH), C(GRU_ONNX), C(GRU_KERAS), C(GRU_PADDLE)};
+      C(RNN_PYTORCH), C(RNN_ONNX), C(RNN_KERAS), C(RNN_PADDLE),
+      {"GRU_CELL", TT_GRU_CELL}, {"LSTM_CELL", TT_LSTM_CELL}, {"RNN_CELL", TT_RNN_CELL}};
   // clang-format on
   for (size_t i = 0; i < sizeof constants / sizeof *constants; i++) {
     if (PyModule_AddIntConstant(module, constants[i].name, constants[i].number)) {
@@ -105,7 +106,7 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__native(void) {
   PyObject *module = PyModule_Create(&definition);
   if (module && add_constants(module) && add_arrays(module) && add_stable_host(module) &&
-      add_kernels(module) && add_tapes(module) && add_product(module)) {
+      add_kernels(module) && add_tapes(module) && add_blas(module)) {
     return module;
   }
   Py_XDECREF(module);

@@ -54,7 +54,21 @@ from trimtab._arrays.reductions import (
     moments,
     sum,
 )
-from trimtab._arrays.rnn import GRUBackward, GRUDoubleBackward, GRUForward, gru
+from trimtab._arrays.rnn import (
+    GRUBackward,
+    GRUDoubleBackward,
+    GRUForward,
+    LSTMBackward,
+    LSTMDoubleBackward,
+    LSTMForward,
+    RNNBackward,
+    RNNDoubleBackward,
+    RNNForward,
+    gru,
+    lstm,
+    rnn,
+)
+from trimtab._arrays.stream import PackedCell
 from trimtab._threads import get_num_threads, set_num_threads
 
 __version__: str = _native.VERSION
@@ -66,12 +80,19 @@ __all__ = [
     "GRUBackward",
     "GRUDoubleBackward",
     "GRUForward",
+    "LSTMBackward",
+    "LSTMDoubleBackward",
+    "LSTMForward",
     "NormBackward",
     "NormDoubleBackward",
     "NormForward",
+    "PackedCell",
     "PointwiseBackward",
     "PointwiseDoubleBackward",
     "PointwiseForward",
+    "RNNBackward",
+    "RNNDoubleBackward",
+    "RNNForward",
     "ReductionBackward",
     "ReductionDoubleBackward",
     "ReductionForward",
@@ -89,6 +110,7 @@ __all__ = [
     "l2_norm",
     "layer_norm",
     "less",
+    "lstm",
     "max",
     "max_abs",
     "maximum",
@@ -101,6 +123,7 @@ __all__ = [
     "pointwise",
     "quantize_blocked",
     "rms_norm",
+    "rnn",
     "set_num_threads",
     "sub",
     "sum",

@@ -1,4 +1,4 @@
-"""The names of the activations of the norms, the pointwise block and the GRU."""
+"""The names of the activations of the norms, the pointwise block and the recurrent cells."""
 
 from typing import Any, Literal, get_args
 

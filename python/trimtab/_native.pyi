@@ -19,7 +19,9 @@ def attach(lent: type, exchange_api: object, parallel_for: int, /) -> None:
 def attach_host(capsule: object, /) -> None:
     """Makes the node's host that of eager calls."""
 
-def bind(name: str, parameters: tuple[Any, ...], outputs: tuple[str, ...], /) -> Any:
+def bind(
+    name: str, label: str | None, parameters: tuple[Any, ...], outputs: tuple[str, ...], /
+) -> Any:
     """See trimtab.torch._kernel."""
 
 def attach_function(kernel: object, apply: Callable[..., object], /) -> str:
@@ -39,14 +41,14 @@ def recall(tape: bytes, /) -> tuple[str, tuple[Any, ...], tuple[Any, ...], tuple
     An input is None, or its shape and strides, and then its value if it is a number that is needed.
     """
 
-def attach_cublas(get_math_mode: int, set_math_mode: int, gemm_ex: int, /) -> None:
-    """Takes the addresses of cuBLAS's functions."""
+def attach_cpu_blas(address_of: Callable[[str], int], /) -> None:
+    """Finds PyTorch's functions for a product on the CPU."""
 
-def cublas_product(options: tuple[int, bool, bool], a: Tensor, b: Tensor, out: Tensor, /) -> None:
-    """`out = a @ b`, for dense matrices of one dtype that are not empty.
+def attach_cublas(address_of: Callable[[str], int], /) -> None:
+    """Finds cuBLAS's functions, and PyTorch's for its handle."""
 
-    The options are a cuBLAS handle, whether to allow TF32, and whether to add to `out`.
-    """
+def cublas_product(a: Tensor, b: Tensor, out: Tensor, allow_tf32: bool, /) -> None:
+    """`out = a @ b`, for dense matrices of one dtype that are not empty."""
 
 def code_path(device_type: int, index: int, /) -> str: ...
 
@@ -100,10 +102,14 @@ TANH: Final[int]
 
 # The array API. A capsule is what `__dlpack__` returns, and is left unconsumed.
 
-GRU_PYTORCH: Final[int]
-GRU_ONNX: Final[int]
-GRU_KERAS: Final[int]
-GRU_PADDLE: Final[int]
+GRU_CELL: Final[int]
+LSTM_CELL: Final[int]
+RNN_CELL: Final[int]
+
+RNN_PYTORCH: Final[int]
+RNN_ONNX: Final[int]
+RNN_KERAS: Final[int]
+RNN_PADDLE: Final[int]
 
 _Form: TypeAlias = tuple[tuple[int, ...], str, tuple[int, ...]]  # a shape, a dtype and strides
 

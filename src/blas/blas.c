@@ -23,14 +23,15 @@ static trimtab_status openblas(const trimtab_context *context, const tt_gemm *g,
 }
 #endif
 
-static tt_blas *const LIBRARIES[TRIMTAB_CUDA + 1] = {
+const tt_blas tt_linked_blas[TRIMTAB_CUDA + 1] = {
 #ifdef TT_HAS_OPENBLAS
-    openblas,
+    {openblas, .takes_compute_types = true},
 #else
-    NULL,
+    {NULL},
 #endif
 #ifdef TT_HAS_CUBLAS
-    tt_linked_cublas
+    {tt_linked_cublas, .takes_16_bits = true, .takes_compute_types = true, .widens = true,
+     .needs_scratch = true}
 #endif
 };
 
@@ -69,14 +70,14 @@ tt_gemm tt_gemm_of(const tt_product *p, int i, int term) {
                    .c = flips ? flipped(c) : c};
 }
 
-bool tt_blas_takes(const trimtab_context *context, const tt_product *product) {
-  const trimtab_device_type device = context->device.type;
+bool tt_blas_takes(const tt_blas *blas, const tt_product *product) {
   const trimtab_dtype dtype = product->dtype, sum_dtype = tt_compute_dtype(dtype);
   /* Terms meet in c, so a 16-bit c would round their sum on the way. */
-  bool takes =
-      LIBRARIES[device] && (dtype == sum_dtype || device == TRIMTAB_CUDA) &&
-      (product->c_dtype == sum_dtype || (product->c_dtype == dtype && product->terms == 1)) &&
-      tt_max(product->m, tt_max(product->n, product->k)) <= INT_MAX;
+  bool takes = blas->multiply &&
+               (dtype == sum_dtype ? blas->takes_compute_types : blas->takes_16_bits) &&
+               (product->c_dtype == sum_dtype ? dtype == sum_dtype || blas->widens
+                                              : product->c_dtype == dtype && product->terms == 1) &&
+               tt_max(product->m, tt_max(product->n, product->k)) <= INT_MAX;
   for (int at = 0; takes && at < product->count * product->terms; at++) {
     const tt_gemm gemm = tt_gemm_of(product, at / product->terms, at % product->terms);
     takes = gemm.a.pitch > 0 && gemm.b.pitch > 0 && gemm.c.pitch > 0;
@@ -86,18 +87,17 @@ bool tt_blas_takes(const trimtab_context *context, const tt_product *product) {
 
 /* cuBLAS has room to split the sum in up to 16 float32 parts. NVIDIA suggests the upper bound for
  * Hopper. */
-size_t tt_blas_bytes(const trimtab_context *context, const tt_product *product) {
+size_t tt_blas_bytes(const tt_blas *blas, const tt_product *product) {
   enum { BYTES_EACH = 64, LEAST = 1 << 20, MOST = 32 << 20 };
   const int64_t results = tt_min(product->m * product->n, MOST / BYTES_EACH);
-  return context->device.type == TRIMTAB_CUDA ? (size_t)tt_max(LEAST, results * BYTES_EACH) : 0;
+  return blas->needs_scratch ? (size_t)tt_max(LEAST, results * BYTES_EACH) : 0;
 }
 
-trimtab_status tt_blas_product(const trimtab_context *context, const tt_product *product,
-                               void *scratch) {
+trimtab_status tt_blas_product(const tt_blas *blas, const trimtab_context *context,
+                               const tt_product *product, void *scratch) {
   for (int at = 0; at < product->count * product->terms; at++) {
     const tt_gemm gemm = tt_gemm_of(product, at / product->terms, at % product->terms);
-    TT_TRY(
-        LIBRARIES[context->device.type](context, &gemm, scratch, tt_blas_bytes(context, product)));
+    TT_TRY(blas->multiply(context, &gemm, scratch, tt_blas_bytes(blas, product)));
   }
   return TRIMTAB_OK;
 }

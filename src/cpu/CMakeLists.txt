@@ -21,7 +21,7 @@ function(add_code_path name)
     set(families binary extreme sum)
     set(rnn)
     if(NOT is_whole)
-      set(rnn backend elements grid multiply product scan)
+      set(rnn backend dots elements grid multiply product scan)
       list(PREPEND families norm_forward norm_backward norm_double_backward pointwise l2 variance
         modulation)
     endif()

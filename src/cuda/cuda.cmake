@@ -52,11 +52,11 @@ foreach(dtypes "FLOAT16;FLOAT64" "BFLOAT16;FLOAT32" "INT32;INT64")
   endif()
 endforeach()
 
-# The GRU's scans: a dtype, and whether it uses tensor cores.
+# The recurrent scans: a dtype, and whether it uses tensor cores.
 foreach(arithmetic FLOAT64,true FLOAT32,false FLOAT32,true FLOAT16,true BFLOAT16,true)
   string(MAKE_C_IDENTIFIER ${arithmetic} name)
   trimtab_cuda_source(scan_${name} "#include \"cuda/rnn/instance.cuh\"
-template tt::Kernel &tt::scan_kernel<TRIMTAB_${arithmetic}>(tt_scan_kind, tt_rnn_scope);\n")
+template tt::Kernel &tt::scan_kernel<TRIMTAB_${arithmetic}>(tt_cell, tt_scan_kind, tt_rnn_scope);\n")
 endforeach()
 
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu)

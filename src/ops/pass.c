@@ -10,13 +10,13 @@ DESCRIPTION(norm, TRIMTAB_NORM_INIT);
 DESCRIPTION(binary, TRIMTAB_BINARY_INIT);
 DESCRIPTION(pointwise, TRIMTAB_POINTWISE_INIT);
 DESCRIPTION(reduction, TRIMTAB_REDUCTION_INIT);
-DESCRIPTION(gru, TRIMTAB_GRU_INIT);
 
 void tt_begin_request(tt_request *request, const tt_pass *pass) {
   request->pass = pass;
   request->context = NULL;
   request->measure = NULL;
   request->allocator = NULL;
+  request->blas = NULL;
   static const tt_options initial_options = {
       .longest = -1, .input_scale = 1, .output_scale = 1, .scale = 1, .y_dtype = -1};
   memcpy(&request->options, &initial_options, sizeof initial_options); /* with its padding */

@@ -17,13 +17,25 @@ enum {
   TT_OWN_USE = 32   /* this bit and higher ones are each family's own, and say what shape it has */
 };
 
-enum { TT_MAX_ARGUMENTS = 40 };
+enum { TT_MAX_ARGUMENTS = 48 };
 
 typedef struct tt_argument {
   const char *name;
   const trimtab_tensor *tensor;
   unsigned use;
 } tt_argument;
+
+typedef enum tt_cell_kind { TT_GRU_CELL, TT_LSTM_CELL, TT_RNN_CELL } tt_cell_kind;
+
+/* The description of any recurrent cell, as the three public ones have it. */
+typedef struct tt_recurrence {
+  size_t size;
+  tt_cell_kind cell;
+  trimtab_rnn_layout layout;
+  trimtab_activation gate_activation, candidate_activation, output_activation;
+  bool reset_after, update_selects_candidate, reverse, batch_major, allow_tf32;
+  double clip;
+} tt_recurrence;
 
 /* All that a call is given beside its tensors. */
 typedef struct tt_options {
@@ -32,12 +44,12 @@ typedef struct tt_options {
     trimtab_binary binary;
     trimtab_pointwise pointwise;
     trimtab_reduction reduction;
-    trimtab_gru gru;
+    tt_recurrence rnn;
   };
   /* Those that stand among a pass's tensors. */
   int64_t channels, longest;
   double input_scale, output_scale, scale;
-  const trimtab_gru_packed *packed;
+  trimtab_rnn_packed *packed; /* which only packing writes */
   trimtab_pass pass;
   /* These serve only to describe outputs. */
   trimtab_dtype dtype; /* of a reduction */
@@ -75,6 +87,7 @@ typedef struct tt_request {
   const trimtab_context *context;
   size_t *measure; /* where a workspace query wants its answer; NULL in a real call */
   tt_allocator *allocator;
+  const struct tt_blas *blas; /* by device type: a binding's, in place of the build's own */
   tt_options options;
   tt_argument arguments[TT_MAX_ARGUMENTS]; /* by row */
 } tt_request;
@@ -117,12 +130,15 @@ int tt_find_row(const tt_pass *pass, const char *name);
   TT_ALL_ORDERS(X, binary)                                                                         \
   TT_ALL_ORDERS(X, pointwise)                                                                      \
   TT_ALL_ORDERS(X, reduction)                                                                      \
-  TT_ALL_ORDERS(X, gru) X(norm_merge) X(gru_step) X(int8_norm_forward) X(quantize) X(dequantize)
+  TT_ALL_ORDERS(X, rnn)                                                                            \
+  X(rnn_pack)                                                                                      \
+  X(rnn_step)                                                                                      \
+  X(cell_forward) X(cell_backward) X(norm_merge) X(int8_norm_forward) X(quantize) X(dequantize)
 #define TT_DECLARE_PASS(name) extern const tt_pass tt_##name##_pass;
 TT_EACH_PASS(TT_DECLARE_PASS)
 
 extern const tt_struct tt_norm_struct, tt_binary_struct, tt_pointwise_struct, tt_reduction_struct,
-    tt_gru_struct;
+    tt_rnn_struct;
 
 /* For a table, where ARGS is the type of the pass's `args`. */
 #define TT_ROW(field, ...)                                                                         \

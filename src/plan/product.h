@@ -1,4 +1,4 @@
-/* The large matrix products around a GRU's scans. */
+/* The large matrix products around a recurrent layer's scans. */
 #ifndef TT_PLAN_PRODUCT_H
 #define TT_PLAN_PRODUCT_H
 
@@ -15,7 +15,7 @@ static inline tt_matrix tt_transposed(tt_matrix matrix) {
   return transposed;
 }
 
-enum { TT_MAX_PRODUCTS = 3, TT_MAX_TERMS = 3 };
+enum { TT_MAX_PRODUCTS = 4, TT_MAX_TERMS = 4 };
 
 /* For each i below `count`, c[i] = a[i][0] b[i][0] + a[i][1] b[i][1] + ..., summed in the compute
  * type and in an order that the sizes fix. Each a is m by k and each b is k by n; no size is 0.
@@ -27,6 +27,7 @@ typedef struct tt_product {
   bool allow_tf32;
   bool a_is_transposed;
   bool accumulates; /* adds to what c holds */
+  bool is_one_step; /* so the order of its sums may also depend on m, and on b's strides */
   int count, terms;
   int64_t m, n, k;
   tt_matrix a[TT_MAX_PRODUCTS][TT_MAX_TERMS], b[TT_MAX_PRODUCTS][TT_MAX_TERMS], c[TT_MAX_PRODUCTS];

@@ -27,7 +27,7 @@ static void a_table_has_every_field_of_its_arguments(void **state) {
 
 static void a_binding_finds_a_weight_by_its_short_name(void **state) {
   (void)state;
-  const tt_pass *pass = &tt_gru_double_backward_pass;
+  const tt_pass *pass = &tt_rnn_double_backward_pass;
   assert_string_equal(pass->rows[tt_find_row(pass, "input_bias")].name, "input_bias");
   assert_string_equal(pass->rows[tt_find_row(pass, "dinput_bias")].name, "dweights.input_bias");
   assert_string_equal(pass->rows[tt_find_row(pass, "ddinput_bias")].name, "ddweights.input_bias");

@@ -44,17 +44,32 @@ def batch_normalization(x, scale, bias, mean, var, *, epsilon=1e-5, momentum=0.9
     return y, mean, var
 
 
-def gru(
+# Each one's names for its activations, with ONNX's defaults.
+ACTIVATIONS = {
+    trimtab.gru: {"gate_activation": b"Sigmoid", "candidate_activation": b"Tanh"},
+    trimtab.lstm: {
+        "gate_activation": b"Sigmoid",
+        "candidate_activation": b"Tanh",
+        "output_activation": b"Tanh",
+    },
+    trimtab.rnn: {"activation": b"Tanh"},
+}
+
+
+def recurrent(
+    operator,
     x,
     w,
     r,
     b=None,
     sequence_lens=None,
     initial_h=None,
+    initial_c=None,
+    p=None,
     *,
     empty,
     hidden_size,
-    activations=(b"Sigmoid", b"Tanh") * 2,
+    activations=None,
     clip=None,
     direction=b"forward",
     layout=0,
@@ -62,30 +77,30 @@ def gru(
 ):
     """ONNX's outputs have an axis of directions, and each direction is written into its slice."""
     reverses = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}[direction]
-    ways, batch = len(reverses), x.shape[1 - layout]
-    if layout:
-        y, y_h = empty((*x.shape[:2], ways, hidden_size)), empty((batch, ways, hidden_size))
-    else:
-        y, y_h = empty((x.shape[0], ways, batch, hidden_size)), empty((ways, batch, hidden_size))
+    ways, batch, names = len(reverses), x.shape[1 - layout], ACTIVATIONS[operator]
+    states = {"h": initial_h, "c": initial_c} if operator is trimtab.lstm else {"h": initial_h}
+    own = {trimtab.gru: {"reset_after": linear_before_reset}, trimtab.lstm: {"peepholes": p}}
+    chosen = iter(activations or [*names.values()] * ways)
+    y = empty((*x.shape[:2], ways, hidden_size) if layout else (len(x), ways, batch, hidden_size))
+    finals = {s: empty((batch, ways, hidden_size) if layout else y.shape[1:]) for s in states}
     for way, reverse in enumerate(reverses):
-        state = (slice(None),) * layout + (way,)
-        trimtab.gru(
+        at = (slice(None),) * layout + (way,)
+        operator(
             x,
             w,
             r,
             biases=b,
-            h0=None if initial_h is None else initial_h[state],
             lengths=sequence_lens,
             layout="onnx",
-            gate_activation=activations[2 * way].decode().lower(),
-            candidate_activation=activations[2 * way + 1].decode().lower(),
-            reset_after=linear_before_reset,
             clip=clip,
             reverse=reverse,
             batch_major=layout,
-            out={"y": y[(slice(None), *state)], "h_final": y_h[state]},
+            out={"y": y[(slice(None), *at)]} | {f"{s}_final": finals[s][at] for s in states},
+            **{f"{s}0": None if each is None else each[at] for s, each in states.items()},
+            **{name: next(chosen).decode().lower() for name in names},
+            **own.get(operator, {}),
         )
-    return y, y_h
+    return y, *finals.values()
 
 
 def arithmetic(operator, x, y):
@@ -108,7 +123,9 @@ OPERATORS = {
     "GroupNormalization": group_normalization,
     "InstanceNormalization": instance_normalization,
     "BatchNormalization": batch_normalization,
-    "GRU": gru,
+    "GRU": partial(recurrent, trimtab.gru),
+    "LSTM": partial(recurrent, trimtab.lstm),
+    "RNN": partial(recurrent, trimtab.rnn),
     "Add": partial(arithmetic, trimtab.add),
     "Sub": partial(arithmetic, trimtab.sub),
     "Mul": partial(arithmetic, trimtab.mul),
@@ -127,7 +144,7 @@ def run_node(node, inputs, empty):
     given = iter(inputs)
     arguments = [next(given) if name else None for name in node.input]
     attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    if node.op_type == "GRU":
+    if node.op_type in ("GRU", "LSTM", "RNN"):
         attributes["empty"] = empty
     outputs = OPERATORS[node.op_type](*arguments, **attributes)
     return [outputs[place] for place, name in enumerate(node.output) if name]

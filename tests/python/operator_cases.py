@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 
-import gru_cases
+import rnn_cases
 import torch
 from norm_cases import ACTIVATIONS, EPS, KINDS, Norm
 from torch.autograd import grad
@@ -113,8 +113,9 @@ def sized(shapes, n):
     return [(n, 4, 5), *[[n if each == "n" else each for each in s] for s in shapes.values()]]
 
 
-def gru_case(is_cell=False, lengths=None, has_resets=False, **options):
-    module = (tt.GRUCell if is_cell else tt.GRU)(2, 4, **options)
+def rnn_case(name="GRU", lengths=None, has_resets=False, **options):
+    module = getattr(tt, name)(2, 4, **options)
+    is_cell, width = name.endswith("Cell"), sum(rnn_cases.widths_of(module))
     names, shapes = zip(*((k, v.shape) for k, v in module.named_parameters()), strict=True)
     ways = 1 if is_cell else module.num_layers * (1 + module.bidirectional)
     batch_first = options.get("batch_first", False)
@@ -126,19 +127,26 @@ def gru_case(is_cell=False, lengths=None, has_resets=False, **options):
         return {"resets": index % 4 == 3, "lengths": lengths}
 
     def fused(x, hx, *weights):
-        y = functional_call(module, dict(zip(names, weights, strict=True)), (x, hx), keywords(x))
-        return y if is_cell else flat(*y)
+        y = functional_call(
+            module,
+            dict(zip(names, weights, strict=True)),
+            (x, rnn_cases.split(module, hx)),
+            keywords(x),
+        )
+        return rnn_cases.joined(y) if is_cell else flat(y[0], rnn_cases.joined(y[1]))
 
     def formula(x, hx, *weights):
-        described = SimpleNamespace(**vars(module), **dict(zip(names, weights, strict=True)))
+        described = SimpleNamespace(
+            **{"mode": name, **vars(module)}, **dict(zip(names, weights, strict=True))
+        )
         if is_cell:
-            return torch.stack(list(map(partial(gru_cases.step, described, ""), x, hx)))
-        return flat(*gru_cases.formula(described, x, hx, **keywords(x)))
+            return torch.stack(list(map(partial(rnn_cases.step, described, ""), x, hx)))
+        return flat(*rnn_cases.formula(described, x, hx, **keywords(x)))
 
     def all_shapes(n):
         if is_cell:
-            return [(n, 2), (n, 4), *shapes]
-        return [(2, n, 2) if batch_first else (n, 2, 2), (ways, 2, 4), *shapes]
+            return [(n, 2), (n, width), *shapes]
+        return [(2, n, 2) if batch_first else (n, 2, 2), (ways, 2, width), *shapes]
 
     return Case(fused, formula, all_shapes)
 
@@ -191,9 +199,16 @@ CASES = {
     "var_mean": both(lambda m, x: flat(*m.var_mean(x, 0)), alone),
     "vector_norm": Case(partial(tt.vector_norm, dim=1), lambda x: x.square().sum(1).sqrt(), alone),
     "scalar_norm": Case(lambda x: tt.vector_norm(x.sum(), 1), lambda x: x.sum().abs(), alone),
-    "gru": gru_case(),
-    "gru_options": gru_case(
+    "gru": rnn_case(),
+    "gru_options": rnn_case(
         lengths=[3, 1], has_resets=True, bidirectional=True, batch_first=True, reset_after=False
     ),
-    "gru_cell": gru_case(is_cell=True, bias=False),
+    "gru_cell": rnn_case("GRUCell", bias=False),
+    "lstm": rnn_case("LSTM"),
+    "lstm_options": rnn_case(
+        "LSTM", lengths=[3, 1], has_resets=True, bidirectional=True, batch_first=True, proj_size=3
+    ),
+    "lstm_cell": rnn_case("LSTMCell"),
+    "rnn": rnn_case("RNN"),
+    "rnn_cell": rnn_case("RNNCell", nonlinearity="relu"),
 }

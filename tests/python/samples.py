@@ -169,7 +169,7 @@ def run_module(module, given, orders, dtype=None):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("info", MODULES, ids=lambda info: info.name)
 def test_module_samples(device, info, dtype, training):
-    is_gru = info.module_cls is torch.nn.GRU
+    is_recurrent = issubclass(info.module_cls, torch.nn.RNNBase)
     for sample in info.module_inputs_func(
         info, device=device, dtype=dtype, requires_grad=True, training=training
     ):
@@ -177,7 +177,7 @@ def test_module_samples(device, info, dtype, training):
         stock = info.module_cls(*made.args, **made.kwargs).to(device, dtype).train(training)
         own = getattr(tt, info.module_cls.__name__)(*made.args, **made.kwargs)
         own.to(device, dtype).train(training).load_state_dict(stock.state_dict())
-        with torch.backends.cudnn.flags(enabled=not is_gru, allow_tf32=False):  # for two orders
+        with torch.backends.cudnn.flags(enabled=not is_recurrent, allow_tf32=False):  # two orders
             exact, expected = (run_module(stock, given, 2, each) for each in (torch.float64, None))
         assert_same(run_module(tt.convert(stock), given, 2), expected, exact)
         assert_same(run_module(own, given, 2), expected, exact, has_own_layout=True)
@@ -200,6 +200,6 @@ def test_module_errors(device, info):
         with pytest.raises(error.error_type, match=error.error_regex):
             run(lambda *args, **kwargs: tt.convert(info.module_cls(*args, **kwargs)))
         if "does not match weight dtype" in error.error_regex:
-            continue  # our own GRU takes mixed dtypes
+            continue  # our own layers take mixed dtypes
         with pytest.raises(error.error_type):
             run(getattr(tt, info.module_cls.__name__))

@@ -1,11 +1,12 @@
 """The array API's operators and their options, against formulas in float64."""
 
+import copy
 from functools import partial
 from types import SimpleNamespace
 
-import gru_cases
 import numpy as np
 import pytest
+import rnn_cases
 import torch
 from array_cases import assert_close, assert_passes_match, normal, on, to_numpy
 from torch.nn import functional
@@ -365,6 +366,7 @@ def random_inputs(shapes):
 def gru_formula(x, input_weight, recurrent_weight, input_bias, recurrent_bias, h0, **options):
     """Takes the arguments of `trimtab.gru`, in PyTorch's layout."""
     cell = SimpleNamespace(
+        mode="GRU",
         weight_ih=input_weight,
         weight_hh=recurrent_weight,
         bias_ih=input_bias,
@@ -381,7 +383,7 @@ def gru_formula(x, input_weight, recurrent_weight, input_bias, recurrent_bias, h
         length = options["lengths"][b] if "lengths" in options else len(x)
         for t in sorted(range(length), reverse=options.get("reverse", False)):
             is_reset = "resets" in options and options["resets"][t, b]
-            y[t, b] = h = gru_cases.step(cell, "", x[t, b], h * (not is_reset))
+            y[t, b] = h = rnn_cases.step(cell, "", x[t, b], h * (not is_reset))
         h_final.append(h)
     y = y.transpose(0, 1) if options.get("batch_major") else y
     return {"y": y, "h_final": torch.stack(h_final)}
@@ -394,7 +396,7 @@ def gru_formula(x, input_weight, recurrent_weight, input_bias, recurrent_bias, h
         {"reset_after": False, "update_selects_candidate": True},
         {"gate_activation": "tanh", "candidate_activation": "relu", "clip": 0.7},
         {"reverse": True, "lengths": np.array([3, 0, 4])},
-        {"resets": gru_cases.RESETS.numpy()},
+        {"resets": rnn_cases.RESETS.numpy()},
         {"batch_major": True},
     ],
     ids=lambda options: ",".join(options),
@@ -464,6 +466,93 @@ def test_gru_in_pieces_with_its_state_in_place(device):
     pieces = [trimtab.gru(piece, *weights, h0=h, out={"h_final": h})[0] for piece in (x[:1], x[1:])]
     assert_close(np.concatenate([to_numpy(y) for y in pieces]), expected["y"])
     assert_close(h, expected["h_final"])
+
+
+# The order of i, f, g and o in each layout.
+LSTM_ORDERS = {"pytorch": "ifgo", "onnx": "iofg", "keras": "ifgo", "paddle": "gifo"}
+
+
+def lstm_inputs(layout, outputs):
+    shapes = {"input_weight": (4 * HIDDEN, FEATURES), "recurrent_weight": (4 * HIDDEN, outputs)}
+    shapes |= {"projection_weight": (outputs, HIDDEN)} if outputs < HIDDEN else {}
+    shapes = {
+        name: each[:: -1 if layout in ("keras", "paddle") else 1] for name, each in shapes.items()
+    }
+    shapes |= {"input_bias": (4 * HIDDEN,), "peepholes": (3 * HIDDEN,)}
+    return random_inputs(
+        {"x": GRU_SHAPES["x"], **shapes, "h0": (BATCH, outputs), "c0": (BATCH, HIDDEN)}
+    )
+
+
+def lstm_formula(
+    layout, x, input_weight, recurrent_weight, input_bias, peepholes, h0, c0, projection_weight=None
+):
+    def times(rows, weight):
+        return rows @ (weight if layout in ("keras", "paddle") else weight.T)
+
+    order, (h, c), y = LSTM_ORDERS[layout], (h0, c0), []
+    v = dict(zip(order.replace("g", ""), peepholes.chunk(3), strict=True))
+    for row in x:
+        z = times(row, input_weight) + times(h, recurrent_weight) + input_bias
+        z = dict(zip(order, z.chunk(4, 1), strict=True))
+        c = (z["f"] + v["f"] * c).sigmoid() * c + (z["i"] + v["i"] * c).sigmoid() * z["g"].tanh()
+        h = (z["o"] + v["o"] * c).sigmoid() * c.tanh()
+        y.append(h := h if projection_weight is None else times(h, projection_weight))
+    return {"y": torch.stack(y), "h_final": h, "c_final": c}
+
+
+@pytest.mark.parametrize("layout", LSTM_ORDERS)
+@pytest.mark.parametrize("outputs", [HIDDEN, 3])
+def test_lstm(device, layout, outputs):
+    forward, formula = partial(trimtab.lstm.forward, layout=layout), partial(lstm_formula, layout)
+    assert_passes_match(device, forward, formula, **lstm_inputs(layout, outputs))
+
+
+@pytest.mark.parametrize("layout", LSTM_ORDERS)
+@pytest.mark.parametrize("outputs", [HIDDEN, 3])
+def test_streaming_lstm_steps_with_their_states_in_place(device, layout, outputs):
+    inputs = lstm_inputs(layout, outputs)
+    expected = lstm_formula(layout, **{name: torch.tensor(each) for name, each in inputs.items()})
+    inputs = {name: on(device, each) for name, each in inputs.items()}
+    x, h, c = (inputs.pop(name) for name in ("x", "h0", "c0"))
+    cell = trimtab.PackedCell("lstm", **inputs, layout=layout)
+    inputs["recurrent_weight"][...] = 0  # it has a copy
+    for row in x:
+        cell.step(row, h, c, out={"h_next": h, "c_next": c})
+    assert_close(h, expected["h_final"])
+    assert_close(c, expected["c_final"])
+
+
+def test_rnn_and_its_streaming_steps(device):
+    def formula(x, input_weight, recurrent_weight, h0):
+        y = [h0]
+        for row in x:
+            y.append((row @ input_weight.T + y[-1] @ recurrent_weight.T).relu())
+        return {"y": torch.stack(y[1:]), "h_final": y[-1]}
+
+    shapes = {"input_weight": (HIDDEN, FEATURES), "recurrent_weight": (HIDDEN, HIDDEN)}
+    inputs = random_inputs({"x": GRU_SHAPES["x"], **shapes, "h0": (BATCH, HIDDEN)})
+    assert_passes_match(device, partial(trimtab.rnn.forward, activation="relu"), formula, **inputs)
+    x, *weights, h = (on(device, each) for each in inputs.values())
+    cell = trimtab.PackedCell("rnn", *weights, activation="relu")
+    for row in x:
+        h = cell.step(row, h)
+    assert_close(h, formula(*map(torch.tensor, inputs.values()))["h_final"])
+
+
+def test_a_packed_cell_names_a_bad_argument():
+    weights = normal(6, 5), normal(6, 2)
+    cell = trimtab.PackedCell("gru", *weights)
+    for name, error, call in [
+        ("cell", ValueError, lambda: trimtab.PackedCell("mgu", *weights)),
+        ("peepholes", TypeError, lambda: trimtab.PackedCell("gru", *weights, peepholes=None)),
+        ("recurrent_weight", ValueError, lambda: trimtab.PackedCell("lstm", *weights)),
+        ("x", ValueError, lambda: cell.step(normal(3, 4))),
+        ("c", ValueError, lambda: cell.step(normal(3, 5), None, normal(3, 2))),
+        ("PackedCell", TypeError, lambda: copy.deepcopy(cell)),
+    ]:
+        with pytest.raises(error, match=f"^{name}:"):
+            call()
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -9,8 +9,8 @@ from bench import accuracy, memory, scaling, sweep
 from bench.case import Pass, Row
 from bench.draw import Draw
 from bench.families import all_rows
-from bench.families.gru import Gru
 from bench.families.norms import Norm
+from bench.families.recurrent import Recurrent
 from bench.machines.cpu import Cpu
 from bench.measure import Result
 from bench.models import WORKLOADS, kernels
@@ -52,7 +52,9 @@ def test_sweep_covers_the_awkward_shapes(device_type: str, seed: int) -> None:
         assert 3 <= min(channels) < 16 < 512 <= max(channels) <= 3072
         assert len({(case.shape[1] % 2, case.channels_last) for case in images}) == 4
         assert any(case.shape[0] == 1 for case in images)
-    _, batches, hiddens = zip(*(case.shape for case in cases if isinstance(case, Gru)), strict=True)
+    _, batches, hiddens = zip(
+        *(case.shape for case in cases if isinstance(case, Recurrent)), strict=True
+    )
     assert 4 <= min(hiddens) < 32 < 1024 <= max(hiddens) <= 2048
     assert min(batches) == 1 < max(batches)
 
@@ -103,9 +105,9 @@ def test_saved_bytes_leave_out_the_inputs(cpu: Cpu) -> None:
 
 
 @pytest.mark.parametrize(
-    "case", [Norm("group", (2, 64, 5, 5), bfloat16), Gru((5, 2, 8), float32, training=True)]
+    "case", [Norm("group", (2, 64, 5, 5), bfloat16), Recurrent((5, 2, 8), float32, training=True)]
 )
-def test_trimtab_saves_no_more_than_its_budget(case: Norm | Gru, cpu: Cpu) -> None:
+def test_trimtab_saves_no_more_than_its_budget(case: Norm | Recurrent, cpu: Cpu) -> None:
     *_, budget = memory.budgets([Row(case, Pass.FORWARD, no_target)])
     result = memory.measure_memory(budget, cpu)
     assert 0 < result.trimtab <= result.target

@@ -26,6 +26,8 @@ MODULES = {
     "InstanceNorm1d": lambda: tt.InstanceNorm1d(4, affine=True, track_running_stats=True),
     "BatchNorm1d": lambda: tt.BatchNorm1d(4, activation="relu"),
     "GRU": lambda: tt.GRU(5, 6, 2, bidirectional=True, reset_after=False, clip=0.5),
+    "LSTM": lambda: tt.LSTM(5, 6, 2, bidirectional=True, proj_size=4),
+    "RNN": lambda: tt.RNN(5, 6, nonlinearity="relu"),
 }
 
 
@@ -152,7 +154,7 @@ def test_copies(device, name, duplicate):
 @each_case
 def test_a_side_stream_and_a_cuda_graph(gpu, name):
     case = CASES[name]
-    if name == "gru_options":
+    if name in ("gru_options", "lstm_options"):
         pytest.skip("its lengths are on the host")
     inputs, sources = (case.inputs(gpu, requires_grad=True) for _ in range(2))
     expected = [each.detach() for each in three_passes(case.fused, sources)]

@@ -13,6 +13,7 @@ import torch
 from convert_cases import assert_exports_to_onnx, classes, decisions, left_to_pytorch
 from library_models import library_class, scrambled
 from norm_cases import TOLERANCE, assert_matches, assert_same_state, penalty_step
+from stock_cases import watching_kernels
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -105,6 +106,26 @@ def test_saved_models_load_in_a_fresh_process(tmp_path, is_reverted):
     paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", LOAD, tmp_path / "models.pt"]
     subprocess.run(command, env=os.environ | paths, check=True)
+
+
+@pytest.mark.usefixtures("_no_tf32")
+def test_encodec_trains_the_same_through_its_lstms(device):
+    transformers = pytest.importorskip("transformers")
+    stock = transformers.EncodecModel(transformers.EncodecConfig()).to(device, torch.float64)
+    ours, audio = (
+        tt.convert(copy.deepcopy(stock)),
+        torch.randn(2, 1, 3200).to(device, torch.float64),
+    )
+
+    def results(model):
+        y = model.decoder(model.encoder(audio))
+        weights = [*model.encoder.parameters(), *model.decoder.parameters()]
+        return [y, *torch.autograd.grad((y - audio).square().mean(), weights)]
+
+    with watching_kernels() as kernels:
+        actual = results(ours)
+    assert Counter(kernels) == {"lstm_forward": 4, "lstm_backward": 4}
+    assert_matches(actual, results(stock))
 
 
 def test_trimtab_imports_none_of_the_libraries():

@@ -53,12 +53,12 @@ class Block(nn.Module):
 
 
 class Recurrent(nn.Module):
-    def __init__(self, batch_first):
+    def __init__(self, module, batch_first):
         super().__init__()
-        self.gru = nn.GRU(C, C, batch_first=batch_first)
+        self.layer = module(C, C, batch_first=batch_first)
 
     def forward(self, x):
-        return x + self.gru(x[:, 0])[0][:, None]
+        return x + self.layer(x[:, 0])[0][:, None]
 
 
 class Relaid(nn.Module):
@@ -106,7 +106,7 @@ def draw_layers(rng, is_smooth, depth=0):
         lambda: [draw_norm(rng), nn.Dropout(rng.choice([0, 0.3])), product()],
         lambda: [Block(draw_norm(rng), draw_activation(rng, is_smooth))],
         lambda: [Relaid(rng.choice([(1, 3), (2, 3), (0, 1)]))],
-        lambda: [Recurrent(rng.random() < 0.5)],
+        lambda: [Recurrent(rng.choice([nn.GRU, nn.LSTM, nn.RNN]), rng.random() < 0.5)],
     ]
     if depth < 2:
         parts.append(lambda: [Residual(inner(), rng.choice(["into result", "into input", "new"]))])

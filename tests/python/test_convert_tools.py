@@ -81,7 +81,7 @@ def test_a_copy_runs_our_kernels_on_its_own_weights(duplicate):
     with watching_kernels() as kernels:
         actual = ours(x)
     assert_matches(actual, stock(x), 1e-4)
-    assert kernels == ["norm_forward"] * 5 + ["gru_forward"] * 2
+    assert kernels == ["norm_forward"] * 5 + ["gru_forward", "cell_forward"]
 
 
 def test_a_compiled_function_runs_a_clone_on_its_own_weights():
@@ -321,6 +321,8 @@ def test_torchscript():
         (lambda: nn.GRU(4, 6, 2, bidirectional=True), [(5, 3, 4), (4, 3, 6)]),
         (lambda: nn.GRU(4, 6, batch_first=True).requires_grad_(False), [(5, 3, 4), (1, 5, 6)]),
         (lambda: nn.GRUCell(4, 6), [(3, 4), (3, 6)]),
+        (lambda: nn.RNN(4, 6, 2), [(5, 3, 4), (2, 3, 6)]),
+        (lambda: nn.LSTM(4, 6, 2, proj_size=3), [(5, 3, 4)]),
     ],
 )
 def test_flops_are_counted_as_stocks(build, shapes, has_state):
@@ -342,7 +344,9 @@ def test_the_profiler_shows_every_pass(device, mode):
     with mode(), watching_kernels() as kernels:
         tt.sum(tt.mul(model(x), 2))
     shown = [name for name in kernels if name != "product"]
-    assert shown == ["norm_forward"] * 5 + ["gru_forward"] * 2 + [
+    assert shown == ["norm_forward"] * 5 + [
+        "gru_forward",
+        "cell_forward",
         "binary_forward",
         "reduction_forward",
     ]

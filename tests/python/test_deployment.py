@@ -75,9 +75,11 @@ class Everything(nn.Module):
         )
         self.gru, self.cell = nn.GRU(4, 4, batch_first=True), nn.GRUCell(4, 4)
         self.own, self.functions = tt.GRU(4, 2, bidirectional=True), stored_models.Functions()
+        self.lstm, self.rnn = nn.LSTM(4, 6, proj_size=4), nn.RNN(4, 4)
 
     def forward(self, x):
         y = self.own(self.gru(self.norms(x))[0])[0]
+        y = self.rnn(self.lstm(y.transpose(0, 1))[0])[0].transpose(0, 1)
         y = tt.maximum(y, -torch.inf)
         y = tt.pointwise(tt.rms_norm(y, [4], gate=x, skip=x, activation="relu"), x[0], x)
         return self.functions(x) + y + self.cell(x[:, 0])[:, None] + tt.mean(tt.sub(2, x))
@@ -91,7 +93,7 @@ def test_every_forward_operator_compiles_ahead_of_time(device, tmp_path):
         model, (torch.randn(3, 4, 4, device=device),), dynamic_shapes=shapes
     )
     assert operators_in(program) == {
-        *("norm", "block_norm", "pointwise", "gru", "binary", "reduction"),
+        *("norm", "block_norm", "pointwise", "gru", "lstm", "rnn", "binary", "reduction"),
         *("quantize_blocked", "group_norm_int8", "dequantize_blocked"),
     }
     x = torch.randn(7, 4, 4, device=device)
@@ -99,11 +101,12 @@ def test_every_forward_operator_compiles_ahead_of_time(device, tmp_path):
 
 
 def test_every_gradient_operator_compiles_ahead_of_time(tmp_path):
-    gru = tt.GRU(4, 4).requires_grad_(False)
+    gru, lstm, rnn = (each(4, 4).requires_grad_(False) for each in (tt.GRU, tt.LSTM, tt.RNN))
 
     def derivatives(x):
         x = x.detach().requires_grad_()
         y = gru(tt.layer_norm(x, [4], residual=x[0], activation="silu"))[0]
+        y = rnn(lstm(y)[0])[0]
         y = tt.pointwise(tt.rms_norm(y, [4], gate=x, shift=x[0]), x[0], x, activation="gelu")
         loss = tt.vector_norm(tt.div(y, tt.add(tt.mul(x, x), 1)))
         (first,) = grad(loss, x, create_graph=True)
@@ -111,7 +114,7 @@ def test_every_gradient_operator_compiles_ahead_of_time(tmp_path):
 
     x = torch.randn(3, 2, 4)
     program = torch.export.export(make_fx(derivatives)(x), (x,))
-    families = "norm", "block_norm", "pointwise", "gru", "binary", "reduction"
+    families = "norm", "block_norm", "pointwise", "gru", "lstm", "rnn", "binary", "reduction"
     ends = "", "_backward", "_double_backward"
     assert operators_in(program) == {family + end for family in families for end in ends}
     assert_matches(compiled_ahead(program, tmp_path)(2 * x), derivatives(2 * x))

@@ -142,16 +142,16 @@ def reduction_problems(name, dtype):
         yield partial(ours, dim=dim), partial(theirs, dim=dim), [torch.rand(shape).to(dtype)]
 
 
-def gru_problems(_, dtype):
+def recurrent_problems(name, dtype):
     def run(module, x, *weights):
         named = dict(zip(dict(module.named_parameters()), weights, strict=True))
         with torch.backends.cudnn.flags(enabled=False, allow_tf32=False):
             return torch.func.functional_call(module, named, x)[0]
 
     for steps, batch, hidden in [(30, 1, 5), (12, 9, 40), (6, 3, 256)]:
-        stock = torch.nn.GRU(hidden, hidden)
+        stock = getattr(torch.nn, name.upper())(hidden, hidden)
         inputs = [draw((steps, batch, hidden), dtype), *(w.to(dtype) for w in stock.parameters())]
-        yield partial(run, tt.GRU(hidden, hidden)), partial(run, stock), inputs
+        yield partial(run, getattr(tt, name.upper())(hidden, hidden)), partial(run, stock), inputs
 
 
 class Operator(NamedTuple):
@@ -174,7 +174,7 @@ OPERATORS = {
     **dict.fromkeys(["add", "sub", "mul", "div"], Operator(arithmetic_problems, (1, 6, 6))),
     **dict.fromkeys(["sum", "mean", "L1", "L2"], Operator(reduction_problems, (4, 4, 6))),
     "variance": Operator(reduction_problems, (4, 6, 60)),
-    "gru": Operator(gru_problems, (24, 24, 24), 4),
+    **dict.fromkeys(["gru", "lstm", "rnn"], Operator(recurrent_problems, (24, 24, 24), 4)),
 }
 
 

@@ -8,16 +8,21 @@ from resource import getpagesize
 
 import pytest
 import torch
-from operator_cases import CASES, gru_case, three_passes
+from operator_cases import CASES, rnn_case, three_passes
 from random_tensors import assert_equal
 
 CALLERS = 4
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("gru_")])
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if not name.startswith(("gru_", "lstm_", "rnn_"))]
+)
 def test_threads_with_their_own_streams_get_the_bits_of_one_alone(device, name):
-    # functional_call changes its module while it runs, so each thread has a GRU of its own.
-    cases = [gru_case() if name == "gru" else CASES[name] for _ in range(CALLERS)]
+    # functional_call changes its module while it runs, so each thread has a layer of its own.
+    cases = [
+        rnn_case(name.upper()) if name in ("gru", "lstm", "rnn") else CASES[name]
+        for _ in range(CALLERS)
+    ]
     batches = [case.inputs(device, 5000, requires_grad=True) for case in cases]
 
     def on_a_stream(case, inputs):

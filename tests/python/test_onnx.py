@@ -1,4 +1,4 @@
-"""ONNX's own backend node tests, and ONNX Runtime on the GRU's attributes that they leave out."""
+"""ONNX's own backend node tests, and ONNX Runtime on recurrent attributes that they omit."""
 
 import importlib
 import pkgutil
@@ -56,30 +56,38 @@ def test_node(device, case):
 
 
 @pytest.mark.parametrize(
-    "attributes",
+    ("operator", "attributes"),
     [
-        {"direction": "bidirectional", "linear_before_reset": 1},
-        {"direction": "bidirectional", "activations": ["Sigmoid", "Relu", "Tanh", "Tanh"]},
-        {"direction": "reverse", "clip": 0.6},
+        ("GRU", {"direction": "bidirectional", "linear_before_reset": 1}),
+        ("GRU", {"direction": "bidirectional", "activations": ["Sigmoid", "Relu", "Tanh", "Tanh"]}),
+        ("LSTM", {"direction": "bidirectional"}),
+        ("LSTM", {"direction": "forward", "activations": ["Tanh", "Relu", "Sigmoid"]}),
+        ("RNN", {"direction": "bidirectional", "activations": ["Relu", "Tanh"]}),
+        *((name, {"direction": "reverse", "clip": 0.6}) for name in ("GRU", "LSTM", "RNN")),
     ],
     ids=str,
 )
-def test_gru_against_onnx_runtime(device, attributes):
+def test_a_recurrent_layer_against_onnx_runtime(device, operator, attributes):
     onnxruntime = pytest.importorskip("onnxruntime")
     ways = 2 if attributes["direction"] == "bidirectional" else 1
-    shapes = {"X": (5, 3, 2), "W": (ways, 12, 2), "R": (ways, 12, 4), "B": (ways, 24)}
+    units = 4 * {"GRU": 3, "LSTM": 4, "RNN": 1}[operator]
+    shapes = {"X": (5, 3, 2), "W": (ways, units, 2), "R": (ways, units, 4), "B": (ways, 2 * units)}
     inputs = {name: normal(*shape, dtype=np.float32) / 2 for name, shape in shapes.items()}
     inputs["lengths"] = np.array([2, 5, 1], np.int32)
     inputs["h0"] = torch.randn(ways, 3, 4).numpy()
+    names = ["Y", "Y_h"]
+    if operator == "LSTM":  # c is well past the clip, which must leave it alone
+        inputs |= {"c0": 3 * torch.randn(ways, 3, 4).numpy(), "P": torch.randn(ways, 12).numpy()}
+        names.append("Y_c")
 
     helper = onnx.helper
-    node = helper.make_node("GRU", [*inputs], ["Y", "Y_h"], hidden_size=4, **attributes)
+    node = helper.make_node(operator, [*inputs], names, hidden_size=4, **attributes)
     described = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in inputs.items()
     ]
     results = [helper.make_empty_tensor_value_info(name) for name in node.output]
-    graph = helper.make_graph([node], "gru", described, results)
+    graph = helper.make_graph([node], "layer", described, results)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 14)])
     session = onnxruntime.InferenceSession(model.SerializeToString())
     outputs = zip(run(device, node, [*inputs.values()]), session.run(None, inputs), strict=True)

@@ -11,6 +11,7 @@ from norm_cases import assert_matches, assert_same_state, penalty_step
 from stock_cases import watching_kernels
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
+from torch.utils._pytree import tree_leaves
 
 import trimtab.torch as tt
 
@@ -156,3 +157,22 @@ def test_exports_to_onnx():
     gru = States(tt.GRU(4, 4, update_selects="candidate"))
     model = nn.Sequential(pair(), tt.GroupNorm(2, 4, activation="silu"), Block(), gru)
     assert_exports_to_onnx(tt.revert(scrambled(model)), torch.randn(5, 4, 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("LSTM", {"proj_size": 2}),
+        ("LSTMCell", {}),
+        ("RNN", {"nonlinearity": "relu"}),
+        ("RNNCell", {}),
+    ],
+)
+def test_the_other_cells_get_pytorchs_classes(name, options):
+    module, x = getattr(tt, name)(4, 3, **options), torch.randn(5, 4)
+    expected = tree_leaves(module(x))
+    assert type(tt.revert(module)) is getattr(nn, name)
+    assert vars(module).keys() == vars(getattr(nn, name)(4, 3, **options)).keys()
+    assert_matches(tree_leaves(module(x)), expected)
+    with pytest.raises(ValueError, match="clip=3"):
+        tt.revert(getattr(tt, name)(4, 3, clip=3))

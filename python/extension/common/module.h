@@ -10,7 +10,7 @@ bool add_arrays(PyObject *module);
 bool add_stable_host(PyObject *module);
 bool add_kernels(PyObject *module);
 bool add_tapes(PyObject *module);
-bool add_product(PyObject *module);
+bool add_blas(PyObject *module);
 
 /* Raises `message` as PyTorch's users expect that status, and returns NULL. */
 PyObject *raise_status(trimtab_status status, const char *message);

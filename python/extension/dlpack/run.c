@@ -7,6 +7,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static PyObject *raise_failure(trimtab_status status) {
   PyObject *type = status == TRIMTAB_INVALID_ARGUMENT ? PyExc_ValueError
@@ -40,10 +41,29 @@ static const option *option_of(const tt_pass *pass, const char *name) {
   return field ? field : find_option(name);
 }
 
+/* A bytearray holds the struct. It starts out empty. */
+static bool read_packed(PyObject *holder, tt_request *request) {
+  const trimtab_rnn_packed initial = TRIMTAB_RNN_PACKED_INIT;
+  if (PyByteArray_Size(holder) == 0) {
+    if (PyByteArray_Resize(holder, sizeof initial)) {
+      return false;
+    }
+    memcpy(PyByteArray_AsString(holder), &initial, sizeof initial);
+  }
+  request->options.packed = (void *)PyByteArray_AsString(holder);
+  return true;
+}
+
 static bool read_options(PyObject *given, tt_request *request) {
   PyObject *key, *object;
   for (Py_ssize_t position = 0; PyDict_Next(given, &position, &key, &object);) {
     const char *name = PyUnicode_AsUTF8AndSize(key, NULL);
+    if (name && strcmp(name, "packed") == 0) {
+      if (!read_packed(object, request)) {
+        return false;
+      }
+      continue;
+    }
     const option *field = name ? option_of(request->pass, name) : NULL;
     value read;
     if (!field || !convert_value(object, field->type, name, &read)) {

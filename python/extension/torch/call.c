@@ -8,6 +8,7 @@
 void begin_call(call *c, const host *lender, const kernel *chosen) {
   c->host = lender, c->kernel = chosen;
   tt_begin_request(&c->request, chosen->pass);
+  c->request.blas = torch_blas;
   c->wanted = chosen->usual_outputs;
   c->shaped = c->owned = 0;
   c->has_dtype = c->wants_twin = false, c->is_unset = true;

@@ -2,6 +2,7 @@
 #ifndef TRIMTAB_PYTHON_CALL_H
 #define TRIMTAB_PYTHON_CALL_H
 
+#include "blas/blas.h"
 #include "common/options.h"
 #include "torch/host.h"
 
@@ -79,6 +80,9 @@ void end_call(call *c, handle *outputs);
 
 /* All of these, for a call on plain tensors, which is recorded if autograd may need it. */
 outcome offer_call(call *c, const value *arguments, int count, bool is_operator, bool may_record);
+
+/* PyTorch's matrix products, by device type. */
+extern tt_blas torch_blas[TRIMTAB_CUDA + 1];
 
 /* Sets the current stream of the context's device, or PyTorch's threads. */
 bool schedule(trimtab_context *context);

@@ -274,6 +274,39 @@ static bool shorten_reduction(derivation *d) {
   return d->gradients[X] != NULL;
 }
 
+/* ---- One step of a recurrent cell ---- */
+
+enum { INPUT_WEIGHT = 3, RECURRENT_WEIGHT, RECURRENT_BIAS = 6 };
+enum { C_FINAL = 1 };
+enum { SAVED_H = 7, SAVED_GATES };
+
+/* The library would also take weights with an axis of directions. */
+static bool is_usual_step(call *c, bool is_operator) {
+  (void)is_operator;
+  bool fits = view_at(c, INPUT_WEIGHT) != NULL;
+  for (int row = INPUT_WEIGHT; row <= RECURRENT_BIAS; row++) {
+    fits &= !view_at(c, row) || view_at(c, row)->rank == (row <= RECURRENT_WEIGHT ? 2 : 1);
+  }
+  return fits;
+}
+
+static void amend_step(call *c) {
+  const tt_cell_kind cell = c->request.options.rnn.cell;
+  c->wanted &= cell == TT_LSTM_CELL ? UINT64_MAX : ~bit(output_row(c, C_FINAL));
+  c->wanted &=
+      cell != TT_RNN_CELL ? UINT64_MAX : ~bit(c->kernel->family->saved[SAVED_GATES].forward);
+}
+
+static void trim_step(const call *c, unsigned needed, recording *made) {
+  (void)c, (void)needed;
+  made->saved[SAVED_H] = made->saved[SAVED_GATES] ? NULL : made->saved[SAVED_H];
+}
+
+static bool shorten_step(derivation *d) { return d->arrived[Y] || d->arrived[C_FINAL]; }
+
+#define STEP_INPUTS                                                                                \
+  N(x), N(h0), N(c0), N(input_weight), N(recurrent_weight), N(input_bias), N(recurrent_bias)
+
 #define N(row)                                                                                     \
   { .name = #row }
 
@@ -302,4 +335,7 @@ family families[FAMILIES] = {
     {"reduction_forward", &tt_reduction_forward_pass, &tt_reduction_backward_pass, .inputs = {N(x)},
      .outputs = {N(y), N(variance)}, .saved = {N(x)}, is_usual_reduction, amend_reduction,
      trim_reduction, shorten_reduction},
+    {"cell_forward", &tt_cell_forward_pass, &tt_cell_backward_pass, .inputs = {STEP_INPUTS},
+     .outputs = {N(y), N(c_final)}, .saved = {STEP_INPUTS, N(y), N(gates)}, is_usual_step,
+     amend_step, trim_step, shorten_step, true},
 };

@@ -45,7 +45,7 @@ typedef struct family {
   PyObject *apply;
 } family;
 
-enum { FAMILIES = 5 };
+enum { FAMILIES = 6 };
 extern family families[FAMILIES];
 
 void link_families(void);

@@ -10,7 +10,7 @@
 /* A host's tensor, or NULL. A function borrows those that it takes, and gives a new reference. */
 typedef void *handle;
 
-enum { MOST_PARAMETERS = 40, MOST_OUTPUTS = 4, MOST_RECORDED = 12 };
+enum { MOST_PARAMETERS = 56, MOST_OUTPUTS = 4, MOST_RECORDED = 12 };
 
 /* All that a backward pass needs beside tensors. It has no pointer, and is compared as bytes. */
 typedef struct tape {

@@ -229,9 +229,9 @@ static bool read_parameter(kernel *k, PyObject *given, parameter *p) {
 static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
   static PyMethodDef ways[] = {FAST_FUNCTION(offer), FAST_FUNCTION(try_call),
                                FAST_FUNCTION(try_operator), FAST_FUNCTION(run)};
-  const char *name;
+  const char *name, *label;
   PyObject *parameters, *outputs;
-  if (!PyArg_ParseTuple(args, "sO!O!", &name, &PyTuple_Type, &parameters, &PyTuple_Type,
+  if (!PyArg_ParseTuple(args, "szO!O!", &name, &label, &PyTuple_Type, &parameters, &PyTuple_Type,
                         &outputs)) {
     return NULL;
   }
@@ -242,6 +242,9 @@ static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
   }
   kernel read = {.family = rules, .count = (int)PyTuple_Size(parameters)};
   begin_kernel(&read, pass);
+  if (label) {
+    snprintf(read.label, sizeof read.label, "trimtab::%s", label);
+  }
   bool is_read = find_rows(pass, outputs, &read.outputs, read.output_rows);
   for (int i = 0; is_read && i < read.outputs; i++) {
     read.usual_outputs |= read.output_rows[i] < 0 ? 0 : bit(read.output_rows[i]);

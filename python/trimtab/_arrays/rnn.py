@@ -1,19 +1,20 @@
-"""One direction of a GRU: a layer, or the scan of an input that is already projected."""
+"""One direction of a recurrent layer, or the scan of an input that is already projected."""
 
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from trimtab import _native
 from trimtab._activations import GATE_CODES, GateActivation
 from trimtab._arrays.call import Call, Out
 from trimtab._arrays.hosts import Array
-from trimtab._arrays.passes import Habits, Operator, Plan, Results
+from trimtab._arrays.passes import Habits, Operator, Plan, Results, arguments_in
 from trimtab._checks import choice
 
 Layout = Literal["pytorch", "onnx", "keras", "paddle"]
 
-_LAYOUTS = {name: getattr(_native, f"GRU_{name.upper()}") for name in get_args(Layout)}
-_WEIGHTS = "input_weight", "recurrent_weight", "input_bias", "recurrent_bias", "biases"
+_LAYOUTS = {name: getattr(_native, f"RNN_{name.upper()}") for name in get_args(Layout)}
+_BIASES = "input_bias", "recurrent_bias", "biases"
+_WEIGHTS = "input_weight", "recurrent_weight", *_BIASES, "peepholes", "projection_weight"
 
 
 class _Gradients(Results):
@@ -24,16 +25,20 @@ class _Gradients(Results):
     dinput_bias: Array
     drecurrent_bias: Array
     dbiases: Array
+    dc0: Array
+    dpeepholes: Array
+    dprojection_weight: Array
 
 
-class GRUDoubleBackward(_Gradients, function="gru_double_backward"):
-    """The gradients for the inputs, dy and dh_final. The last two are also forward-mode ones."""
+class RNNDoubleBackward(_Gradients, function="rnn_double_backward"):
+    """The gradients for the inputs, and for those that arrived, which are forward-mode ones."""
 
     ddy: Array
     ddh_final: Array
+    ddc_final: Array
 
 
-class GRUBackward(_Gradients, function="gru_backward"):
+class RNNBackward(_Gradients, function="rnn_backward"):
     """The gradient for each input that the forward pass had."""
 
     def double_backward(
@@ -41,28 +46,38 @@ class GRUBackward(_Gradients, function="gru_backward"):
         ddx: Array = None,
         *,
         ddh0: Array = None,
+        ddc0: Array = None,
         ddinput_weight: Array = None,
         ddrecurrent_weight: Array = None,
         ddinput_bias: Array = None,
         ddrecurrent_bias: Array = None,
         ddbiases: Array = None,
+        ddpeepholes: Array = None,
+        ddprojection_weight: Array = None,
         out: Out = None,
-    ) -> GRUDoubleBackward:
+    ) -> RNNDoubleBackward:
         """Takes the gradients that arrive for these; an absent one is 0."""
-        arguments = {name: each for name, each in locals().items() if each is not self}
-        return self._tape.run(GRUDoubleBackward, **arguments)
+        return self._tape.run(RNNDoubleBackward, **arguments_in(locals()))
 
 
-class GRUForward(Results, function="gru_forward"):
-    """The state after each step, each sequence's last state, and the activated gates."""
+class RNNForward(Results, function="rnn_forward"):
+    """h after each step, each sequence's last states, and the activated gates."""
 
     y: Array
     h_final: Array
     gates: Array
+    c_final: Array
 
-    def backward(self, dy: Array | None, dh_final: Array = None, *, out: Out = None) -> GRUBackward:
-        """Takes the gradients that arrive for y and h_final; an absent one is 0."""
-        return self._tape.run(GRUBackward, out, dy=dy, dh_final=dh_final)
+    def backward(
+        self, dy: Array | None, dh_final: Array = None, dc_final: Array = None, *, out: Out = None
+    ) -> RNNBackward:
+        """Takes the gradients that arrive for y and the final states; an absent one is 0."""
+        return self._tape.run(RNNBackward, **arguments_in(locals()))
+
+
+GRUForward = LSTMForward = RNNForward
+GRUBackward = LSTMBackward = RNNBackward
+GRUDoubleBackward = LSTMDoubleBackward = RNNDoubleBackward
 
 
 @Operator
@@ -89,7 +104,7 @@ def gru(
     batch_major: bool = False,
     allow_tf32: bool = False,
     out: Out = None,
-) -> Plan[GRUForward]:
+) -> Plan[RNNForward]:
     """Gives y and h_final. With `input_weight=None`, x holds the 3H projected values.
 
     Args:
@@ -101,20 +116,93 @@ def gru(
         layout: How the weights are stored. It sets none of the other options.
         reverse: Runs each sequence from its own end, on the second half of two directions' weights.
     """
-    call = Call.of("gru_forward", **locals())
-    call.options.update(
-        layout=choice("layout", layout, _LAYOUTS),
-        gate_activation=choice("gate_activation", gate_activation, GATE_CODES),
-        candidate_activation=choice("candidate_activation", candidate_activation, GATE_CODES),
-        clip=math.inf if clip is None else clip,
-        longest=-1 if longest is None else longest,
-    )
-    if h0 is not None:
-        call.convert("h0", call.form("x").dtype)
-    if layout == "paddle":  # two matrices, one after the other
+    return _plan(_native.GRU_CELL, ("y", "h_final"), ("c_final",), **locals())
+
+
+@Operator
+def lstm(
+    x: Array,
+    input_weight: Array | None,
+    recurrent_weight: Array,
+    input_bias: Array = None,
+    recurrent_bias: Array = None,
+    *,
+    biases: Array = None,
+    peepholes: Array = None,
+    projection_weight: Array = None,
+    h0: Array = None,
+    c0: Array = None,
+    lengths: Array = None,
+    offsets: Array = None,
+    longest: int | None = None,
+    resets: Array = None,
+    layout: Layout = "pytorch",
+    gate_activation: GateActivation = "sigmoid",
+    candidate_activation: GateActivation = "tanh",
+    output_activation: GateActivation = "tanh",
+    clip: float | None = None,
+    reverse: bool = False,
+    batch_major: bool = False,
+    allow_tf32: bool = False,
+    out: Out = None,
+) -> Plan[RNNForward]:
+    """Gives y, h_final and c_final. It has four gates, and the other arguments are as for `gru`.
+
+    Args:
+        peepholes: [3H], in the layout's order of gates, without the candidate.
+        projection_weight: [P, H], or [H, P] for Keras and Paddle. h and y are then P wide.
+    """
+    return _plan(_native.LSTM_CELL, ("y", "h_final", "c_final"), (), **locals())
+
+
+@Operator
+def rnn(
+    x: Array,
+    input_weight: Array | None,
+    recurrent_weight: Array,
+    input_bias: Array = None,
+    recurrent_bias: Array = None,
+    *,
+    biases: Array = None,
+    h0: Array = None,
+    lengths: Array = None,
+    offsets: Array = None,
+    longest: int | None = None,
+    resets: Array = None,
+    layout: Layout = "pytorch",
+    activation: GateActivation = "tanh",
+    clip: float | None = None,
+    reverse: bool = False,
+    batch_major: bool = False,
+    allow_tf32: bool = False,
+    out: Out = None,
+) -> Plan[RNNForward]:
+    """Gives y and h_final. It has one gate, and the other arguments are as for `gru`."""
+    return _plan(_native.RNN_CELL, ("y", "h_final"), ("gates", "c_final"), **locals())
+
+
+def describe_cell(call: Call, cell: int) -> None:
+    """Turns the call's options into the library's."""
+    options: dict[str, Any] = call.options
+    for name in [name for name in options if name.endswith("activation")]:
+        code = choice(name, options.pop(name), GATE_CODES)
+        options["candidate_activation" if name == "activation" else name] = code
+    if cell == _native.GRU_CELL and options["layout"] == "paddle":  # two matrices, end to end
         call.make_row_major("recurrent_weight")
+    options["cell"], options["layout"] = cell, choice("layout", options["layout"], _LAYOUTS)
+    options["clip"] = math.inf if options["clip"] is None else options["clip"]
+
+
+def _plan(
+    cell: int, returned: tuple[str, ...], absent: tuple[str, ...], /, **arguments: Any
+) -> Plan[RNNForward]:
+    call = Call.of("rnn_forward", **arguments)
+    describe_cell(call, cell)
+    call.options["longest"] = -1 if arguments["longest"] is None else arguments["longest"]
+    for name in {"h0", "c0"} & call.inputs.keys():
+        call.convert(name, call.form("x").dtype)
     # A call writes only its own half of the gradient for two directions' weights.
     halves = [
         name for name in _WEIGHTS if name in call.inputs and call.form(name).shape[:1] == (2,)
     ]
-    return Plan(GRUForward, call, ("y", "h_final"), Habits(_WEIGHTS, halves))
+    return Plan(RNNForward, call, returned, Habits(_WEIGHTS, halves), absent)

@@ -29,10 +29,12 @@ from trimtab.torch._norm.synchronised import SyncBatchNorm
 from trimtab.torch._pointwise.functional import pointwise
 from trimtab.torch._reduction.functional import amax, amin, mean, sum, var_mean, vector_norm
 from trimtab.torch._report import Decision
-from trimtab.torch._rnn.modules import GRU, GRUCell
+from trimtab.torch._rnn.modules import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 
 __all__ = [
     "GRU",
+    "LSTM",
+    "RNN",
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
@@ -43,9 +45,11 @@ __all__ = [
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
+    "LSTMCell",
     "LayerNorm",
     "NormRule",
     "RMSNorm",
+    "RNNCell",
     "SyncBatchNorm",
     "add",
     "amax",

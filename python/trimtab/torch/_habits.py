@@ -1,7 +1,7 @@
 """What PyTorch's norms and GRUs do beside computing: the layouts and dtypes of their results, and
 whether they save their input itself. PyTorch is asked about those that differ between versions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, Literal
@@ -95,18 +95,19 @@ def rms_norm_saves_input(x: Tensor, weight: Tensor | None, strides: Strides) -> 
     return x.requires_grad and x.dtype not in SHORT_FLOATS
 
 
-def gru_dtype(x: Tensor, hx: Tensor | None, is_cell: bool) -> torch.dtype:
+def recurrent_dtype(x: Tensor, states: Sequence[Tensor], is_cell: bool) -> torch.dtype:
+    """`states` are those that reach the result by more than a product."""
     short = autocast_dtype(x)
     if x.dtype is torch.float64 or short is None:
         return x.dtype
     if not x.is_cuda:  # only the products are cast
-        return torch.promote_types(short, x.dtype if hx is None else hx.dtype)
-    if is_cell or short is torch.float16 or not gru_uses_cudnn(x):
+        return torch.promote_types(short, states[0].dtype) if states else short
+    if is_cell or short is torch.float16 or not recurrence_uses_cudnn(x):
         return short
     return _cudnn_dtype_for_bfloat16(x.get_device())
 
 
-def gru_uses_cudnn(x: Tensor) -> bool:
+def recurrence_uses_cudnn(x: Tensor) -> bool:
     return x.is_cuda and bool(torch.backends.cudnn.enabled)
 
 

@@ -1,9 +1,10 @@
-"""Lends PyTorch's tensors, threads and allocator to the extension, when imported."""
+"""Lends PyTorch's tensors, threads, allocator and products to the extension, when imported."""
 
 import ctypes
 import os
 import sysconfig
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
@@ -145,6 +146,9 @@ def _load_node() -> Any:
 
 def attach() -> None:
     _native.attach(Lent, Tensor.__dlpack_c_exchange_api__, address_of("torch_parallel_for"))
+    _native.attach_cpu_blas(address_of)
+    with suppress(AttributeError):  # it was built without CUDA
+        _native.attach_cublas(address_of)
 
 
 def attach_node(backward_in_python: Callable[..., Any]) -> None:

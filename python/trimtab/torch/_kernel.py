@@ -39,14 +39,15 @@ class Kernel(NamedTuple):
     capsule: object
 
 
-def bind(pass_name: str, parameters: str, outputs: str = "") -> Kernel:
+def bind(pass_name: str, parameters: str, outputs: str = "", label: str | None = None) -> Kernel:
     """A parameter is `role:name=target`, with a row of the pass's table or an option as its target.
 
     The role may be left out for a tensor that is read, and for an option, which has a dot in it.
     The name, which errors use, may be left out if it is the target's. An output `_` is always None.
+    A profile shows the label, or else the name of the pass.
     """
     described = tuple(map(_parameter, parameters.split()))
-    return Kernel(*_native.bind(pass_name, described, tuple(outputs.split())))
+    return Kernel(*_native.bind(pass_name, label, described, tuple(outputs.split())))
 
 
 def _parameter(word: str) -> tuple[int, str, str | None, tuple[str, ...]]:

@@ -26,7 +26,8 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 # ATen's names for the work of the modules that `convert` takes over.
 _REPLACED = re.compile(
     r"_?(native_|cudnn_|fused_)?(layer|rms|group|batch)_norm(_legit|_backward)?"
-    r"|_cudnn_rnn|_thnn_fused_gru_cell|(leaky_relu|relu6?|silu|gelu|hardtanh|hardswish)_?"
+    r"|_cudnn_rnn|mkldnn_rnn_layer|_thnn_fused_(gru|lstm)_cell"
+    r"|(leaky_relu|relu6?|silu|gelu|hardtanh|hardswish)_?"
     r"|prelu|_prelu_kernel"
 )
 

@@ -1,10 +1,10 @@
-/* What a scan does besides its products: formula/gru.h, between loads and stores. */
+/* What a scan does besides its products: formula/cells/, between loads and stores. */
 #ifndef TT_CPU_RNN_ELEMENTS_H
 #define TT_CPU_RNN_ELEMENTS_H
 
 #include "cpu/rnn/matrix.h"
 
-enum { BAND_SEQUENCES = 64, BIASES = TT_GATES + 1 };
+enum { BAND_SEQUENCES = 64 };
 
 typedef struct member {
   int32_t sequence;
@@ -17,7 +17,7 @@ typedef struct member {
  * sets. A round reads one set and writes the other. */
 typedef struct band {
   const tt_scan *scan;
-  real *biases; /* BIASES lanes for each vector of units */
+  real *parameters; /* for each vector of units, its biases and then any peepholes */
   real *slots;
   int64_t width, slot_pitch;
   int slices; /* of the units, for threads */
@@ -27,11 +27,11 @@ typedef struct band {
 
 /* Where in a slot that round finds a vector. */
 INLINE int64_t sent_at(const band *b, int64_t round, int vector) {
-  return (TT_SCAN_CARRIES + 2 * vector + (round & 1)) * b->width;
+  return (TT_CARRIES + 2 * vector + (round & 1)) * b->width;
 }
 
-INLINE tt_halves first_halves(const tt_scan *scan) {
-  return scan->rule.reset_after ? TT_BOTH_HALVES : TT_FIRST_HALF;
+INLINE int parameter_count(tt_cell cell, bool has_peepholes) {
+  return tt_cell_of(cell).biases + (has_peepholes ? 2 * TT_PEEPHOLES : 0);
 }
 
 INLINE int64_t row_of(const tt_scan *scan, member m, int64_t step) {
@@ -43,13 +43,13 @@ INLINE int64_t row_of(const tt_scan *scan, member m, int64_t step) {
 typedef struct elements {
   const band *band;
   int64_t round, step;
-  tt_halves halves;
+  tt_round of_step;
   tt_range members, vectors;
-  const real *products; /* BLOCK_REALS for each member: for each vector, a lane for each gate */
+  const real *products; /* BLOCK_REALS for each member: for each vector, a lane for each matrix */
 } elements;
 
 void VARIANT(start_band)(const band *b);
-void VARIANT(prepare_biases)(const band *b, tt_range vectors);
+void VARIANT(prepare_parameters)(const band *b, tt_range vectors);
 void VARIANT(step_elements)(const elements *c);
 /* Leaves in the first carry what a backward scan gives for members past their last step. */
 void VARIANT(finish_elements)(const elements *c);

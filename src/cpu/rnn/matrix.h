@@ -3,10 +3,9 @@
 #ifndef TT_CPU_RNN_MATRIX_H
 #define TT_CPU_RNN_MATRIX_H
 
-#include "plan/scan.h" /* first, since its parameters would shadow the type `halves` */
-
 #include "cpu/runtime/threads.h"
 #include "cpu/traversals/kernel.h"
+#include "plan/scan.h"
 
 enum { LINE_REALS = TT_CACHE_LINE / sizeof(real), LINE_VECTORS = LINE_REALS / LANES };
 
@@ -127,11 +126,26 @@ INLINE double multiply_cycles(int64_t rows, int64_t panels, int64_t depth) {
   return (double)tt_max(rows, 2) / 2 * (double)panels * (double)depth;
 }
 
+/* A compiler that is left to choose may fuse in one shape of tile and not in another. */
+INLINE lane multiply_add(lane a, lane b, lane c) {
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)
+  return lane_fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+/* The most rows for which dot products beat the packing of b. */
+enum { MOST_DOT_ROWS = 32 };
+
+/* For one term, with few rows, and a and b both contiguous along k. */
+void VARIANT(dot_products)(const trimtab_context *context, const tt_product *product);
+
 size_t VARIANT(product_bytes)(const tt_product *product);
 trimtab_status VARIANT(product)(const trimtab_context *context, const tt_product *product,
                                 void *scratch);
 
-/* ---- Packed weights: for each vector of units, a panel for each gate ---- */
+/* ---- Packed weights: for each vector of units, a panel for each matrix ---- */
 
 /* A block is the units whose products are taken at one time. */
 enum {

@@ -1,14 +1,5 @@
 #include "cpu/rnn/matrix.h"
 
-/* A compiler that is left to choose may fuse in one shape of tile and not in another. */
-INLINE lane multiply_add(lane a, lane b, lane c) {
-#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMA)
-  return lane_fma(a, b, c);
-#else
-  return a * b + c;
-#endif
-}
-
 /* One run, in registers. */
 INLINE void multiply_tile(const factors *f, int rows, int panels) {
   if (panels > widest_tile(rows)) {

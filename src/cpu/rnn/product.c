@@ -53,7 +53,18 @@ static product_plan plan_of(const tt_product *p) {
   return plan;
 }
 
+static bool is_by_dots(const tt_product *p) {
+  bool fits = p->is_one_step && p->m <= MOST_DOT_ROWS && p->terms == 1 && !p->a_is_transposed;
+  for (int i = 0; i < p->count; i++) {
+    fits &= p->b[i][0].row_stride == 1;
+  }
+  return fits;
+}
+
 size_t VARIANT(product_bytes)(const tt_product *product) {
+  if (is_by_dots(product)) {
+    return 0;
+  }
   const product_plan plan = plan_of(product);
   const int64_t sums = plan.parts.count > 1 ? plan.patches * plan.parts.count : plan.shares;
   return (size_t)(plan.shares * plan.a_reals + sums * plan.sum_reals) * sizeof(real);
@@ -170,6 +181,10 @@ static void add_up_parts(int64_t begin, int64_t end, void *state) {
 
 trimtab_status VARIANT(product)(const trimtab_context *context, const tt_product *product,
                                 void *scratch) {
+  if (is_by_dots(product)) {
+    VARIANT(dot_products)(context, product);
+    return TRIMTAB_OK;
+  }
   product_plan plan = plan_of(product);
   plan.scratch = scratch;
   tt_run_shares(context, plan.shares, multiply_shares, &plan);

@@ -47,8 +47,9 @@ static inline void look_at_round(lookahead *ahead, const elements *c) {
   ahead->step = c->step + is_one_block;
   ahead->strand_count = 0;
   if (!is_one_block || c->band->count > 1) {
-    add_strands(ahead, scan->input, tt_operands_read(scan->kind, c->halves), whole);
-    add_strands(ahead, scan->output, tt_operands_written(scan->kind, c->halves), whole);
+    const tt_operand_sets operands = tt_operands_of_round(c->of_step);
+    add_strands(ahead, scan->input, operands.read, whole);
+    add_strands(ahead, scan->output, operands.written, whole);
   }
 }
 
@@ -69,68 +70,82 @@ static inline errand *look_at_block(lookahead *ahead, const elements *c) {
   if (ahead->strand_count == 0) {
     return NULL;
   }
-  const int64_t hidden = c->band->scan->hidden, bytes = tt_dtype_bytes(c->band->scan->dtype);
-  const tt_range units = units_of(c->vectors, hidden);
-  const int64_t panels = c->vectors.count * __builtin_popcount(tt_gates_of(c->halves));
+  const tt_scan *scan = c->band->scan;
+  const int64_t depth = tt_depth_of(scan, c->of_step), bytes = tt_dtype_bytes(scan->dtype);
+  const tt_range units = units_of(c->vectors, tt_units_of(scan, c->of_step));
+  const int64_t panels = c->vectors.count * tt_matrix_count(c->of_step);
   ahead->offset = units.first * bytes;
   ahead->bytes = units.count * bytes;
   ahead->next = c->members.first;
   ahead->end = c->members.first + c->members.count;
-  ahead->at_once = tt_divide_up(c->members.count, tile_count(c->members.count, panels, hidden));
+  ahead->at_once = tt_divide_up(c->members.count, tile_count(c->members.count, panels, depth));
   return prefetch_members;
 }
 
 /* ---- One round of a band, a block of units at a time: the products, and then the elements while
  * those are still in L1 ---- */
 
-/* One for each step, or for each half. A backward scan has one more, to finish. The first also
- * prepares the biases, and the last writes the final states. */
+/* Those of all steps. A backward scan has one more, to finish. The first also
+ * prepares the parameters, and the last writes the final states. */
 INLINE int64_t round_count(const band *b) {
   const int64_t steps = b->members[0].span.length;
-  const bool finishes = b->scan->kind == TT_SCAN_BACKWARD && b->scan->final.data;
-  return tt_max(1, (b->scan->rule.reset_after ? steps : 2 * steps) + finishes);
+  return tt_max(1, steps * tt_cell_of(b->scan->cell).rounds + tt_has_last_products(b->scan));
 }
 
 /* One tile of members keeps the products in L1. Smaller states take more, so that their elements
  * overlap. So do those whose block of weights would not stay in L2 from one tile to the next. */
-static int64_t members_at_once(int64_t hidden) {
+static int64_t members_at_once(int64_t hidden, int64_t weights_of_unit) {
   enum { CACHED_BLOCK_BYTES = 256 << 10 };
-  return hidden * BLOCK_REALS * sizeof(real) > CACHED_BLOCK_BYTES ? BAND_SEQUENCES
-         : vectors_in(hidden) < 4                                 ? 4 * TILE_ROWS
-                                                                  : TILE_ROWS;
+  return weights_of_unit * BLOCK_UNITS * sizeof(real) > CACHED_BLOCK_BYTES ? BAND_SEQUENCES
+         : vectors_in(hidden) < 4                                          ? 4 * TILE_ROWS
+                                                                           : TILE_ROWS;
+}
+
+static void read_odd_product(const elements *c, real *products) {
+  const tt_scan *scan = c->band->scan;
+  const tt_cell_signature cell = tt_cell_of(scan->cell);
+  const tt_range units = units_of(c->vectors, scan->hidden);
+  const view from = view_from(view_of_rows(scan->dtype, scan->odd_product),
+                              c->band->members[c->members.first].sequence, units.first);
+  const grid to = {products + (ptrdiff_t)cell.plain * LANES, BLOCK_REALS,
+                   (int64_t)cell.matrices * LANES};
+  VARIANT(read_grid)(&to, &from, c->members.count, units.count, scan->dtype);
 }
 
 static void take_products(const elements *c, lookahead *ahead, real *products) {
   const band *b = c->band;
   const tt_scan *scan = b->scan;
-  if (scan->kind == TT_SCAN_BACKWARD && c->round == 0) {
+  if (scan->is_direct || (scan->kind == TT_SCAN_BACKWARD && c->round == 0)) {
     memset(products, 0, (size_t)c->members.count * BLOCK_REALS * sizeof(real));
+    if (scan->odd_product.data) {
+      read_odd_product(c, products);
+    }
     return;
   }
+  const int matrices = tt_cell_of(scan->cell).matrices, count = tt_matrix_count(c->of_step);
   const int64_t pitch = panel_pitch_for(scan->hidden);
   const real *slot = b->slots + c->members.first * b->slot_pitch;
-  const real *panels = (const real *)scan->packed + c->vectors.first * TT_GATES * pitch;
+  const real *panels = (const real *)scan->packed +
+                       (c->vectors.first * matrices + tt_first_matrix(c->of_step)) * pitch;
   factors f = {.a = slot + sent_at(b, c->round, 0),
                .b = panels,
                .row_pitch = b->slot_pitch,
                .panel_pitch = pitch,
-               .depth = scan->hidden,
+               .depth = tt_depth_of(scan, c->of_step),
                .sums = {products, BLOCK_REALS, LANES},
                .errand = look_at_block(ahead, c),
                .errand_state = ahead};
-  if (c->halves == TT_BOTH_HALVES && scan->kind != TT_SCAN_BACKWARD) {
-    VARIANT(multiply)(&f, c->members.count, c->vectors.count * TT_GATES);
+  if (count == matrices && scan->kind != TT_SCAN_BACKWARD) {
+    VARIANT(multiply)(&f, c->members.count, c->vectors.count * count);
     return;
   }
-  f.panel_pitch *= TT_GATES;
-  f.sums.vector_pitch *= TT_GATES;
-  for (int gate = 0; gate < TT_GATES; gate++) {
-    if (tt_gates_of(c->halves) >> gate & 1) {
-      f.a = slot + sent_at(b, c->round, tt_array_of(scan->kind, c->halves, gate));
-      f.b = panels + gate * pitch;
-      f.sums.data = products + (ptrdiff_t)gate * LANES;
-      VARIANT(multiply)(&f, c->members.count, c->vectors.count);
-    }
+  f.panel_pitch *= matrices;
+  f.sums.vector_pitch *= count;
+  for (int i = 0; i < count; i++) {
+    f.a = slot + sent_at(b, c->round, scan->kind == TT_SCAN_BACKWARD ? i : 0);
+    f.b = panels + i * pitch;
+    f.sums.data = products + (ptrdiff_t)i * LANES;
+    VARIANT(multiply)(&f, c->members.count, c->vectors.count);
   }
 }
 
@@ -163,13 +178,12 @@ static void run_block(elements *c, lookahead *ahead, int64_t running) {
  * lines at once makes one wait out of many. */
 static void fetch_sent(const elements *c, int members, tt_range vectors) {
   const band *b = c->band;
-  const tt_scan_kind kind = b->scan->kind;
   for (int i = 0; i < members; i++) {
     real *slot = b->slots + i * b->slot_pitch;
-    for (int j = 0; j < tt_message_count(kind, c->halves); j++) {
+    for (int j = 0; j < tt_message_count(c->of_step); j++) {
       prefetch_bytes(slot + sent_at(b, c->round, j), b->width * (int64_t)sizeof(real));
     }
-    for (int j = 0; j < tt_message_count(kind, tt_halves_after(c->halves)); j++) {
+    for (int j = 0; j < tt_message_count(tt_round_after(c->of_step)); j++) {
       for (int64_t at = 0; at < vectors.count; at += LINE_VECTORS) {
         slot[sent_at(b, c->round + 1, j) + (vectors.first + at) * LANES] = 0;
       }
@@ -179,35 +193,39 @@ static void fetch_sent(const elements *c, int members, tt_range vectors) {
 
 static void write_final(const band *b, tt_range vectors) {
   const tt_scan *scan = b->scan;
-  const tt_range units = units_of(vectors, scan->hidden);
-  for (int i = 0; i < b->count && scan->final.data; i++) {
-    const view to =
-        view_from(view_of_rows(scan->dtype, scan->final), b->members[i].sequence, units.first);
-    const grid carry = {b->slots + i * b->slot_pitch + units.first, 0, LANES};
-    VARIANT(write_grid)(&to, &carry, 1, units.count, false);
+  for (int state = 0; state < TT_STATES; state++) {
+    const tt_range units = units_of(vectors, tt_state_width(scan, state));
+    for (int i = 0; i < b->count && scan->final[state].data && units.count > 0; i++) {
+      const view to = view_from(view_of_rows(scan->dtype, scan->final[state]),
+                                b->members[i].sequence, units.first);
+      const grid carry = {b->slots + i * b->slot_pitch + state * b->width + units.first, 0, LANES};
+      VARIANT(write_grid)(&to, &carry, 1, units.count, false);
+    }
   }
 }
 
-static void run_round(const band *b, int64_t round, tt_range vectors) {
+static void run_round(const band *b, int64_t round, tt_range own) {
   const tt_scan *scan = b->scan;
-  const bool is_second = !scan->rule.reset_after && round & 1;
+  const int shift = tt_cell_of(scan->cell).rounds - 1;
   elements c = {.band = b,
                 .round = round,
-                .step = scan->rule.reset_after ? round : round >> 1,
-                .halves = is_second ? TT_SECOND_HALF : first_halves(scan)};
-  const bool finishes = scan->kind == TT_SCAN_BACKWARD && !is_second && round > 0;
+                .step = round >> shift,
+                .of_step = tt_round_of(scan, (int)(round & shift))};
+  const int64_t units = tt_units_of(scan, c.of_step), depth = tt_depth_of(scan, c.of_step);
+  const tt_range vectors = {own.first, tt_max(tt_min(own.count, vectors_in(units) - own.first), 0)};
+  const bool finishes = scan->kind == TT_SCAN_BACKWARD && c.of_step.index == 0 && round > 0;
   const int running = members_with(b, c.step + 1);
   const int members = finishes ? members_with(b, c.step) : running;
-  if (vectors.count < vectors_in(scan->hidden) && members <= TILE_ROWS) {
+  if (own.count < vectors_in(scan->hidden) && members <= TILE_ROWS) {
     fetch_sent(&c, members, vectors);
   }
-  if (round == 0 && scan->kind != TT_SCAN_BACKWARD) {
-    VARIANT(prepare_biases)(b, vectors);
+  if (round == 0) {
+    VARIANT(prepare_parameters)(b, own);
   }
   lookahead ahead;
   look_at_round(&ahead, &c);
   const int64_t blocks = tt_divide_up(vectors.count, BLOCK_VECTORS);
-  const int64_t at_once = members_at_once(scan->hidden);
+  const int64_t at_once = members_at_once(units, depth * tt_cell_of(scan->cell).gates);
   for (int64_t i = 0; i < blocks; i++) {
     /* Each step starts with the weights that the last one left in cache. */
     const int64_t at = (c.step & 1 ? blocks - 1 - i : i) * BLOCK_VECTORS;
@@ -219,7 +237,7 @@ static void run_round(const band *b, int64_t round, tt_range vectors) {
     }
   }
   if (round + 1 == round_count(b)) {
-    write_final(b, vectors);
+    write_final(b, own);
   }
 }
 
@@ -238,18 +256,19 @@ typedef struct scan_plan {
   const trimtab_context *context;
   const tt_scan *scan;
   int shares, slices;  /* one of them is 1 */
-  int64_t share_slots; /* scratch holds biases and slots for each share */
+  int64_t share_slots; /* scratch holds parameters and slots for each share */
   int64_t width, slot_pitch;
   real *scratch;
 } scan_plan;
 
 static scan_plan plan_of(const tt_scan *scan) {
   const int64_t hidden = scan->hidden, batch = scan->sequences.batch;
-  const int64_t vectors = vectors_in(hidden);
-  const double round_cycles = multiply_cycles(batch, vectors * TT_GATES, hidden) +
-                              (double)(batch * vectors) * ELEMENT_CYCLES;
+  const int64_t vectors = vectors_in(hidden), gates = tt_cell_of(scan->cell).gates;
+  const double round_cycles =
+      (scan->is_direct ? 0 : multiply_cycles(batch, vectors * gates, scan->outputs)) +
+      (double)(batch * vectors) * ELEMENT_CYCLES;
   const double cycles = round_cycles * (double)scan->sequences.steps;
-  const bool is_cached = hidden * hidden <= CACHED_BYTES / (TT_GATES * (int64_t)sizeof(real));
+  const bool is_cached = hidden * scan->outputs <= CACHED_BYTES / (gates * (int64_t)sizeof(real));
   const int shares =
       tt_share_count(cycles, batch / (is_cached ? CACHED_SEQUENCES : UNCACHED_SEQUENCES));
   const int slices =
@@ -261,13 +280,17 @@ static scan_plan plan_of(const tt_scan *scan) {
   /* Cached weights gain little from large bands, and a thread pools its shares' slots anyway. */
   const int64_t most_slots = is_cached && plan.shares > 1 ? 4 * TILE_ROWS : BAND_SEQUENCES;
   plan.share_slots = tt_min(tt_divide_up(batch, plan.shares), most_slots);
-  const int64_t sent = tt_message_count(scan->kind, first_halves(scan));
-  plan.slot_pitch = pitch_for((TT_SCAN_CARRIES + 2 * sent) * plan.width);
+  const int64_t sent = tt_message_count(tt_round_of(scan, 0));
+  plan.slot_pitch = pitch_for((TT_CARRIES + 2 * sent) * plan.width);
   return plan;
 }
 
+static int64_t parameter_reals(const scan_plan *plan) {
+  return parameter_count(plan->scan->cell, plan->scan->rule.has_peepholes) * plan->width;
+}
+
 static int64_t share_reals(const scan_plan *plan) {
-  return BIASES * plan->width + plan->share_slots * plan->slot_pitch;
+  return parameter_reals(plan) + plan->share_slots * plan->slot_pitch;
 }
 
 size_t VARIANT(scan_bytes)(const tt_scan *scan) {
@@ -319,8 +342,8 @@ static void run_shares(int64_t begin, int64_t end, void *state) {
       tt_cut_evenly(count, tt_min((end - begin) * plan->share_slots, BAND_SEQUENCES), 1);
   real *scratch = plan->scratch + begin * share_reals(plan);
   band b = {.scan = plan->scan,
-            .biases = scratch,
-            .slots = scratch + BIASES * plan->width,
+            .parameters = scratch,
+            .slots = scratch + parameter_reals(plan),
             .width = plan->width,
             .slot_pitch = plan->slot_pitch,
             .slices = plan->slices};

@@ -11,7 +11,7 @@
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 20")
 #endif
 
 /* A loop whose count is a constant once inlined. Unrolled, its arrays live in registers. */

@@ -1,5 +1,4 @@
-/* The GRU's CUDA back end: turns a scan into launches, and rearranges memory for it. */
-#include "cuda/arch/mma.cuh"
+/* The recurrent CUDA back end: turns a scan into launches, and rearranges memory for it. */
 #include "cuda/rnn/work.cuh"
 
 namespace tt {
@@ -8,14 +7,18 @@ namespace {
 /* ---- Scans ---- */
 
 Kernel &kernel_of(const tt_scan &scan, tt_rnn_scope scope) {
-  return scan.dtype == TRIMTAB_FLOAT16    ? scan_kernel<TRIMTAB_FLOAT16, true>(scan.kind, scope)
-         : scan.dtype == TRIMTAB_BFLOAT16 ? scan_kernel<TRIMTAB_BFLOAT16, true>(scan.kind, scope)
-         : scan.dtype == TRIMTAB_FLOAT64  ? scan_kernel<TRIMTAB_FLOAT64, true>(scan.kind, scope)
-         : scan.allow_tf32                ? scan_kernel<TRIMTAB_FLOAT32, true>(scan.kind, scope)
-                                          : scan_kernel<TRIMTAB_FLOAT32, false>(scan.kind, scope);
+  const auto find = scan.dtype == TRIMTAB_FLOAT16       ? scan_kernel<TRIMTAB_FLOAT16, true>
+                    : scan.dtype == TRIMTAB_BFLOAT16    ? scan_kernel<TRIMTAB_BFLOAT16, true>
+                    : scan.dtype == TRIMTAB_FLOAT64     ? scan_kernel<TRIMTAB_FLOAT64, true>
+                    : scan.allow_tf32 || scan.is_direct ? scan_kernel<TRIMTAB_FLOAT32, true>
+                                                        : scan_kernel<TRIMTAB_FLOAT32, false>;
+  return find(scan.cell, scan.kind, scope);
 }
 
 size_t scan_bytes(const tt_scan *scan) {
+  if (scan->is_direct) {
+    return 0;
+  }
   const tt_gpu *gpu = &gpu_of_call();
   const tt_rnn_choice choice = tt_rnn_choose(gpu, scan);
   const size_t bytes = tt_rnn_lay_out(gpu, scan, choice).scratch_bytes;
@@ -53,11 +56,10 @@ trimtab_status launch_steps(const trimtab_context *context, Kernel &kernel,
                             const LaunchShape &shape, ScanWork &work) {
   const tt_scan &scan = work.scan;
   void *arguments[] = {&work};
-  const bool has_last_products = scan.kind == TT_SCAN_BACKWARD && scan.final.data;
-  for (int64_t step = -1; step < scan.sequences.steps + has_last_products; step++) {
-    const bool has_halves = !scan.rule.reset_after && step >= 0 && step < scan.sequences.steps;
+  for (int64_t step = -1; step < scan.sequences.steps + tt_has_last_products(&scan); step++) {
+    const int rounds = step >= 0 && step < scan.sequences.steps ? tt_cell_of(scan.cell).rounds : 1;
     work.step = static_cast<int>(step);
-    for (work.half = 0; work.half <= has_halves; work.half++) {
+    for (work.round = 0; work.round != rounds; work.round++) {
       TT_TRY(launch(context, kernel, shape, arguments));
     }
   }
@@ -91,7 +93,22 @@ trimtab_status run_choice(const trimtab_context *context, const tt_scan *scan, v
   return TRIMTAB_OK;
 }
 
+trimtab_status run_directly(const trimtab_context *context, tt_scan scan) {
+  constexpr int64_t BLOCKS_EACH = 16; /* multiprocessor; with more, they would load more biases */
+  const int64_t across = tt_min(tt_round_up(scan.hidden, TT_WARP), TT_SCAN_THREADS),
+                down = TT_SCAN_THREADS / across;
+  const int64_t columns = tt_divide_up(scan.hidden, across);
+  const int64_t rows = tt_min(tt_divide_up(scan.sequences.batch, down),
+                              tt_divide_up(BLOCKS_EACH * gpu_of_call().multiprocessors, columns));
+  void *arguments[] = {&scan};
+  return launch(context, kernel_of(scan, TT_DIRECT), {dim3(columns, rows), dim3(across, down)},
+                arguments);
+}
+
 trimtab_status scan(const trimtab_context *context, const tt_scan *given, void *scratch) {
+  if (given->is_direct) {
+    return run_directly(context, *given);
+  }
   const trimtab_status status =
       run_choice(context, given, scratch, tt_rnn_choose(&gpu_of_call(), given));
   /* This process has only a part of the GPU. The first launch is the largest, so none has run. */
@@ -117,18 +134,20 @@ __global__ void __launch_bounds__(THREADS)
     return;
   }
   const int lane = threadIdx.x % TT_WARP, part = threadIdx.x / TT_WARP % 2;
-  const int64_t slabs = tt_rnn_slabs(DTYPE, matrices.depth), slab = at / (2 * TT_WARP * TT_GATES);
-  const tt_matrix &matrix = matrices.of[at / (2 * TT_WARP) % TT_GATES];
+  const int64_t slabs = tt_rnn_slabs(DTYPE, matrices.depth),
+                slab = at / (2 * TT_WARP) / matrices.count;
+  const auto &own = matrices.of[at / (2 * TT_WARP) - slab * matrices.count];
+  const tt_matrix &matrix = own.matrix;
   const int64_t unit = slab / slabs * TT_UNIT_TILE + lane / 4;
   const int64_t column = (slab % slabs * 8 + lane % 4 * 2 + part) * RUN;
   T rows[2][RUN];
-  with_type<float>(matrices.from_dtype, matrix.data, [&](auto *data) {
+  with_type<float>(own.dtype, matrix.data, [&](auto *data) {
     using Wide = std::conditional_t<sizeof *data == 8, double, float>;
 #pragma unroll
     for (int i = 0; i < 2 * RUN; i++) {
       const int64_t row = unit + i / RUN * 8, k = column + i % RUN;
       rows[i / RUN][i % RUN] = static_cast<T>(
-          row < matrices.units && k < matrices.depth
+          row < own.units && k < own.depth
               ? static_cast<Wide>(data[row * matrix.row_stride + k * matrix.column_stride])
               : 0);
     }
@@ -154,16 +173,16 @@ __global__ void __launch_bounds__(THREADS)
 }
 
 /* In the order of cuda/rnn/sums.cuh, and padded with zeros. */
-size_t packed_bytes(trimtab_dtype dtype, int64_t units, int64_t depth) {
+size_t packed_bytes(trimtab_dtype dtype, int count, int64_t units, int64_t depth) {
   return static_cast<size_t>(tt_divide_up(units, TT_UNIT_TILE) * tt_rnn_slabs(dtype, depth) *
-                             TT_WEIGHT_SLAB_BYTES);
+                             count * TT_WEIGHT_SLAB_BYTES);
 }
 
 trimtab_status pack(const trimtab_context *context, const tt_gate_matrices *matrices,
                     void *packed) {
   tt_gate_matrices given = *matrices;
-  auto count =
-      static_cast<int64_t>(packed_bytes(given.dtype, given.units, given.depth) / TT_VECTOR_BYTES);
+  auto count = static_cast<int64_t>(
+      packed_bytes(given.dtype, given.count, given.units, given.depth) / TT_VECTOR_BYTES);
   void *arguments[] = {&given, &packed, &count};
   Kernel &packer = given.dtype == TRIMTAB_FLOAT16    ? kernel<pack_kernel<TRIMTAB_FLOAT16>>
                    : given.dtype == TRIMTAB_BFLOAT16 ? kernel<pack_kernel<TRIMTAB_BFLOAT16>>
@@ -186,8 +205,9 @@ trimtab_status copy_live_rows(const trimtab_context *context, const tt_live_copy
 } // namespace
 
 const tt_rnn_backend *rnn_backend(trimtab_dtype) {
-  static const tt_rnn_backend backend = {packed_bytes,  pack,           scan_bytes,     scan,
-                                         product_bytes, launch_product, copy_live_rows, nullptr};
+  static const tt_rnn_backend backend = {packed_bytes,   pack,          scan_bytes,
+                                         scan,           product_bytes, launch_product,
+                                         copy_live_rows, nullptr,       INT64_MAX};
   return &backend;
 }
 

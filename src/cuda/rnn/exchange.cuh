@@ -8,18 +8,17 @@
 
 namespace tt {
 
-template <class A, tt_scan_kind KIND> struct Exchange {
-  using T = typename A::type;
-  using real = typename A::real;
-  static constexpr int SLAB_PITCH = tt_rnn_slab_pitch(KIND);
+template <class S> struct Exchange {
+  using T = typename S::type;
+  using real = typename S::real;
   const Member &member;
   const tt_rnn_plan &plan = member.work.plan;
   const int own_offset =
-      message_offset(KIND, member.slot, (member.first_unit() + member.unit) * sizeof(T));
+      message_offset<S>(member.slot, (member.first_unit() + member.unit) * sizeof(T));
 
   static TT_DEVICE T as_operand(real value) {
-    if constexpr (A::IS_TF32) {
-      return __uint_as_float(A::rounded(__float_as_uint(value)));
+    if constexpr (S::IS_TF32) {
+      return __uint_as_float(S::rounded(__float_as_uint(value)));
     } else {
       return static_cast<T>(value);
     }
@@ -27,7 +26,7 @@ template <class A, tt_scan_kind KIND> struct Exchange {
 
   TT_DEVICE int outbox_offset(unsigned element) const {
     const unsigned byte = element * sizeof(T);
-    return plan.outbox_at + byte / TT_MESSAGE_SLAB_BYTES * SLAB_PITCH +
+    return plan.outbox_at + byte / TT_MESSAGE_SLAB_BYTES * S::SLAB_PITCH +
            byte % TT_MESSAGE_SLAB_BYTES;
   }
 
@@ -53,8 +52,8 @@ template <class A, tt_scan_kind KIND> struct Exchange {
       threadIdx.x / TT_WARP * TT_WARP + lane_byte % warp_bytes / sizeof(T);
   const unsigned from_at = pinned_shared(outbox_offset(sent_element));
   const int to_from_mbarriers = pinned(
-      message_offset(KIND, sent_element >> plan.unit_bits,
-                     (member.first_unit() + sent_element % (1U << plan.unit_bits)) * sizeof(T)) -
+      message_offset<S>(sent_element >> plan.unit_bits,
+                        (member.first_unit() + sent_element % (1U << plan.unit_bits)) * sizeof(T)) -
       plan.mbarriers_at);
   const int first_peer = pinned(plan.team_blocks - 1 - lane_byte / warp_bytes);
   const int peer_jump = TT_WARP * TT_VECTOR_BYTES / warp_bytes;
@@ -131,13 +130,13 @@ template <class A, tt_scan_kind KIND> struct Exchange {
   template <int MESSAGES> TT_DEVICE void fetch_buffer(int parity, int tile) const {
     if (tile < plan.choice.tiles) {
       const int slab_bits = plan.slot_bits + 2;
-      const int jump = (blockDim.x >> slab_bits) * SLAB_PITCH;
-      const int first = (threadIdx.x >> slab_bits) * SLAB_PITCH +
+      const int jump = (blockDim.x >> slab_bits) * S::SLAB_PITCH;
+      const int first = (threadIdx.x >> slab_bits) * S::SLAB_PITCH +
                         (threadIdx.x & ((1 << slab_bits) - 1)) * TT_VECTOR_BYTES;
       const char *buffer = member.buffer(parity, tile);
       const unsigned stage = shared_address(shared_memory()) + stage_of(tile);
 #pragma unroll 2
-      for (int at = first; at < plan.sent_slabs * SLAB_PITCH; at += jump) {
+      for (int at = first; at < plan.sent_slabs * S::SLAB_PITCH; at += jump) {
 #pragma unroll
         for (int i = 0; i < MESSAGES; i++) {
           cp_async_vector(stage + at + i * TT_MESSAGE_SLAB_BYTES,

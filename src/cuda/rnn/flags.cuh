@@ -8,26 +8,25 @@
 
 namespace tt {
 
-template <class A, tt_scan_kind KIND> struct FlagInData {
-  using T = typename A::type;
-  static constexpr int SLAB_PITCH = tt_rnn_slab_pitch(KIND);
+template <class S> struct FlagInData {
+  using T = typename S::type;
   static constexpr int PIECE_BYTES = TT_VECTOR_BYTES / 2; /* of a message, in a flagged vector */
   const Member &member;
   const tt_rnn_plan &plan = member.work.plan;
   const unsigned team_at = member.team * static_cast<unsigned>(plan.tile_bytes);
   const unsigned own_at =
-      pinned(team_at + 2 * message_offset(KIND, member.slot,
-                                          (member.first_unit() + member.unit) * sizeof(T)));
+      pinned(team_at +
+             2 * message_offset<S>(member.slot, (member.first_unit() + member.unit) * sizeof(T)));
   /* The last threads fetch first, since the first have elements to serve. */
   const unsigned fetcher = blockDim.x - 1 - threadIdx.x, slab_bits = plan.slot_bits + 3;
-  const int first = pinned((fetcher >> slab_bits) * SLAB_PITCH +
+  const int first = pinned((fetcher >> slab_bits) * S::SLAB_PITCH +
                            (fetcher & ((1 << slab_bits) - 1)) * PIECE_BYTES);
 
-  template <int MESSAGES> TT_DEVICE void send(const typename A::real *values, unsigned flag) const {
+  template <int MESSAGES> TT_DEVICE void send(const typename S::real *values, unsigned flag) const {
 #pragma unroll
     for (int i = 0; i < MESSAGES; i++) {
       char *to = half_of_scratch(flag) + own_at + 2 * i * TT_MESSAGE_SLAB_BYTES;
-      const T value = Exchange<A, KIND>::as_operand(values[i]);
+      const T value = Exchange<S>::as_operand(values[i]);
       if constexpr (sizeof(T) == 2) {
         store_relaxed(to, flag << 16 | bits_as<uint16_t>(value));
       } else if constexpr (sizeof(T) == 4) {
@@ -43,7 +42,8 @@ template <class A, tt_scan_kind KIND> struct FlagInData {
   template <int MESSAGES> TT_DEVICE void receive(unsigned flag) const {
     constexpr int SLABS = tt_max(4 / MESSAGES, 1), PIECES = SLABS * MESSAGES; /* in flight */
     const char *buffer = half_of_scratch(flag) + team_at;
-    const int jump = (blockDim.x >> slab_bits) * SLAB_PITCH, end = plan.sent_slabs * SLAB_PITCH;
+    const int jump = (blockDim.x >> slab_bits) * S::SLAB_PITCH,
+              end = plan.sent_slabs * S::SLAB_PITCH;
 #pragma unroll 1
     for (int at = first; at < end; at += SLABS * jump) {
       const auto slab_of = [&](int piece) { return at + piece / MESSAGES * jump; };

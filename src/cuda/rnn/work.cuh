@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/arch/cluster.cuh"
+#include "cuda/arch/mma.cuh"
 #include "cuda/runtime/launch.cuh"
 #include "plan/gpu/rnn/plan.h"
 
@@ -19,13 +20,25 @@ struct ScanWork {
   unsigned present_inputs, present_outputs;
   char *scratch;
   int64_t first_team;
-  int row_stride; /* from one step of the scan to its next */
-  int step, half; /* of a stepwise launch; step -1 only starts the scan */
+  int row_stride;  /* from one step of the scan to its next */
+  int step, round; /* of a stepwise launch; step -1 only starts the scan */
 };
 
 /* Defined in instance.cuh, and compiled once for each arithmetic. */
 template <trimtab_dtype DTYPE, bool TENSOR_CORES>
-Kernel &scan_kernel(tt_scan_kind kind, tt_rnn_scope scope);
+Kernel &scan_kernel(tt_cell cell, tt_scan_kind kind, tt_rnn_scope scope);
+
+/* What a kernel is compiled for, beside its scope. */
+template <class A, tt_cell OF_CELL, tt_scan_kind OF_KIND> struct Scan : A {
+  static constexpr tt_cell CELL = OF_CELL;
+  static constexpr tt_scan_kind KIND = OF_KIND;
+  static constexpr int MATRICES = tt_cell_of(CELL).matrices, ROUNDS = tt_cell_of(CELL).rounds,
+                       STATES = tt_cell_of(CELL).states, CARRIES = tt_cell_of(CELL).carries,
+                       BIASES = tt_cell_of(CELL).biases, SLAB_PITCH = tt_rnn_slab_pitch(CELL, KIND);
+
+  TT_CONSTEXPR tt_round round(int index) { return {CELL, KIND, index % ROUNDS}; }
+  TT_CONSTEXPR int messages(int index) { return tt_message_count(round(index)); }
+};
 
 /* A round is a few hundred instructions, with nothing to hide their latency. So each thread finds
  * its addresses once, and this keeps the compiler from finding them again to spare a register. */
@@ -147,11 +160,9 @@ struct Member {
 };
 
 /* In the first of the messages. */
-TT_DEVICE int message_offset(tt_scan_kind kind, int slot, unsigned column_byte) {
-  return column_byte / TT_SLAB_BYTES * tt_rnn_slab_pitch(kind) + slot * TT_SLAB_BYTES +
+template <class S> TT_DEVICE int message_offset(int slot, unsigned column_byte) {
+  return column_byte / TT_SLAB_BYTES * S::SLAB_PITCH + slot * TT_SLAB_BYTES +
          column_byte % TT_SLAB_BYTES;
 }
-
-TT_CONSTEXPR int half_of(tt_halves halves) { return halves == TT_SECOND_HALF; }
 
 } // namespace tt

@@ -2,54 +2,96 @@
 
 #include <stdlib.h>
 
-static trimtab_status check_activation(const char *name, trimtab_activation activation) {
+static const tt_recurrence INITIAL = {sizeof INITIAL,
+                                      .gate_activation = TRIMTAB_SIGMOID,
+                                      .candidate_activation = TRIMTAB_TANH,
+                                      .output_activation = TRIMTAB_TANH,
+                                      .reset_after = true,
+                                      .clip = INFINITY};
+static const trimtab_rnn_sequences INITIAL_SEQUENCES = TRIMTAB_RNN_SEQUENCES_INIT;
+const tt_struct tt_rnn_struct = {"rnn", &INITIAL},
+                tt_sequences_struct = {"sequences", &INITIAL_SEQUENCES};
+
+static trimtab_status check_activation(const tt_recurrence *rnn, const char *name,
+                                       trimtab_activation activation) {
   if (activation != TRIMTAB_SIGMOID && activation != TRIMTAB_TANH && activation != TRIMTAB_RELU &&
       activation != TRIMTAB_IDENTITY) {
-    return TT_INVALID("%s: %d is not one that a GRU takes: sigmoid, tanh, ReLU or identity", name,
-                      (int)activation);
+    return TT_INVALID("%s: %d is not one that %s takes: sigmoid, tanh, ReLU or identity", name,
+                      (int)activation, tt_cell_name(rnn->cell));
   }
   return TRIMTAB_OK;
 }
 
-static const trimtab_gru_sequences INITIAL_SEQUENCES = TRIMTAB_GRU_SEQUENCES_INIT;
-const tt_struct tt_sequences_struct = {"sequences", &INITIAL_SEQUENCES};
+static trimtab_status check_description(const tt_recurrence *rnn) {
+  if ((unsigned)rnn->layout > TRIMTAB_RNN_PADDLE) {
+    return TT_INVALID("layout: %d is not a layout", (int)rnn->layout);
+  }
+  TT_TRY(check_activation(rnn, "gate_activation", rnn->gate_activation));
+  TT_TRY(check_activation(rnn, rnn->cell == TT_RNN_CELL ? "activation" : "candidate_activation",
+                          rnn->candidate_activation));
+  TT_TRY(check_activation(rnn, "output_activation", rnn->output_activation));
+  if (!(rnn->clip >= 0)) {
+    return TT_INVALID("clip: is %g, and must be 0 or more; INFINITY clips nothing", rnn->clip);
+  }
+  return TRIMTAB_OK;
+}
+
+trimtab_status tt_rnn_take_request(tt_rnn_call *c, const tt_request *request) {
+  static const tt_argument NONE = {.name = ""};
+  c->rnn = &request->options.rnn;
+  TT_TRY(check_description(c->rnn));
+  c->tensors = (tt_rnn_tensors){0};
+  for (int slot = 0; slot < TT_RNN_SLOTS; slot++) {
+    c->arguments[slot] = &NONE;
+  }
+  c->swaps_axes = false, c->is_idle = true;
+  for (int row = 0; row < request->pass->count; row++) {
+    const tt_argument *argument = &request->arguments[row];
+    const int slot = request->pass->rows[row].slot;
+    c->arguments[slot] = argument;
+    *(const trimtab_tensor **)((char *)&c->tensors + slot * sizeof(void *)) = argument->tensor;
+    c->is_idle &= !(argument->tensor && argument->use & TT_WRITTEN);
+  }
+  return TRIMTAB_OK;
+}
 
 trimtab_status tt_rnn_open(tt_rnn_call *c, const tt_request *request) {
-  const trimtab_gru *gru = &request->options.gru;
-  if ((unsigned)gru->layout > TRIMTAB_GRU_PADDLE) {
-    return TT_INVALID("layout: %d is not a layout", (int)gru->layout);
-  }
-  TT_TRY(check_activation("gate_activation", gru->gate_activation));
-  TT_TRY(check_activation("candidate_activation", gru->candidate_activation));
-  if (!(gru->clip >= 0)) {
-    return TT_INVALID("clip: is %g, and must be 0 or more; INFINITY clips nothing", gru->clip);
-  }
-  c->gru = gru;
-  c->swaps_axes = c->is_idle = false;
-  return tt_call_open(&c->call, request);
-}
-
-trimtab_status tt_rnn_check_shapes(const tt_rnn_call *c, const tt_argument *arguments, int count,
-                                   int rank, const int64_t *rows) {
-  const int64_t hidden = c->sizes.hidden;
-  int64_t shape[3] = {rows[0], rows[rank - 1]};
-  for (const tt_argument *argument = arguments; argument < arguments + count; argument++) {
-    const unsigned use = argument->use;
-    if (!(use & (TT_LIKE_X | TT_LIKE_Y | TT_LIKE_GATES | TT_LIKE_H))) {
-      continue;
-    }
-    shape[rank] = use & TT_LIKE_Y       ? hidden
-                  : use & TT_LIKE_GATES ? TT_SAVED_VALUES * hidden
-                  : tt_rnn_is_layer(c)  ? c->sizes.inputs
-                                        : TT_GATES * hidden;
-    TT_TRY(tt_check_dtype(argument, c->dtype));
-    TT_TRY(use & TT_LIKE_H ? tt_check_shape(argument, 2, (int64_t[]){c->sequences.batch, hidden})
-                           : tt_check_shape(argument, rank + 1, shape));
-  }
+  TT_TRY(tt_rnn_take_request(c, request));
+  TT_TRY(tt_call_open(&c->call, request));
+  c->blas = (request->blas ? request->blas : tt_linked_blas) + c->call.context->device.type;
   return TRIMTAB_OK;
 }
 
-enum { LENGTHS, OFFSETS, RESETS, SEQUENCE_ARGUMENTS };
+void tt_rnn_set_cell(tt_rnn_call *c, bool projects) {
+  c->cell = c->rnn->cell == TT_RNN_CELL    ? TT_RNN
+            : c->rnn->cell == TT_LSTM_CELL ? (projects ? TT_PROJECTED_LSTM : TT_LSTM)
+            : c->rnn->reset_after          ? TT_GRU_RESET_AFTER
+                                           : TT_GRU_RESET_BEFORE;
+  c->signature = tt_cell_of(c->cell);
+}
+
+int64_t tt_rnn_width(const tt_rnn_call *c, unsigned use) {
+  return use & (TT_LIKE_Y | TT_LIKE_H) ? c->sizes.outputs
+         : use & TT_LIKE_C             ? c->sizes.hidden
+         : use & TT_LIKE_GATES         ? c->signature.saved * c->sizes.hidden
+         : tt_rnn_is_layer(c)          ? c->sizes.inputs
+                                       : c->signature.gates * c->sizes.hidden;
+}
+
+static trimtab_status check_shape(const tt_rnn_call *c, const tt_argument *argument,
+                                  const trimtab_tensor *lead) {
+  const unsigned use = argument->use;
+  if ((use & TT_LIKE_C && c->signature.states <= TT_STATE_C) ||
+      (use & TT_LIKE_GATES && c->signature.saved == 0)) {
+    return TT_INVALID("%s: is given, and %s has none", argument->name, tt_cell_name(c->rnn->cell));
+  }
+  const bool is_state = use & (TT_LIKE_H | TT_LIKE_C);
+  const int rank = is_state ? 2 : lead->rank;
+  int64_t shape[3] = {is_state ? c->sequences.batch : lead->shape[0], lead->shape[1]};
+  shape[rank - 1] = tt_rnn_width(c, use);
+  TT_TRY(tt_check_dtype(argument, c->dtype));
+  return tt_check_shape(argument, rank, shape);
+}
 
 static trimtab_status view_indices(const tt_argument *argument, tt_array *array) {
   const trimtab_tensor *tensor = argument->tensor;
@@ -83,7 +125,7 @@ static trimtab_status lay_end_to_end(tt_rnn_call *c, const tt_argument *lead,
 /* Rows are numbered in the order of the leading tensor's memory, so that it needs no copy. */
 static trimtab_status lay_side_by_side(tt_rnn_call *c, const tt_argument *lead) {
   const trimtab_tensor *tensor = lead->tensor;
-  const bool batch_major = c->gru->batch_major;
+  const bool batch_major = c->rnn->batch_major;
   if (tensor->rank != 3) {
     return TT_INVALID("%s: has shape %s, and must have %s", lead->name,
                       tt_show_shape(tensor->rank, tensor->shape).text,
@@ -101,27 +143,52 @@ static trimtab_status lay_side_by_side(tt_rnn_call *c, const tt_argument *lead) 
   return TRIMTAB_OK;
 }
 
-static trimtab_status find_sequences(tt_rnn_call *c, const tt_argument *lead,
-                                     const tt_argument *arguments, int64_t longest) {
-  const trimtab_tensor *tensor = lead->tensor, *offsets = arguments[OFFSETS].tensor;
+static trimtab_status lay_one_step(tt_rnn_call *c, const tt_argument *lead) {
+  const trimtab_tensor *tensor = lead->tensor;
+  if (tensor->rank != 2) {
+    return TT_INVALID("%s: has shape %s, and must have (B, n)", lead->name,
+                      tt_show_shape(tensor->rank, tensor->shape).text);
+  }
+  const int64_t batch = tensor->shape[0];
+  c->sequences = (tt_sequences){
+      .rows = batch, .batch = batch, .steps = 1, .time_stride = batch, .batch_stride = 1};
+  return TRIMTAB_OK;
+}
+
+static trimtab_status find_sequences(tt_rnn_call *c, const tt_argument *lead, int64_t longest,
+                                     bool is_one_step) {
+  const trimtab_tensor *tensor = lead->tensor, *offsets = c->tensors.offsets;
+  const tt_argument *lengths = c->arguments[TT_SLOT(lengths)],
+                    *resets = c->arguments[TT_SLOT(resets)];
   tt_sequences *sequences = &c->sequences;
   if (longest < -1) {
     return TT_INVALID("longest: %lld is below -1", (long long)longest);
   }
-  if (offsets && arguments[LENGTHS].tensor) {
+  if (offsets && lengths->tensor) {
     return TT_INVALID("lengths: cannot be given together with offsets");
   }
-  TT_TRY(offsets ? lay_end_to_end(c, lead, offsets, longest) : lay_side_by_side(c, lead));
+  TT_TRY(is_one_step ? lay_one_step(c, lead)
+         : offsets   ? lay_end_to_end(c, lead, offsets, longest)
+                     : lay_side_by_side(c, lead));
   if (tt_max(sequences->rows, tt_max(sequences->batch, sequences->steps)) > INT32_MAX) {
     return TT_INVALID("%s: shape %s is past the limit of 2^31 - 1 rows", lead->name,
                       tt_show_shape(tensor->rank, tensor->shape).text);
   }
-  TT_TRY(view_indices(&arguments[LENGTHS], &sequences->lengths));
-  TT_TRY(view_indices(&arguments[OFFSETS], &sequences->offsets));
-  TT_TRY(tt_check_shape(&arguments[LENGTHS], 1, &sequences->batch));
-  TT_TRY(tt_check_dtype(&arguments[RESETS], TRIMTAB_BOOL));
-  c->resets = arguments[RESETS].tensor;
-  return tt_check_shape(&arguments[RESETS], tensor->rank - 1, tensor->shape);
+  TT_TRY(view_indices(lengths, &sequences->lengths));
+  TT_TRY(view_indices(c->arguments[TT_SLOT(offsets)], &sequences->offsets));
+  TT_TRY(tt_check_shape(lengths, 1, &sequences->batch));
+  TT_TRY(tt_check_dtype(resets, TRIMTAB_BOOL));
+  return tt_check_shape(resets, tensor->rank - 1, tensor->shape);
+}
+
+trimtab_status tt_rnn_check_rows(tt_rnn_call *c, const tt_request *request, bool is_one_step) {
+  const tt_argument *lead = request->arguments;
+  TT_TRY(find_sequences(c, lead, request->options.longest, is_one_step));
+  for (const tt_argument *each = lead; each < lead + request->pass->count; each++) {
+    TT_TRY(each->tensor && each->use >= TT_OWN_USE ? check_shape(c, each, lead->tensor)
+                                                   : TRIMTAB_OK);
+  }
+  return TRIMTAB_OK;
 }
 
 static long long index_at(const tt_array *indices, int64_t at) {
@@ -151,32 +218,15 @@ static trimtab_status check_indices(const tt_sequences *sequences) {
   return TRIMTAB_OK;
 }
 
-trimtab_status tt_rnn_open_pass(tt_rnn_call *c, const tt_request *request) {
-  const int count = request->pass->count;
-  const tt_argument *arguments = request->arguments,
-                    *dweights = arguments + count - TT_WEIGHT_ARGUMENTS;
-  const tt_argument *ddweights = dweights - TT_WEIGHT_ARGUMENTS,
-                    *weights = ddweights - TT_WEIGHT_ARGUMENTS;
-  const tt_argument *sequences = weights - SEQUENCE_ARGUMENTS;
+trimtab_status tt_rnn_open_pass(tt_rnn_call *c, const tt_request *request, bool is_one_step) {
   TT_TRY(tt_rnn_open(c, request));
-  TT_TRY(tt_check_arguments(&c->call, arguments, count));
-  TT_TRY(tt_rnn_find_sizes(c->gru, weights, &c->sizes));
-  TT_TRY(tt_rnn_view_weights(c, weights, &c->weights));
-  TT_TRY(tt_rnn_view_weights(c, ddweights, &c->ddweights));
-  TT_TRY(tt_rnn_view_weights(c, dweights, &c->dweights));
-  const trimtab_tensor *lead = arguments[0].tensor;
-  tt_rnn_set_dtype(c, lead->dtype);
-  TT_TRY(find_sequences(c, &arguments[0], sequences, request->options.longest));
-  TT_TRY(tt_rnn_check_shapes(c, arguments, count, lead->rank - 1, lead->shape));
-  c->tensors = (tt_rnn_tensors){0};
-  for (int i = 0; arguments + i < sequences; i++) {
-    *(const trimtab_tensor **)((char *)&c->tensors + request->pass->rows[i].slot) =
-        arguments[i].tensor;
-  }
-  c->is_idle = true;
-  for (int i = 0; i < count; i++) {
-    c->is_idle &= !(arguments[i].tensor && arguments[i].use & TT_WRITTEN);
-  }
+  TT_TRY(tt_check_arguments(&c->call, request->arguments, request->pass->count));
+  TT_TRY(tt_rnn_find_sizes(c));
+  TT_TRY(tt_rnn_view_weights(c, TT_SLOT(weights), &c->weights));
+  TT_TRY(tt_rnn_view_weights(c, TT_SLOT(ddweights), &c->ddweights));
+  TT_TRY(tt_rnn_view_weights(c, TT_SLOT(dweights), &c->dweights));
+  tt_rnn_set_dtype(c, request->arguments[0].tensor->dtype);
+  TT_TRY(tt_rnn_check_rows(c, request, is_one_step));
   const bool can_read = c->call.context->device.type == TRIMTAB_CPU && !c->call.measure;
   return can_read ? check_indices(&c->sequences) : TRIMTAB_OK;
 }

@@ -137,8 +137,9 @@ tt_rows tt_rnn_read_rows(tt_rnn_call *c, const trimtab_tensor *tensor) {
 }
 
 void tt_rnn_read_resets(tt_rnn_call *c) {
-  if (c->resets) {
-    c->sequences.resets = rows_of(read_blocks(c, c->resets, c->resets->rank + 1, 1));
+  const trimtab_tensor *resets = c->tensors.resets;
+  if (resets) {
+    c->sequences.resets = rows_of(read_blocks(c, resets, resets->rank + 1, 1));
   }
 }
 

@@ -1,5 +1,5 @@
-/* What a GRU's plan is made of. Each operation takes any sizes, 0 included, and gives back to the
- * arena whatever it needed only for itself. */
+/* What a recurrent call's plan is made of. Each operation takes any sizes, 0 included, and gives
+ * back to the arena whatever it needed only for itself. */
 #ifndef TT_OPS_RNN_OPERATIONS_H
 #define TT_OPS_RNN_OPERATIONS_H
 
@@ -64,43 +64,54 @@ tt_rows tt_rnn_live_rows(tt_rnn_call *c, tt_rows rows, int64_t width);
 
 /* ---- Scans (scans.c) ---- */
 
-/* In the back end's own order, for a scan or a projection. */
-size_t tt_rnn_packed_bytes(const tt_rnn_call *c, int64_t depth);
-void tt_rnn_pack_into(tt_rnn_call *c, const tt_rnn_matrix *weight, bool transposes, void *packed);
+/* Whether a pass of this kind is a layer's one step, which reads the weights where they lie. */
+bool tt_rnn_is_direct(const tt_rnn_call *c, tt_scan_kind kind);
 
-/* The recurrent weight, in the workspace. */
+/* In the back end's own order. The first two are for the input weight, and the others for a scan.
+ */
+size_t tt_rnn_packed_input_bytes(const tt_rnn_call *c);
+void tt_rnn_pack_input(tt_rnn_call *c, void *packed);
+size_t tt_rnn_packed_bytes(const tt_rnn_call *c);
+void tt_rnn_pack_into(tt_rnn_call *c, tt_scan_kind kind, void *packed);
+
+/* The same, in the workspace. */
 const void *tt_rnn_pack(tt_rnn_call *c, tt_scan_kind kind);
 
-/* A scan with no operands yet, but for the biases, if there are any. */
-void tt_rnn_begin_scan(const tt_rnn_call *c, tt_scan *scan, tt_scan_kind kind, const void *packed,
-                       const tt_rnn_parameters *biases);
+/* A scan with its parameters, but no operands yet. With no packed weights it is direct. */
+void tt_rnn_begin_scan(const tt_rnn_call *c, tt_scan *scan, tt_scan_kind kind, const void *packed);
 
-/* Sets a run of a scan's operands. The second takes three in the layout's order. */
+/* Sets a run of a scan's operands. The last two take theirs in the layout's order. */
 void tt_rnn_set_operands(const tt_rnn_call *c, tt_rows *operands, tt_blocks blocks);
 void tt_rnn_set_gates(const tt_rnn_call *c, tt_rows *operands, tt_blocks blocks);
+void tt_rnn_set_peepholes(const tt_rnn_call *c, tt_rows *operands, tt_blocks blocks);
 
-/* Runs it from one state to another, either of which may be absent, and flushes. */
-void tt_rnn_scan(tt_rnn_call *c, tt_scan *scan, const trimtab_tensor *initial,
-                 const trimtab_tensor *final);
+/* Sets the states that it starts from and leaves. Either list, or any state, may be absent. */
+void tt_rnn_set_states(tt_rnn_call *c, tt_scan *scan, const trimtab_tensor *const *initial,
+                       const trimtab_tensor *const *final);
+
+void tt_rnn_scan(tt_rnn_call *c, const tt_scan *scan);
+
+/* The forward pass from its x onwards (forward.c), which is from the workspace in a layer. */
+void tt_rnn_scan_forward(tt_rnn_call *c, tt_blocks x, const void *packed);
 
 /* ---- Products and sums (products.c) ----
  *
- * With an input weight, all gates share one operand of inputs, and the gates' operands are from the
- * workspace. Only those products may use BLAS. */
+ * An input weight's gates, and the plain ones of a recurrent weight, share their operand of inputs,
+ * and have their other operands as the blocks of one. Only a layer's products may use BLAS. */
 
-/* An operand for each gate, in the layout's order. */
-typedef struct tt_by_gate {
-  tt_rows of[TT_GATES];
-} tt_by_gate;
+/* An operand for each of the cell's matrices, in the layout's order. */
+typedef struct tt_by_matrix {
+  tt_rows of[TT_MATRICES];
+} tt_by_matrix;
 
-tt_by_gate tt_rnn_by_gate(const tt_rnn_call *c, tt_blocks blocks);
+tt_by_matrix tt_rnn_by_gate(const tt_rnn_call *c, tt_blocks blocks);
 
-static inline tt_by_gate tt_rnn_for_all_gates(tt_rows rows) {
-  return (tt_by_gate){{rows, rows, rows}};
+static inline tt_by_matrix tt_rnn_for_all(tt_rows rows) {
+  return (tt_by_matrix){{rows, rows, rows, rows, rows}};
 }
 
 /* to_g = from_g W_g', or adds that. */
-void tt_rnn_apply(tt_rnn_call *c, tt_by_gate to, tt_by_gate from, const tt_rnn_matrix *weight,
+void tt_rnn_apply(tt_rnn_call *c, tt_by_matrix to, tt_by_matrix from, tt_rnn_weight weight,
                   bool adds);
 
 /* A scan's x or ddx. A layer projects it, and adds `moved` times the input weight's direction. */
@@ -109,15 +120,15 @@ tt_blocks tt_rnn_gate_inputs(tt_rnn_call *c, const trimtab_tensor *x, const trim
 /* to = from b, for a copy of the input weight with all gates side by side, at the pitch of `to`. */
 void tt_rnn_multiply(tt_rnn_call *c, tt_rows to, tt_rows from, void *b);
 
-/* to = the sum of from_g W_g over `count` gates from `first`, or adds that. */
-void tt_rnn_apply_transpose(tt_rnn_call *c, tt_rows to, tt_by_gate from, int first, int count,
-                            const tt_rnn_matrix *weight, bool adds);
+/* to = the sum of from_g W_g, or adds that. */
+void tt_rnn_apply_transpose(tt_rnn_call *c, tt_rows to, tt_by_matrix from, tt_rnn_weight weight,
+                            bool adds);
 
 /* W_g = the sum of gradients_g' inputs_g over the terms. */
-void tt_rnn_weight_gradient(tt_rnn_call *c, const tt_rnn_matrix *weight, int terms,
-                            const tt_by_gate *gradients, const tt_by_gate *inputs);
+void tt_rnn_weight_gradient(tt_rnn_call *c, tt_rnn_weight weight, int terms,
+                            const tt_by_matrix *gradients, const tt_by_matrix *inputs);
 
 /* The order of the sums follows from the sizes alone. */
-void tt_rnn_sum_rows(tt_rnn_call *c, tt_array to, tt_blocks from);
+void tt_rnn_sum_rows(tt_rnn_call *c, tt_array to, tt_blocks from, int64_t rows);
 
 #endif

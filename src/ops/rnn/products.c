@@ -1,33 +1,40 @@
 /* The products and sums over all rows at once, which lie outside the recurrence. */
-#include "blas/blas.h"
 #include "ops/reduction/reduction.h"
 #include "ops/rnn/operations.h"
 
-tt_by_gate tt_rnn_by_gate(const tt_rnn_call *c, tt_blocks blocks) {
-  tt_by_gate operands = {0};
+tt_by_matrix tt_rnn_by_gate(const tt_rnn_call *c, tt_blocks blocks) {
+  tt_by_matrix operands = {0};
   tt_rnn_set_operands(c, operands.of, blocks);
   return operands;
 }
 
 static tt_matrix matrix_of(tt_rows rows) { return (tt_matrix){rows.data, rows.pitch, 1}; }
 
-/* An input weight's three products are one, unless the workspace pads between its gates. */
-static bool is_one_product(const tt_rnn_call *c, const tt_rnn_matrix *weight) {
-  return weight->is_input && tt_rnn_padded(c, c->sizes.hidden) == c->sizes.hidden;
+/* Gates that share their input are one product, unless the workspace pads between them. */
+static bool is_one_product(const tt_rnn_call *c, const tt_rnn_weight *weight) {
+  return weight->count == 1 ||
+         ((weight->is_input || weight->first + weight->count <= c->signature.plain) &&
+          tt_rnn_padded(c, c->sizes.hidden) == c->sizes.hidden);
+}
+
+/* BLAS would need a call for each of the recurrent gates that the back end takes at once. */
+static bool allows_blas(const tt_rnn_call *c, const tt_rnn_weight *weight) {
+  return weight->is_input || (tt_rnn_is_layer(c) && is_one_product(c, weight));
 }
 
 static tt_product begin_product(const tt_rnn_call *c, bool adds) {
   return (tt_product){.dtype = c->dtype,
                       .c_dtype = c->dtype,
-                      .allow_tf32 = c->gru->allow_tf32,
+                      .allow_tf32 = c->rnn->allow_tf32,
                       .accumulates = adds,
+                      .is_one_step = c->sequences.steps == 1,
                       .count = 1,
                       .terms = 1};
 }
 
 static bool has_work(const tt_product *p) { return p->m > 0 && p->n > 0 && p->k > 0; }
 
-static void multiply(tt_rnn_call *c, const tt_product *p, bool allows_blas) {
+static void multiply(tt_rnn_call *c, const tt_product *p, bool may_use_blas) {
   const trimtab_context *context = c->call.context;
   if (!has_work(p)) {
     for (int i = 0; i < p->count && !p->accumulates; i++) {
@@ -36,99 +43,105 @@ static void multiply(tt_rnn_call *c, const tt_product *p, bool allows_blas) {
     }
     return;
   }
-  const bool uses_blas = allows_blas && tt_blas_takes(context, p);
+  const bool uses_blas = may_use_blas && tt_blas_takes(c->blas, p);
   void *scratch =
-      tt_rnn_borrow(c, uses_blas ? tt_blas_bytes(context, p) : c->backend->product_bytes(p));
+      tt_rnn_borrow(c, uses_blas ? tt_blas_bytes(c->blas, p) : c->backend->product_bytes(p));
   if (tt_rnn_runs(c)) {
-    c->status = (uses_blas ? tt_blas_product : c->backend->product)(context, p, scratch);
+    c->status = uses_blas ? tt_blas_product(c->blas, context, p, scratch)
+                          : c->backend->product(context, p, scratch);
   }
 }
 
-static void copy_gates(tt_rnn_call *c, const tt_rnn_matrix *to, int64_t to_gap,
-                       const tt_rnn_matrix *from, int first, int count) {
-  const tt_matrix a = to->of[first], b = from->of[first];
-  const int64_t hidden = c->sizes.hidden;
-  tt_rnn_copy(
-      c, 3, (int64_t[]){count, hidden, from->depth},
-      &(tt_view){a.data, to->dtype, {to_gap, a.row_stride, a.column_stride}},
-      &(tt_view){b.data, from->dtype, {hidden * b.row_stride, b.row_stride, b.column_stride}});
+static void copy_gates(tt_rnn_call *c, const tt_rnn_weight *to, int64_t to_gap,
+                       tt_rnn_weight from) {
+  if (from.count > 0) {
+    const tt_matrix a = to->of[from.first], b = from.of[from.first];
+    tt_rnn_copy(
+        c, 3, (int64_t[]){from.count, from.units, from.depth},
+        &(tt_view){a.data, to->dtype, {to_gap, a.row_stride, a.column_stride}},
+        &(tt_view){b.data, from.dtype, {from.units * b.row_stride, b.row_stride, b.column_stride}});
+  }
 }
 
-/* A copy of some gates in the call's dtype, contiguous along the units or else along the depth. */
-static tt_rnn_matrix stage_weight(tt_rnn_call *c, const tt_rnn_matrix *weight, int first, int count,
-                                  bool along_units) {
-  const int64_t hidden = c->sizes.hidden, depth = weight->depth;
-  const tt_blocks room = along_units ? tt_rnn_take_blocks(c, depth, count, hidden)
-                                     : tt_rnn_take_blocks(c, count * hidden, 1, depth);
-  const int64_t gap = along_units ? room.gap : hidden * room.pitch;
-  tt_rnn_matrix staged = {.dtype = c->dtype, .depth = depth};
-  for (int i = 0; i < count; i++) {
+/* A copy in the call's dtype, contiguous along the units or else along the depth. */
+static tt_rnn_weight stage_weight(tt_rnn_call *c, const tt_rnn_weight *weight, bool along_units) {
+  const int64_t units = weight->units, depth = weight->depth;
+  const tt_blocks room = along_units ? tt_rnn_take_blocks(c, depth, weight->count, units)
+                                     : tt_rnn_take_blocks(c, weight->count * units, 1, depth);
+  const int64_t gap = along_units ? room.gap : units * room.pitch;
+  tt_rnn_weight staged = *weight;
+  staged.dtype = c->dtype;
+  for (int i = 0; i < weight->count; i++) {
     const tt_matrix rows = {tt_element_at(room.data, c->dtype, i * gap), room.pitch, 1};
-    staged.of[first + i] = along_units ? tt_transposed(rows) : rows;
+    staged.of[weight->first + i] = along_units ? tt_transposed(rows) : rows;
   }
-  const int even = weight->is_split ? (int)tt_min(count, TT_GATE_C - first) : count;
-  copy_gates(c, &staged, gap, weight, first, even);
-  copy_gates(c, &staged, gap, weight, TT_GATE_C, count - even);
+  const int even = weight->is_split ? c->signature.plain : TT_MATRICES;
+  copy_gates(c, &staged, gap, tt_rnn_part(*weight, 0, even));
+  copy_gates(c, &staged, gap, tt_rnn_part(*weight, even, TT_MATRICES));
   return staged;
 }
 
 /* Sets each b to a gate's matrix, or its transpose. Says whether the back end takes them so. */
-static bool set_factors(const tt_rnn_call *c, tt_product *p, const tt_rnn_matrix *weight, int first,
+static bool set_factors(const tt_rnn_call *c, tt_product *p, const tt_rnn_weight *weight,
                         bool transposes) {
   const bool is_cpu = c->call.context->device.type == TRIMTAB_CPU;
   bool fits = true;
   for (int i = 0; i < p->count; i++) {
     for (int term = 0; term < p->terms; term++) {
-      const tt_matrix own = weight->of[first + i + term];
+      const tt_matrix own = weight->of[weight->first + i + term];
       tt_matrix *b = &p->b[i][term];
       *b = transposes ? tt_transposed(own) : own;
       b->column_stride = p->n == 1 ? 1 : b->column_stride;
       fits &= b->column_stride == 1 || (is_cpu && b->row_stride == 1);
     }
   }
-  return fits;
+  return fits || (allows_blas(c, weight) && has_work(p) && tt_blas_takes(c->blas, p));
 }
 
-static void multiply_by_weight(tt_rnn_call *c, tt_product *p, const tt_rnn_matrix *weight,
-                               int first, int count, bool transposes) {
+static void multiply_by_weight(tt_rnn_call *c, tt_product *p, const tt_rnn_weight *weight,
+                               bool transposes) {
   const size_t mark = tt_rnn_mark(c);
-  const bool fits = set_factors(c, p, weight, first, transposes);
-  if (has_work(p) && (weight->dtype != c->dtype ||
-                      !(fits || (weight->is_input && tt_blas_takes(c->call.context, p))))) {
-    const tt_rnn_matrix staged = stage_weight(c, weight, first, count, transposes);
-    set_factors(c, p, &staged, first, transposes);
+  const bool fits = set_factors(c, p, weight, transposes);
+  if (has_work(p) && (weight->dtype != c->dtype || !fits)) {
+    /* A plain copy is quicker than a transposed one, where that layout will do. */
+    const bool is_along_depth = weight->of[weight->first].column_stride == 1;
+    const tt_rnn_weight staged = stage_weight(c, weight, transposes && !(fits && is_along_depth));
+    set_factors(c, p, &staged, transposes);
   }
-  multiply(c, p, weight->is_input);
+  multiply(c, p, allows_blas(c, weight));
   tt_rnn_release(c, mark);
 }
 
-void tt_rnn_apply(tt_rnn_call *c, tt_by_gate to, tt_by_gate from, const tt_rnn_matrix *weight,
+void tt_rnn_apply(tt_rnn_call *c, tt_by_matrix to, tt_by_matrix from, tt_rnn_weight weight,
                   bool adds) {
-  tt_product p = begin_product(c, adds);
-  p.count = is_one_product(c, weight) ? 1 : TT_GATES;
-  p.m = c->sequences.rows, p.n = TT_GATES * c->sizes.hidden / p.count, p.k = weight->depth;
-  for (int i = 0; i < p.count; i++) {
-    p.a[i][0] = matrix_of(from.of[i]);
-    p.c[i] = matrix_of(to.of[i]);
+  if (weight.count == 0) {
+    return;
   }
-  multiply_by_weight(c, &p, weight, 0, TT_GATES, true);
+  tt_product p = begin_product(c, adds);
+  p.count = is_one_product(c, &weight) ? 1 : weight.count;
+  p.m = c->sequences.rows, p.n = weight.count * weight.units / p.count, p.k = weight.depth;
+  for (int i = 0; i < p.count; i++) {
+    p.a[i][0] = matrix_of(from.of[weight.first + i]);
+    p.c[i] = matrix_of(to.of[weight.first + i]);
+  }
+  multiply_by_weight(c, &p, &weight, true);
 }
 
 static void project(tt_rnn_call *c, tt_blocks to, const trimtab_tensor *from,
-                    const tt_rnn_matrix *weight, bool adds) {
+                    const tt_rnn_weight *weight, bool adds) {
   if (from) {
     const size_t mark = tt_rnn_mark(c);
-    const tt_by_gate inputs = tt_rnn_for_all_gates(tt_rnn_read_rows(c, from));
-    tt_rnn_apply(c, tt_rnn_by_gate(c, to), inputs, weight, adds);
+    const tt_by_matrix inputs = tt_rnn_for_all(tt_rnn_read_rows(c, from));
+    tt_rnn_apply(c, tt_rnn_by_gate(c, to), inputs, *weight, adds);
     tt_rnn_release(c, mark);
   }
 }
 
 tt_blocks tt_rnn_gate_inputs(tt_rnn_call *c, const trimtab_tensor *x, const trimtab_tensor *moved) {
   if (!tt_rnn_is_layer(c)) {
-    return tt_rnn_read(c, x, TT_GATES);
+    return tt_rnn_read(c, x, c->signature.gates);
   }
-  const tt_blocks projected = tt_rnn_take_operands(c, TT_GATES, x || moved);
+  const tt_blocks projected = tt_rnn_take_operands(c, c->signature.gates, x || moved);
   project(c, projected, x, &c->weights.input, false);
   project(c, projected, moved, &c->ddweights.input, x != NULL);
   return projected;
@@ -136,45 +149,51 @@ tt_blocks tt_rnn_gate_inputs(tt_rnn_call *c, const trimtab_tensor *x, const trim
 
 void tt_rnn_multiply(tt_rnn_call *c, tt_rows to, tt_rows from, void *b) {
   tt_product p = begin_product(c, false);
-  p.m = c->sequences.rows, p.n = TT_GATES * c->sizes.hidden, p.k = c->sizes.inputs;
+  p.m = c->sequences.rows, p.n = c->signature.gates * c->sizes.hidden, p.k = c->sizes.inputs;
   p.a[0][0] = matrix_of(from);
   p.b[0][0] = (tt_matrix){b, to.pitch, 1};
   p.c[0] = matrix_of(to);
   multiply(c, &p, false);
 }
 
-void tt_rnn_apply_transpose(tt_rnn_call *c, tt_rows to, tt_by_gate from, int first, int count,
-                            const tt_rnn_matrix *weight, bool adds) {
+void tt_rnn_apply_transpose(tt_rnn_call *c, tt_rows to, tt_by_matrix from, tt_rnn_weight weight,
+                            bool adds) {
+  if (weight.count == 0) {
+    return;
+  }
   tt_product p = begin_product(c, adds);
-  p.terms = is_one_product(c, weight) ? 1 : count;
-  p.m = c->sequences.rows, p.n = weight->depth, p.k = count * c->sizes.hidden / p.terms;
+  p.terms = is_one_product(c, &weight) ? 1 : weight.count;
+  p.m = c->sequences.rows, p.n = weight.depth, p.k = weight.count * weight.units / p.terms;
   p.c[0] = matrix_of(to);
   for (int term = 0; term < p.terms; term++) {
-    p.a[0][term] = matrix_of(from.of[first + term]);
+    p.a[0][term] = matrix_of(from.of[weight.first + term]);
   }
-  multiply_by_weight(c, &p, weight, first, count, false);
+  multiply_by_weight(c, &p, &weight, false);
 }
 
-void tt_rnn_weight_gradient(tt_rnn_call *c, const tt_rnn_matrix *weight, int terms,
-                            const tt_by_gate *gradients, const tt_by_gate *inputs) {
+void tt_rnn_weight_gradient(tt_rnn_call *c, tt_rnn_weight weight, int terms,
+                            const tt_by_matrix *gradients, const tt_by_matrix *inputs) {
+  if (weight.count == 0 || !tt_rnn_has(&weight)) {
+    return;
+  }
   tt_product p = begin_product(c, false);
-  p.c_dtype = weight->dtype;
+  p.c_dtype = weight.dtype;
   p.a_is_transposed = true;
-  p.count = is_one_product(c, weight) ? 1 : TT_GATES, p.terms = terms;
-  p.m = TT_GATES * c->sizes.hidden / p.count, p.n = weight->depth, p.k = c->sequences.rows;
+  p.count = is_one_product(c, &weight) ? 1 : weight.count, p.terms = terms;
+  p.m = weight.count * weight.units / p.count, p.n = weight.depth, p.k = c->sequences.rows;
   for (int i = 0; i < p.count; i++) {
-    p.c[i] = weight->of[i];
+    p.c[i] = weight.of[weight.first + i];
     for (int term = 0; term < terms; term++) {
-      p.a[i][term] = tt_transposed(matrix_of(gradients[term].of[i]));
-      p.b[i][term] = matrix_of(inputs[term].of[i]);
+      p.a[i][term] = tt_transposed(matrix_of(gradients[term].of[weight.first + i]));
+      p.b[i][term] = matrix_of(inputs[term].of[weight.first + i]);
     }
   }
-  multiply(c, &p, weight->is_input);
+  multiply(c, &p, allows_blas(c, &weight));
 }
 
-void tt_rnn_sum_rows(tt_rnn_call *c, tt_array to, tt_blocks from) {
-  const int64_t hidden = c->sizes.hidden, shape[] = {c->sequences.rows, from.count, hidden};
-  if (shape[0] == 0 || hidden == 0) {
+void tt_rnn_sum_rows(tt_rnn_call *c, tt_array to, tt_blocks from, int64_t rows) {
+  const int64_t hidden = c->sizes.hidden, shape[] = {rows, from.count, hidden};
+  if (rows == 0 || hidden == 0) {
     tt_rnn_copy_array(c, from.count * hidden, to, (tt_array){0});
     return;
   }

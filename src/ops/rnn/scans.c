@@ -2,33 +2,86 @@
 #include "ops/rnn/operations.h"
 
 /* Where a layout puts a gate. */
-static int place_of(const trimtab_gru *gru, int gate) {
-  return gru->layout == TRIMTAB_GRU_PYTORCH || gate == TT_GATE_C ? gate : TT_GATE_U - gate;
+static int place_of(const tt_recurrence *rnn, int gate) {
+  static const int LSTM[][TT_GATES] = {[TRIMTAB_RNN_PYTORCH] = {0, 1, 2, 3},
+                                       [TRIMTAB_RNN_ONNX] = {0, 2, 3, 1},
+                                       [TRIMTAB_RNN_KERAS] = {0, 1, 2, 3},
+                                       [TRIMTAB_RNN_PADDLE] = {1, 2, 0, 3}};
+  const bool swaps =
+      rnn->cell == TT_GRU_CELL && rnn->layout != TRIMTAB_RNN_PYTORCH && gate < TT_GRU_C;
+  return rnn->cell == TT_LSTM_CELL ? LSTM[rnn->layout][gate] : swaps ? TT_GRU_U - gate : gate;
 }
 
-size_t tt_rnn_packed_bytes(const tt_rnn_call *c, int64_t depth) {
+static int place_of_peephole(const tt_recurrence *rnn, int peephole) {
+  const int place = place_of(rnn, peephole < TT_LSTM_G ? peephole : TT_LSTM_O);
+  return place - (place > place_of(rnn, TT_LSTM_G));
+}
+
+/* A projection is one more product after the formula, but on the way back would come before it. */
+bool tt_rnn_is_direct(const tt_rnn_call *c, tt_scan_kind kind) {
+  return tt_rnn_is_layer(c) && c->sequences.steps == 1 &&
+         c->sequences.rows <= c->backend->most_direct_rows && !tt_rnn_is_ragged(c) &&
+         !c->tensors.resets &&
+         (c->signature.rounds == 1 || (tt_projects(c->cell) && kind == TT_SCAN_FORWARD));
+}
+
+/* ---- Packed weights ---- */
+
+static size_t bytes_for(const tt_rnn_call *c, int count, int64_t depth) {
   return c->sizes.hidden > 0 && depth > 0
-             ? c->backend->packed_bytes(c->dtype, c->sizes.hidden, depth)
+             ? c->backend->packed_bytes(c->dtype, count, c->sizes.hidden, depth)
              : 0;
 }
 
-/* An input weight keeps the layout's order, so that what it gives looks like a scan's x. */
-void tt_rnn_pack_into(tt_rnn_call *c, const tt_rnn_matrix *weight, bool transposes, void *packed) {
-  if (c->sizes.hidden > 0 && weight->depth > 0 && tt_rnn_runs(c)) {
-    tt_gate_matrices matrices = {c->dtype, weight->dtype, c->sizes.hidden, .depth = weight->depth};
-    for (int gate = 0; gate < TT_GATES; gate++) {
-      const tt_matrix own = weight->of[weight->is_input ? gate : place_of(c->gru, gate)];
-      matrices.of[gate] = transposes ? tt_transposed(own) : own;
-    }
-    c->status = c->backend->pack(c->call.context, &matrices, packed);
+size_t tt_rnn_packed_input_bytes(const tt_rnn_call *c) {
+  return bytes_for(c, c->signature.gates, c->sizes.inputs);
+}
+
+size_t tt_rnn_packed_bytes(const tt_rnn_call *c) {
+  return bytes_for(c, c->signature.matrices, c->sizes.hidden);
+}
+
+static struct tt_gate_matrix matrix_at(const tt_rnn_weight *weight, int index, bool transposes) {
+  return transposes ? (struct tt_gate_matrix){weight->dtype, weight->depth, weight->units,
+                                              tt_transposed(weight->of[index])}
+                    : (struct tt_gate_matrix){weight->dtype, weight->units, weight->depth,
+                                              weight->of[index]};
+}
+
+static void pack(tt_rnn_call *c, const tt_gate_matrices *matrices, void *packed) {
+  if (matrices->units > 0 && matrices->depth > 0 && tt_rnn_runs(c)) {
+    c->status = c->backend->pack(c->call.context, matrices, packed);
   }
 }
 
+/* It keeps the layout's order, so that what it gives looks like a scan's x. */
+void tt_rnn_pack_input(tt_rnn_call *c, void *packed) {
+  tt_gate_matrices matrices = {c->dtype, c->signature.gates, c->sizes.hidden,
+                               .depth = c->sizes.inputs};
+  for (int gate = 0; gate < matrices.count; gate++) {
+    matrices.of[gate] = matrix_at(&c->weights.input, gate, false);
+  }
+  pack(c, &matrices, packed);
+}
+
+void tt_rnn_pack_into(tt_rnn_call *c, tt_scan_kind kind, void *packed) {
+  tt_gate_matrices matrices = {c->dtype, c->signature.matrices, c->sizes.hidden,
+                               .depth = c->sizes.hidden};
+  for (int i = 0; i < matrices.count; i++) {
+    const bool is_gate = i < c->signature.gates;
+    matrices.of[i] = matrix_at(&c->weights.inner[is_gate ? TT_RECURRENT : TT_PROJECTION],
+                               is_gate ? place_of(c->rnn, i) : i, kind == TT_SCAN_BACKWARD);
+  }
+  pack(c, &matrices, packed);
+}
+
 const void *tt_rnn_pack(tt_rnn_call *c, tt_scan_kind kind) {
-  void *packed = tt_rnn_take(c, tt_rnn_packed_bytes(c, c->sizes.hidden));
-  tt_rnn_pack_into(c, &c->weights.recurrent, kind == TT_SCAN_BACKWARD, packed);
+  void *packed = tt_rnn_take(c, tt_rnn_packed_bytes(c));
+  tt_rnn_pack_into(c, kind, packed);
   return packed;
 }
+
+/* ---- Scans ---- */
 
 static double activate(trimtab_activation activation, double z) {
   return activation == TRIMTAB_SIGMOID ? 1 / (1 + exp(-z))
@@ -39,44 +92,63 @@ static double activate(trimtab_activation activation, double z) {
 
 /* The bounds move inward by a kernel's own error, so that its f(clip) counts as clipped. Far below
  * 0, a sigmoid's relative error grows with its input. */
-static tt_rnn_activation activated_of(trimtab_activation activation, double clip,
-                                      trimtab_dtype dtype) {
+static tt_cell_activation activated_of(trimtab_activation activation, double clip,
+                                       trimtab_dtype dtype) {
   if (isinf(clip)) {
-    return (tt_rnn_activation){activation, -INFINITY, INFINITY};
+    return (tt_cell_activation){activation, -INFINITY, INFINITY};
   }
   const double error = dtype == TRIMTAB_FLOAT64 ? 0x1p-50 : 0x1p-21;
   const double low = activate(activation, -clip), high = activate(activation, clip);
   const double low_error = activation == TRIMTAB_SIGMOID ? (2 + clip) * (error / 2) : error;
-  return (tt_rnn_activation){activation, low + fabs(low) * low_error, high - high * error};
+  return (tt_cell_activation){activation, low + fabs(low) * low_error, high - high * error};
 }
 
-static tt_rnn_rule rule_of(const trimtab_gru *gru, trimtab_dtype dtype) {
-  const bool clips = !isinf(gru->clip);
-  return (tt_rnn_rule){.reset_after = gru->reset_after,
-                       .update_selects_candidate = gru->update_selects_candidate,
-                       .clips = clips,
-                       .is_fast = !clips && gru->gate_activation == TRIMTAB_SIGMOID &&
-                                  gru->candidate_activation == TRIMTAB_TANH,
-                       .clip = gru->clip,
-                       .gate = activated_of(gru->gate_activation, gru->clip, dtype),
-                       .candidate = activated_of(gru->candidate_activation, gru->clip, dtype)};
+static tt_cell_rule rule_of(const tt_recurrence *rnn, trimtab_dtype dtype, bool has_peepholes) {
+  const bool clips = !isinf(rnn->clip);
+  return (tt_cell_rule){.update_selects_candidate = rnn->update_selects_candidate,
+                        .has_peepholes = has_peepholes,
+                        .clips = clips,
+                        .is_fast = !clips && !has_peepholes &&
+                                   rnn->gate_activation == TRIMTAB_SIGMOID &&
+                                   rnn->candidate_activation == TRIMTAB_TANH &&
+                                   rnn->output_activation == TRIMTAB_TANH,
+                        .clip = rnn->clip,
+                        .of = {activated_of(rnn->gate_activation, rnn->clip, dtype),
+                               activated_of(rnn->candidate_activation, rnn->clip, dtype),
+                               activated_of(rnn->output_activation, INFINITY, dtype)}};
 }
 
-void tt_rnn_begin_scan(const tt_rnn_call *c, tt_scan *scan, tt_scan_kind kind, const void *packed,
-                       const tt_rnn_parameters *biases) {
-  const trimtab_gru *gru = c->gru;
-  *scan = (tt_scan){.kind = kind,
+static void set_biases(const tt_rnn_call *c, tt_scan *scan, const tt_rnn_parameters *parameters) {
+  for (int gate = 0; gate < c->signature.gates; gate++) {
+    const int64_t first = place_of(c->rnn, gate) * c->sizes.hidden;
+    scan->bias[gate][0] = tt_array_from(parameters->input_bias, first);
+    scan->bias[gate < c->signature.plain ? gate : gate + 1][1] =
+        tt_array_from(parameters->recurrent_bias, first);
+  }
+}
+
+void tt_rnn_begin_scan(const tt_rnn_call *c, tt_scan *scan, tt_scan_kind kind, const void *packed) {
+  const tt_recurrence *rnn = c->rnn;
+  const tt_array own = c->weights.peepholes;
+  const tt_array direction = kind == TT_SCAN_TANGENT ? c->ddweights.peepholes : (tt_array){0};
+  *scan = (tt_scan){.cell = c->cell,
+                    .kind = kind,
                     .dtype = c->dtype,
-                    .allow_tf32 = gru->allow_tf32,
-                    .descends = gru->reverse != (kind == TT_SCAN_BACKWARD),
-                    .rule = rule_of(gru, c->dtype),
+                    .allow_tf32 = rnn->allow_tf32,
+                    .descends = rnn->reverse != (kind == TT_SCAN_BACKWARD),
+                    .is_direct = !packed,
+                    .rule = rule_of(rnn, c->dtype, own.data || direction.data),
                     .sequences = c->sequences,
                     .hidden = c->sizes.hidden,
+                    .outputs = c->sizes.outputs,
                     .packed = packed};
-  for (int gate = 0; biases && gate < TT_GATES; gate++) {
-    const int64_t first = place_of(gru, gate) * c->sizes.hidden;
-    scan->input_bias[gate] = tt_array_from(biases->input_bias, first);
-    scan->recurrent_bias[gate] = tt_array_from(biases->recurrent_bias, first);
+  if (kind != TT_SCAN_BACKWARD) {
+    set_biases(c, scan, kind == TT_SCAN_TANGENT ? &c->ddweights : &c->weights);
+  }
+  for (int i = 0; scan->rule.has_peepholes && i < TT_PEEPHOLES; i++) {
+    const int64_t first = place_of_peephole(rnn, i) * c->sizes.hidden;
+    scan->peephole[i] = tt_array_from(own, first);
+    scan->peephole[TT_PEEPHOLES + i] = tt_array_from(direction, first);
   }
 }
 
@@ -87,20 +159,30 @@ void tt_rnn_set_operands(const tt_rnn_call *c, tt_rows *operands, tt_blocks bloc
 }
 
 void tt_rnn_set_gates(const tt_rnn_call *c, tt_rows *operands, tt_blocks blocks) {
-  for (int gate = 0; gate < TT_GATES; gate++) {
-    operands[gate] = tt_rnn_block(c, blocks, place_of(c->gru, gate));
+  for (int gate = 0; gate < blocks.count; gate++) {
+    operands[gate] = tt_rnn_block(c, blocks, place_of(c->rnn, gate));
   }
 }
 
-void tt_rnn_scan(tt_rnn_call *c, tt_scan *scan, const trimtab_tensor *initial,
-                 const trimtab_tensor *final) {
-  scan->initial = tt_rnn_read_rows(c, initial);
-  scan->final = tt_rnn_block(c, tt_rnn_write(c, final, 1), 0);
+void tt_rnn_set_peepholes(const tt_rnn_call *c, tt_rows *operands, tt_blocks blocks) {
+  for (int i = 0; i < blocks.count; i++) {
+    operands[i] = tt_rnn_block(c, blocks, place_of_peephole(c->rnn, i));
+  }
+}
+
+void tt_rnn_set_states(tt_rnn_call *c, tt_scan *scan, const trimtab_tensor *const *initial,
+                       const trimtab_tensor *const *final) {
+  for (int state = 0; state < c->signature.states; state++) {
+    scan->initial[state] = tt_rnn_read_rows(c, initial ? initial[state] : NULL);
+    scan->final[state] = tt_rnn_block(c, tt_rnn_write(c, final ? final[state] : NULL, 1), 0);
+  }
+}
+
+void tt_rnn_scan(tt_rnn_call *c, const tt_scan *scan) {
   if (scan->hidden > 0 && scan->sequences.batch > 0) {
     void *scratch = tt_rnn_borrow(c, c->backend->scan_bytes(scan));
     if (tt_rnn_runs(c)) {
       c->status = c->backend->scan(c->call.context, scan, scratch);
     }
   }
-  tt_rnn_flush(c);
 }

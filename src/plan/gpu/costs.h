@@ -59,6 +59,7 @@
   X(plain_slot)       /* a product without tensor cores */                                         \
   X(plain_turn)                                                                                    \
   X(slab)             /* and with them, where messages are read a slab at a time */                \
+  X(shared_slab)      /* for each warp that reads its weights from shared memory */ \
   X(backward_slab)                                                                                 \
   X(turn)                                                                                          \
   X(float64_turn)                                                                                  \

@@ -21,7 +21,7 @@ static int fault_count;
 static const random_cases *chosen_family(void) {
   static const random_cases *const families[] = {
       &random_norm_cases, &random_binary_cases,     &random_reduction_cases, &random_int8_cases,
-      &random_gru_cases,  &random_norm_block_cases, &random_pointwise_cases};
+      &random_rnn_cases,  &random_norm_block_cases, &random_pointwise_cases};
   return families[input.family % COUNT_OF(families)];
 }
 

@@ -148,7 +148,8 @@ void judge_spoiled_call(worker *w, const spoiled_call *s) {
   if (is_valid && (!l.fits || needed > MOST_WORKSPACE_BYTES)) {
     return;
   }
-  /* A GRU step packs first, which with room would read valid weights that were given no memory. */
+  /* A streaming step packs first, which with room would read valid weights that were given no
+   * memory. */
   needed = l.fits ? needed : 0;
   context.workspace_bytes = needed > s->workspace_shortage ? needed - s->workspace_shortage : 0;
   const bool ran = attempt_call(w, s, &l, 0, context) == TRIMTAB_OK;

@@ -29,7 +29,7 @@ void text_add_arrangement(text *to, const family *f, const arrangement *a) {
   text_add_views(to, f->names, a->views, (BIT(f->tensors) - 1) & ~a->absent);
 }
 
-void arrangement_set_views(arrangement *a, const family *f, unsigned tensors, view v) {
+void arrangement_set_views(arrangement *a, const family *f, uint64_t tensors, view v) {
   for (const family_pass *p = f->passes; p < f->passes + PASSES && !view_is_writable(v); p++) {
     tensors &= ~p->outputs;
   }
@@ -38,7 +38,7 @@ void arrangement_set_views(arrangement *a, const family *f, unsigned tensors, vi
   }
 }
 
-arrangement arrangement_draw(sampler *s, const family *f, unsigned optional) {
+arrangement arrangement_draw(sampler *s, const family *f, uint64_t optional) {
   arrangement a = {.in_place = one_in(s, 3) ? 1 + random_below(&s->random, 5) : 0};
   for (int tensor = 0; tensor < f->tensors; tensor++) {
     if (optional & BIT(tensor) && one_in(s, 6)) {
@@ -56,7 +56,7 @@ static bool can_take_place(const argument *output, const argument *input) {
          shape_equal(&input->values.shape, &output->values.shape);
 }
 
-static void put_outputs_over_inputs(call *c, unsigned outputs, unsigned inputs, int choice) {
+static void put_outputs_over_inputs(call *c, uint64_t outputs, uint64_t inputs, int choice) {
   for (int tensor = 0; outputs >> tensor; tensor++) {
     argument *output = &c->arguments[tensor];
     int fitting[MAX_ARGUMENTS], count = 0;
@@ -74,7 +74,7 @@ static void put_outputs_over_inputs(call *c, unsigned outputs, unsigned inputs, 
 }
 
 call arranged_call(worker *w, const family *f, int which_pass, const arrangement *a,
-                   const array *tensors, unsigned full) {
+                   const array *tensors, uint64_t full) {
   const family_pass *p = &f->passes[which_pass];
   call made = {.name = p->name, .invoke = p->invoke};
   for (int tensor = 0; tensor < f->tensors; tensor++) {

@@ -8,7 +8,7 @@
 typedef struct family_pass {
   const char *name;
   invoker invoke;
-  unsigned inputs, outputs;
+  uint64_t inputs, outputs;
 } family_pass;
 
 /* Sets and arrays of tensors are indexed by the family's own enum. */
@@ -19,7 +19,7 @@ typedef struct family {
 } family;
 
 typedef struct arrangement {
-  unsigned absent;
+  uint64_t absent;
   view views[MAX_ARGUMENTS];
   int in_place; /* 0, or which of the inputs that fit an output takes the place of */
 } arrangement;
@@ -29,15 +29,15 @@ void text_add_views(text *to, const char *const *names, const view *views, uint6
 void text_add_arrangement(text *to, const family *f, const arrangement *a);
 
 /* Gives the view to those of `tensors` that can have it. */
-void arrangement_set_views(arrangement *a, const family *f, unsigned tensors, view v);
+void arrangement_set_views(arrangement *a, const family *f, uint64_t tensors, view v);
 
 /* Leaves out some of the `optional` tensors, and gives some of the others a view. */
-arrangement arrangement_draw(sampler *s, const family *f, unsigned optional);
+arrangement arrangement_draw(sampler *s, const family *f, uint64_t optional);
 
 /* The call of one pass, with room for what its outputs should be. `tensors` has the type and the
  * shape of each, and the data of the inputs. Only those in `full` may share their memory. */
 call arranged_call(worker *w, const family *f, int which_pass, const arrangement *a,
-                   const array *tensors, unsigned full);
+                   const array *tensors, uint64_t full);
 
 /* Says what an element of a float output should be, if that output is wanted. */
 static inline void expect(const call *c, int tensor, int64_t index, sized value) {

@@ -86,7 +86,7 @@ tally table_run(const run_options *options) {
   add_binary_cases(&p.table);
   add_reduction_cases(&p.table);
   add_int8_cases(&p.table);
-  add_gru_cases(&p.table);
+  add_rnn_cases(&p.table);
   add_pointwise_cases(&p.table);
   qsort(p.table.rows, (size_t)p.table.count, sizeof(table_row), largest_first);
 

@@ -38,7 +38,7 @@ void add_pointwise_cases(table *t);
 void add_binary_cases(table *t);
 void add_reduction_cases(table *t);
 void add_int8_cases(table *t);
-void add_gru_cases(table *t);
+void add_rnn_cases(table *t);
 
 /* For the fuzzer: how to add one case of a family, and the layout of its calls' operation. */
 typedef struct random_cases {
@@ -48,7 +48,7 @@ typedef struct random_cases {
 } random_cases;
 
 extern const random_cases random_norm_cases, random_norm_block_cases, random_pointwise_cases,
-    random_binary_cases, random_reduction_cases, random_int8_cases, random_gru_cases;
+    random_binary_cases, random_reduction_cases, random_int8_cases, random_rnn_cases;
 
 typedef struct tally {
   int passed, failed;

@@ -6,7 +6,7 @@
 #include "harness/arrangement.h"
 #include "harness/suite.h"
 
-enum { SLOT_FLOATS = 128, WORKSPACE_BYTES = 1 << 18 };
+enum { SLOT_FLOATS = 160, WORKSPACE_BYTES = 1 << 18 };
 
 static struct {
   invoker invoke;
@@ -101,7 +101,7 @@ static const fault malformations[] = {
 
 /* Spoils each of the tensors `among` in turn, in each pass that has it. */
 static inline void expect_each_refused(const family *f, void (*begin)(int which_pass), fault spoil,
-                                       unsigned among) {
+                                       uint64_t among) {
   for (int i = 0; i < PASSES * f->tensors; i++) {
     const int which = i / f->tensors, tensor = i % f->tensors;
     if (BIT(tensor) & among & (f->passes[which].inputs | f->passes[which].outputs)) {
@@ -114,10 +114,10 @@ static inline void expect_each_refused(const family *f, void (*begin)(int which_
 
 static inline void expect_malformed_and_overlapping_refused(const family *f,
                                                             void (*begin)(int which_pass)) {
-  const unsigned outputs =
+  const uint64_t outputs =
       f->passes[FORWARD].outputs | f->passes[BACKWARD].outputs | f->passes[DOUBLE_BACKWARD].outputs;
   for (int i = 0; i < COUNT_OF(malformations); i++) {
-    expect_each_refused(f, begin, malformations[i], ~0U);
+    expect_each_refused(f, begin, malformations[i], UINT64_MAX);
   }
   expect_each_refused(f, begin, overlaps_itself, outputs);
   expect_each_refused(f, begin, overlaps_x, outputs);

@@ -44,7 +44,7 @@ static text name_of(const pointwise_case *c) {
 }
 
 static void add(sampler *s, pointwise_case c, bool quick) {
-  unsigned *absent = &c.arrangement.absent;
+  uint64_t *absent = &c.arrangement.absent;
   *absent |= c.activation == TRIMTAB_PRELU ? 0 : BIT(SLOPE);
   *absent |= EVERY_ORDER(*absent & (BIT(OPERANDS) - 1) & ~BIT(X));
   table_add(s->table,

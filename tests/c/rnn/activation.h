@@ -1,4 +1,4 @@
-/* The GRU's activations, with their clipping, for the reference. */
+/* The cells' activations, with their clipping, for the reference. */
 #ifndef TEST_RNN_ACTIVATION_H
 #define TEST_RNN_ACTIVATION_H
 

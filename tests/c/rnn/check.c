@@ -3,26 +3,30 @@
 
 #include <string.h>
 
-enum { KEPT_FOR_GRADIENTS = BIT(Y) | BIT(GATES) };
+static uint64_t kept_for_gradients(const rnn_case *c) {
+  return BIT(Y) | (c->cell == RNN ? 0 : BIT(GATES));
+}
 
-static unsigned absent_in(const gru_case *c, int which_pass) {
-  const unsigned absent = gru_case_absent(c);
+static uint64_t absent_in(const rnn_case *c, int which_pass) {
+  const uint64_t absent = rnn_case_absent(c);
   if (c->is_step) {
-    return (absent | KEPT_FOR_GRADIENTS) & ~(BIT(X) | BIT(H_FINAL));
+    return (absent | kept_for_gradients(c)) &
+           ~(BIT(X) | (c->cell == LSTM ? WITH_C(H_FINAL) : BIT(H_FINAL)));
   }
   const bool needs_x = which_pass == FORWARD || !(absent & BIT(DWEIGHTS + INPUT_WEIGHT)) ||
                        (which_pass == DOUBLE_BACKWARD && c->is_layer);
-  return absent & ~(KEPT_FOR_GRADIENTS | (needs_x ? BIT(X) : 0));
+  return absent & ~(kept_for_gradients(c) | (needs_x ? BIT(X) : 0));
 }
 
 /* Whatever the reference does not reach must be 0, or in a tensor that had data, what it was. */
-static call call_of(worker *w, const gru_data *d, const gru_operation *operation, int which_pass) {
+static call call_of(worker *w, const rnn_data *d, const rnn_operation *operation, int which_pass) {
   arrangement a = d->c->arrangement;
   a.absent = absent_in(d->c, which_pass);
-  call made = arranged_call(w, &gru_family, which_pass, &a, d->tensors, BIT(H0) | BIT(H_FINAL));
+  call made =
+      arranged_call(w, &rnn_family, which_pass, &a, d->tensors, WITH_C(H0) | WITH_C(H_FINAL));
   made.operation = operation;
   made.compute_dtype = dtype_computed_in(d->c->dtype);
-  for (const argument *output = made.arguments; output < made.arguments + GRU_TENSORS; output++) {
+  for (const argument *output = made.arguments; output < made.arguments + RNN_TENSORS; output++) {
     for (int64_t i = output->expected ? shape_count(&output->values.shape) : 0; i > 0; i--) {
       output->expected[i - 1] = exactly(array_get_or(&output->values, i - 1, 0));
     }
@@ -30,25 +34,27 @@ static call call_of(worker *w, const gru_data *d, const gru_operation *operation
   return made;
 }
 
-static void make_room_for_saved(worker *w, gru_data *d) {
+static void make_room_for_saved(worker *w, rnn_data *d) {
   d->tensors[Y] = worker_array(w, d->c->dtype, d->tensors[Y].shape);
   d->tensors[GATES] = worker_array(w, d->c->dtype, d->tensors[GATES].shape);
 }
 
 /* The reference needs y and the gates. A call without them must then give the same bits. */
-static void check_forward(worker *w, gru_reference *reference) {
-  const gru_data *d = reference->data;
+static void check_forward(worker *w, rnn_reference *reference) {
+  const rnn_data *d = reference->data;
   const call *forward = &reference->calls[FORWARD];
   const outcome first = call_run(w, forward, FIRST_ATTEMPT);
   memcpy(d->tensors[Y].data, first.outputs[Y].data, array_bytes(&d->tensors[Y]));
-  memcpy(d->tensors[GATES].data, first.outputs[GATES].data, array_bytes(&d->tensors[GATES]));
-  gru_expect_forward(reference, FOLLOWING);
+  if (d->c->cell != RNN) {
+    memcpy(d->tensors[GATES].data, first.outputs[GATES].data, array_bytes(&d->tensors[GATES]));
+  }
+  rnn_expect_forward(reference, FOLLOWING);
   call_judge(w, forward, &first);
-  const unsigned unwanted = d->c->arrangement.absent & KEPT_FOR_GRADIENTS;
+  const uint64_t unwanted = d->c->arrangement.absent & kept_for_gradients(d->c);
   if (unwanted) {
     call fewer = *forward;
     fewer.name = "forward, with fewer outputs,";
-    for (gru_tensor tensor = X; tensor < GRU_TENSORS; tensor++) {
+    for (rnn_tensor tensor = X; tensor < RNN_TENSORS; tensor++) {
       fewer.arguments[tensor].name = BIT(tensor) & unwanted ? NULL : fewer.arguments[tensor].name;
     }
     call_check_same_bits(w, &fewer, &first);
@@ -68,29 +74,29 @@ static void check_gradients(worker *w, const call *c) {
   call_check(w, c);
 }
 
-void gru_case_check(worker *w, const void *description) {
-  const gru_case *c = description;
-  const gru_operation operation = {c->gru, c->ends == BY_OFFSETS_AND_LONGEST ? c->steps : -1};
-  gru_data d = gru_draw_data(w, c);
+void rnn_case_check(worker *w, const void *description) {
+  const rnn_case *c = description;
+  const rnn_operation operation = rnn_operation_of(c);
+  rnn_data d = rnn_draw_data(w, c);
   call calls[PASSES] = {call_of(w, &d, &operation, FORWARD)};
   make_room_for_saved(w, &d);
-  gru_reference reference = gru_reference_open(w, &d, calls);
+  rnn_reference reference = rnn_reference_open(w, &d, calls);
   if (c->is_step) {
     calls[FORWARD].name = "step";
-    calls[FORWARD].invoke = gru_pack_and_step;
-    gru_expect_forward(&reference, LEADING);
+    calls[FORWARD].invoke = rnn_pack_and_step;
+    rnn_expect_forward(&reference, LEADING);
     call_check(w, &calls[FORWARD]);
     return;
   }
   check_forward(w, &reference);
   if (w->failed) { /* the gradient passes can still be judged */
-    gru_expect_forward(&reference, LEADING);
+    rnn_expect_forward(&reference, LEADING);
   }
-  gru_spoil_dead_rows(&d, Y);
-  gru_spoil_dead_rows(&d, GATES);
+  rnn_spoil_dead_rows(&d, Y);
+  rnn_spoil_dead_rows(&d, GATES);
   calls[BACKWARD] = call_of(w, &d, &operation, BACKWARD);
   calls[DOUBLE_BACKWARD] = call_of(w, &d, &operation, DOUBLE_BACKWARD);
-  gru_expect_gradients(w, &reference);
+  rnn_expect_gradients(w, &reference);
   check_gradients(w, &calls[BACKWARD]);
   check_gradients(w, &calls[DOUBLE_BACKWARD]);
 }

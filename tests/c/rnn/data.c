@@ -8,24 +8,24 @@ static int64_t clamped(int64_t value, int64_t low, int64_t high) {
 }
 
 /* One sequence has every step, and about one in six has none. */
-static void draw_lengths(worker *w, gru_data *d) {
-  const gru_case *c = d->c;
+static void draw_lengths(worker *w, rnn_data *d) {
+  const rnn_case *c = d->c;
   const int64_t whole = c->batch ? random_below(&w->random, (int)c->batch) : 0;
   for (int64_t b = 0; b < c->batch; b++) {
     const int64_t drawn =
         random_below(&w->random, 6) ? random_below(&w->random, (int)c->steps + 1) : 0;
-    d->spans[b].first = c->gru.batch_major ? b * c->steps : b;
+    d->spans[b].first = c->options.batch_major ? b * c->steps : b;
     d->spans[b].length = c->ends == ALL_STEPS || b == whole ? c->steps : drawn;
   }
 }
 
 /* Cut to 32 bits, the long one would be in range. */
-static int64_t far_outside(const gru_case *c) {
+static int64_t far_outside(const rnn_case *c) {
   return c->has_long_indices ? (INT64_C(1) << 40) + 1 : INT32_MAX;
 }
 
-static void store_lengths(worker *w, gru_data *d, const array *lengths) {
-  const gru_case *c = d->c;
+static void store_lengths(worker *w, rnn_data *d, const array *lengths) {
+  const rnn_case *c = d->c;
   const int64_t outside[] = {-1, c->steps + 1, far_outside(c), 2 - far_outside(c)};
   for (int64_t b = 0; b < c->batch; b++) {
     const bool leaves = c->leaves_range && b % 2 == 0;
@@ -38,8 +38,8 @@ static void store_lengths(worker *w, gru_data *d, const array *lengths) {
 }
 
 /* There may be rows of no sequence at both ends. No two sequences overlap, even when clamped. */
-static void store_offsets(worker *w, gru_data *d, const array *offsets) {
-  const gru_case *c = d->c;
+static void store_offsets(worker *w, rnn_data *d, const array *offsets) {
+  const rnn_case *c = d->c;
   int64_t end = random_below(&w->random, 3);
   array_set_whole(offsets, 0, c->leaves_range ? -far_outside(c) : end);
   for (int64_t b = 0; b < c->batch; b++) {
@@ -58,16 +58,16 @@ static void store_offsets(worker *w, gru_data *d, const array *offsets) {
   }
 }
 
-static const array *allocate(worker *w, gru_data *d, gru_tensor tensor) {
-  const array like = gru_case_tensor(d->c, tensor, d->rows);
+static const array *allocate(worker *w, rnn_data *d, rnn_tensor tensor) {
+  const array like = rnn_case_tensor(d->c, tensor, d->rows);
   d->tensors[tensor] = worker_array(w, like.dtype, like.shape);
   return &d->tensors[tensor];
 }
 
-static void draw_sequences(worker *w, gru_data *d) {
-  const gru_case *c = d->c;
+static void draw_sequences(worker *w, rnn_data *d) {
+  const rnn_case *c = d->c;
   d->rows = c->steps * c->batch;
-  d->time_stride = c->gru.batch_major ? 1 : c->batch;
+  d->time_stride = c->options.batch_major ? 1 : c->batch;
   d->spans = worker_take_zeros(w, c->batch, sizeof(span));
   draw_lengths(w, d);
   if (c->ends == BY_LENGTHS) {
@@ -96,26 +96,28 @@ typedef struct range {
 
 /* Only a sigmoid keeps a gate from 0 to 1. Under the others the state would explode, unless the
  * data keep most gates there. */
-static range range_of(const gru_case *c, gru_tensor tensor) {
-  const bool is_free = c->gru.gate_activation == TRIMTAB_SIGMOID;
+static range range_of(const rnn_case *c, rnn_tensor tensor) {
+  const bool is_free = c->options.gate_activation == TRIMTAB_SIGMOID;
   const double inputs = fmax(1, (double)c->inputs), hidden = fmax(1, (double)c->hidden);
+  const double outputs = fmax(1, (double)outputs_of(c));
   if (tensor == X) {
     return is_free ? (range){0, 1.5} : (range){0.4, 0.55};
   }
   if (BIT(tensor) & IN_EACH_SET(INPUT_WEIGHT)) {
     return is_free ? (range){0, 1.5 / sqrt(inputs)} : (range){1 / inputs, 0.4 / sqrt(inputs)};
   }
-  if (BIT(tensor) & IN_EACH_SET(RECURRENT_WEIGHT)) {
-    return (range){0, (is_free ? 1.2 : 0.5) / sqrt(hidden)};
+  if (BIT(tensor) & MATRICES) {
+    const double depth = BIT(tensor) & IN_EACH_SET(RECURRENT_WEIGHT) ? outputs : hidden;
+    return (range){0, (is_free ? 1.2 : 0.5) / sqrt(depth)};
   }
   if (tensor >= WEIGHTS) {
     return (range){0, is_free ? 0.5 : 0.1};
   }
-  return (range){0, tensor == H0 && !is_free ? 0.5 : 1};
+  return (range){0, BIT(tensor) & WITH_C(H0) && !is_free ? 0.5 : 1};
 }
 
-static void draw_values(worker *w, gru_data *d, gru_tensor tensor) {
-  const gru_case *c = d->c;
+static void draw_values(worker *w, rnn_data *d, rnn_tensor tensor) {
+  const rnn_case *c = d->c;
   const array *a = allocate(w, d, tensor);
   const range r = range_of(c, tensor);
   const view v = c->arrangement.views[tensor];
@@ -127,11 +129,11 @@ static void draw_values(worker *w, gru_data *d, gru_tensor tensor) {
   }
   view_constrain(v, a);
   if (BIT(tensor) & ROW_TENSORS) {
-    gru_spoil_dead_rows(d, tensor);
+    rnn_spoil_dead_rows(d, tensor);
   }
 }
 
-void gru_spoil_dead_rows(const gru_data *d, gru_tensor tensor) {
+void rnn_spoil_dead_rows(const rnn_data *d, rnn_tensor tensor) {
   const array *a = &d->tensors[tensor];
   const int64_t width = a->shape.extents[a->shape.rank - 1];
   for (int64_t row = 0; row < d->rows && view_is_writable(d->c->arrangement.views[tensor]); row++) {
@@ -141,22 +143,22 @@ void gru_spoil_dead_rows(const gru_data *d, gru_tensor tensor) {
   }
 }
 
-gru_data gru_draw_data(worker *w, const gru_case *c) {
-  gru_data d = {.c = c};
+rnn_data rnn_draw_data(worker *w, const rnn_case *c) {
+  rnn_data d = {.c = c};
   draw_sequences(w, &d);
-  const unsigned inputs = gru_family.passes[c->is_step ? FORWARD : DOUBLE_BACKWARD].inputs;
+  const uint64_t inputs = rnn_family.passes[c->is_step ? FORWARD : DOUBLE_BACKWARD].inputs;
   /* The other direction's half of a gradient must keep what it held. */
-  const unsigned updated = c->directions == 2 && !c->is_step ? WHOLE_SET(DWEIGHTS) : 0;
-  const unsigned drawn =
-      ((inputs | updated) & ~(BIT(Y) | BIT(GATES) | gru_case_absent(c))) | BIT(X);
-  for (gru_tensor tensor = X; tensor < GRU_TENSORS; tensor++) {
+  const uint64_t updated = c->directions == 2 && !c->is_step ? WHOLE_SET(DWEIGHTS) : 0;
+  const uint64_t drawn =
+      ((inputs | updated) & ~(BIT(Y) | BIT(GATES) | rnn_case_absent(c))) | BIT(X);
+  for (rnn_tensor tensor = X; tensor < RNN_TENSORS; tensor++) {
     if (d.tensors[tensor].data) {
       continue;
     }
     if (BIT(tensor) & drawn) {
       draw_values(w, &d, tensor);
     } else {
-      d.tensors[tensor] = gru_case_tensor(c, tensor, d.rows);
+      d.tensors[tensor] = rnn_case_tensor(c, tensor, d.rows);
     }
   }
   return d;

@@ -70,7 +70,7 @@ static matrix take_matrix(worker *w, int64_t rows, int64_t columns) {
 
 static void load(worker *w, const linear *l, int set, matrix *m, matrix *transposed) {
   enum { BAND = 16 }; /* outputs at a time, so that either layout is read in whole cache lines */
-  const gru_case *c = l->data->c;
+  const rnn_case *c = l->data->c;
   const array *from = &l->data->tensors[set + l->parameter];
   if (!from->data && l->inputs > 0) {
     return;
@@ -80,7 +80,7 @@ static void load(worker *w, const linear *l, int set, matrix *m, matrix *transpo
   for (int64_t band = 0; band < l->outputs; band += BAND) {
     for (int64_t k = 0; k < l->inputs; k++) {
       for (int64_t j = band; j < band + BAND && j < l->outputs; j++) {
-        const double value = array_get(from, gru_matrix_index(c, l->parameter, l->first + j, k));
+        const double value = array_get(from, rnn_matrix_index(c, l->parameter, l->first + j, k));
         m->at[j * l->inputs + k] = transposed->at[k * l->outputs + j] =
             from->dtype == c->dtype ? value : dtype_round(c->dtype, value);
       }
@@ -97,13 +97,16 @@ static int bias_tensor(const linear *l, int set) {
 }
 
 static int64_t bias_index(const linear *l, int64_t output) {
-  return gru_bias_index(l->data->c, bias_of(l), l->first + output);
+  return rnn_bias_index(l->data->c, bias_of(l), l->first + output);
 }
 
-linear linear_open(worker *w, const gru_data *d, precision p, int parameter, int64_t first,
+linear linear_open(worker *w, const rnn_data *d, precision p, int parameter, int64_t first,
                    int64_t outputs) {
-  const gru_case *c = d->c;
-  const int64_t inputs = parameter == RECURRENT_WEIGHT ? c->hidden : c->is_layer ? c->inputs : 0;
+  const rnn_case *c = d->c;
+  const int64_t inputs = parameter == RECURRENT_WEIGHT    ? outputs_of(c)
+                         : parameter == PROJECTION_WEIGHT ? c->hidden
+                         : c->is_layer                    ? c->inputs
+                                                          : 0;
   const int64_t most = outputs + inputs + d->rows + 1;
   linear l = {d,
               p,
@@ -119,7 +122,7 @@ linear linear_open(worker *w, const gru_data *d, precision p, int parameter, int
               .values = worker_take_zeros(w, most, sizeof(double)),
               .squares = worker_take_zeros(w, most, sizeof(double))};
   load(w, &l, WEIGHTS, &l.weight, &l.transposed);
-  for (int64_t j = 0; j < outputs; j++) {
+  for (int64_t j = 0; j < outputs && parameter != PROJECTION_WEIGHT; j++) {
     l.bias[j] =
         (dual){given(array_get_or(&d->tensors[bias_tensor(&l, WEIGHTS)], bias_index(&l, j), 0)),
                given(array_get_or(&d->tensors[bias_tensor(&l, DDWEIGHTS)], bias_index(&l, j), 0))};
@@ -151,7 +154,7 @@ static void expect_weight_gradient(worker *w, const linear *l, const call *calls
     for (int64_t k = 0; k < l->inputs; k++) {
       sums[k].tangent.size += l->sums[k].size;
       expect_gradient(calls, DWEIGHTS + l->parameter,
-                      gru_matrix_index(l->data->c, l->parameter, l->first + j, k), sums[k]);
+                      rnn_matrix_index(l->data->c, l->parameter, l->first + j, k), sums[k]);
     }
   }
 }
@@ -164,7 +167,7 @@ void linear_expect_gradients(worker *w, const linear *l, const call *calls) {
   for (int64_t row = 0; row < ones.rows; row++) {
     ones.at[row] = 1;
   }
-  for (int64_t j = 0; j < l->outputs; j++) {
+  for (int64_t j = 0; j < l->outputs && l->parameter != PROJECTION_WEIGHT; j++) {
     dual sum;
     multiply_duals(l, l->gradient + j, l->outputs, &ones, NULL, &sum);
     expect_gradient(calls, bias_tensor(l, DWEIGHTS), bias_index(l, j), sum);

@@ -12,10 +12,10 @@ typedef struct matrix {
 } matrix;
 
 typedef struct linear {
-  const gru_data *data;
+  const rnn_data *data;
   precision precision;
-  int parameter;                  /* INPUT_WEIGHT or RECURRENT_WEIGHT */
-  int64_t first, outputs, inputs; /* `first` counts through 3H */
+  int parameter;                  /* one of the matrices */
+  int64_t first, outputs, inputs; /* `first` counts through GH */
   matrix weight, transposed;
   matrix direction, direction_transposed;
   dual *bias;
@@ -25,7 +25,7 @@ typedef struct linear {
   double *values, *squares;
 } linear;
 
-linear linear_open(worker *w, const gru_data *d, precision p, int parameter, int64_t first,
+linear linear_open(worker *w, const rnn_data *d, precision p, int parameter, int64_t first,
                    int64_t outputs);
 
 /* Until this is called, products leave out the direction for the weight. */

@@ -1,4 +1,5 @@
-/* For cmocka tests: one GRU on the CPU, whose tensors a test may read, change and run again. */
+/* For cmocka tests: one recurrent layer on the CPU, whose tensors a test may read, change and run
+ * again. */
 #ifndef TEST_RNN_NET_H
 #define TEST_RNN_NET_H
 
@@ -10,23 +11,23 @@ static worker host;
 
 /* Every tensor of a case, with random inputs. */
 static struct {
-  gru_case c;
-  gru_operation operation;
-  gru_data data;
-  trimtab_tensor views[GRU_TENSORS];
+  rnn_case c;
+  rnn_operation operation;
+  rnn_data data;
+  trimtab_tensor views[RNN_TENSORS];
   tensor_set present;
 } net;
 
-static inline void open_net(gru_case c) {
+static inline void open_net(rnn_case c) {
   worker_begin_case(&host, "hard case");
   net.c = c;
-  net.operation = (gru_operation){c.gru, -1};
-  net.data = gru_draw_data(&host, &net.c);
-  for (gru_tensor tensor = X; tensor < GRU_TENSORS; tensor++) {
+  net.operation = rnn_operation_of(&c);
+  net.data = rnn_draw_data(&host, &net.c);
+  for (rnn_tensor tensor = X; tensor < RNN_TENSORS; tensor++) {
     array *a = &net.data.tensors[tensor];
     a->data = a->data ? a->data : worker_take_zeros(&host, (int64_t)array_bytes(a), 1);
     net.views[tensor] = tensor_of(a->data, a->dtype, a->shape);
-    net.present[tensor] = BIT(tensor) & gru_case_absent(&c) ? NULL : &net.views[tensor];
+    net.present[tensor] = BIT(tensor) & rnn_case_absent(&c) ? NULL : &net.views[tensor];
   }
 }
 
@@ -55,13 +56,13 @@ static inline array copy_of(int tensor) {
 
 static inline void assert_same_bits(int tensor, const array *earlier) {
   if (memcmp(net.data.tensors[tensor].data, earlier->data, array_bytes(earlier)) != 0) {
-    fail_msg("%s has other bits, in %s", gru_family.names[tensor], dtype_name(net.c.dtype));
+    fail_msg("%s has other bits, in %s", rnn_family.names[tensor], dtype_name(net.c.dtype));
   }
 }
 
 /* Runs the passes up to `last_pass`. */
 static inline void run_in(trimtab_context context, int last_pass) {
-  for (const family_pass *p = gru_family.passes; p <= gru_family.passes + last_pass; p++) {
+  for (const family_pass *p = rnn_family.passes; p <= rnn_family.passes + last_pass; p++) {
     assert_ok(p->invoke(&net.operation, &context, net.present, &context.workspace_bytes));
     context.workspace = worker_reserve(&host, &host.workspace, context.workspace_bytes);
     assert_ok(p->invoke(&net.operation, &context, net.present, NULL));
@@ -69,10 +70,5 @@ static inline void run_in(trimtab_context context, int last_pass) {
 }
 
 static inline void run(int last_pass) { run_in((trimtab_context)TRIMTAB_CONTEXT_INIT, last_pass); }
-
-static inline gru_case in_form(gru_case c, bool reset_after) {
-  c.gru.reset_after = reset_after;
-  return c;
-}
 
 #endif

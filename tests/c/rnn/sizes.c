@@ -1,5 +1,5 @@
-/* The cases for the GRU's kernels. A GPU's path follows from the bytes in a row of the weight. It
- * takes sequences in tiles of 8 and units in tiles of 16. */
+/* The cases for the recurrent kernels. A GPU's path follows from the bytes in a row of the weight.
+ * It takes sequences in tiles of 8 and units in tiles of 16. */
 #include "rnn/case.h"
 
 enum {
@@ -16,43 +16,46 @@ enum { MANY_STEPS = 9, FEW_STEPS = 3 };
 enum { WORK_OF_A_CASE = 40000000, MOST_WORK = 300000000, WORK_FOR_EVERY_DEVICE = 4000000 };
 
 /* Without these a large case costs a third as much. */
-enum { NO_MATRIX = BIT(DWEIGHTS + RECURRENT_WEIGHT) | BIT(DDWEIGHTS + RECURRENT_WEIGHT) };
+#define NO_MATRIX (MATRICES & ~WHOLE_SET(WEIGHTS) & ~IN_EACH_SET(INPUT_WEIGHT))
 
 static const int64_t batches[] = {1, 2, 3, 8, 9, 20, 70, 150};
 
-static int64_t work_of_a_step(int64_t batch, int64_t hidden) { return 3 * hidden * hidden * batch; }
+static int64_t work_of_a_step(cell kind, int64_t batch, int64_t hidden) {
+  return (kind == LSTM ? 4 : 3) * hidden * hidden * batch;
+}
 
-static gru_case with_drawn_options(sampler *s, gru_case plain) {
-  gru_case c = gru_draw_options(s, plain);
+static rnn_case with_drawn_options(sampler *s, rnn_case plain) {
+  rnn_case c = rnn_draw_options(s, plain);
   if (c.hidden > 512) {
     c.directions = 0;
   }
   if (one_in(s, 4)) {
-    c.arrangement = arrangement_draw(s, &gru_family, BIT(H0) | BIT(GATES) | BIT(DH_FINAL));
+    c.arrangement = arrangement_draw(s, &rnn_family, BIT(H0) | BIT(GATES) | BIT(DH_FINAL));
   }
   return c;
 }
 
 /* Each hidden size in each precision. Past a small size, each gets a share of the batches. */
-static void add_grid_of_sizes(sampler *s, int64_t hidden, int shares) {
+static void add_grid_of_sizes(sampler *s, cell kind, int64_t hidden, int shares) {
   for (int i = 0; i < PRECISIONS * COUNT_OF(batches); i++) {
     const int precision = i / COUNT_OF(batches), turn = i + precision + (int)hidden / 4;
-    const int64_t batch = batches[i % COUNT_OF(batches)], work = work_of_a_step(batch, hidden);
+    const int64_t batch = batches[i % COUNT_OF(batches)],
+                  work = work_of_a_step(kind, batch, hidden);
     const int64_t steps = work * MANY_STEPS <= WORK_OF_A_CASE ? MANY_STEPS + i % 3 : FEW_STEPS;
     if (turn % shares != 0 || work * steps > MOST_WORK) {
       continue;
     }
-    gru_case c = with_drawn_options(s, gru_plain_case(precision, steps, batch, hidden));
-    c.gru.reset_after = turn / shares % 2;
+    rnn_case c = with_drawn_options(
+        s, rnn_plain_case(form_of(kind, turn / shares % 2), precision, steps, batch, hidden));
     const bool is_cheap = work * steps <= WORK_FOR_EVERY_DEVICE && hidden <= 300;
-    add_gru_case(s->table, c, is_cheap && hidden <= 33 && one_in(s, 12),
+    add_rnn_case(s->table, c, is_cheap && hidden <= 33 && one_in(s, 12),
                  is_cheap || one_in(s, 5) ? EVERY_DEVICE : GPUS_ONLY);
   }
 }
 
 /* A small size of each path, plain and then with all that can end a sequence. Of the largest, a
  * quick run takes one form in each precision. */
-static void add_paths(sampler *s, int precision) {
+static void add_paths(sampler *s, cell kind, int precision) {
   static const int64_t sizes[PRECISIONS][4] = {[F32] = {17, 130, 520, 1030},
                                                [F64] = {17, 66, 260, 520},
                                                [F16] = {17, 260, 520, 2056},
@@ -61,11 +64,12 @@ static void add_paths(sampler *s, int precision) {
   for (int i = 0; i < 2 * COUNT_OF(sizes[precision]); i++) {
     const int64_t hidden = sizes[precision][i / 2];
     const bool is_plain = i % 2 == 0, is_last = i / 2 == 3;
-    gru_case c = gru_plain_case(precision, is_last && !is_plain ? FEW_STEPS : MANY_STEPS,
+    rnn_case c = rnn_plain_case(form_of(kind, is_plain), precision,
+                                is_last && !is_plain ? FEW_STEPS : MANY_STEPS,
                                 is_plain ? 2 - is_last : 9, hidden);
     if (!is_plain) {
-      c.gru.reset_after = false;
-      c.gru.reverse = one_in(s, 2);
+      c.has_peepholes = precision % 2;
+      c.options.reverse = one_in(s, 2);
       c.ends = precision % 2 ? BY_OFFSETS_AND_LONGEST : BY_LENGTHS;
       c.has_resets = true;
       c.leaves_range = hidden > 17 && precision != F32;
@@ -73,30 +77,35 @@ static void add_paths(sampler *s, int precision) {
     c.arrangement.absent = hidden > 1000 || (hidden > 500 && precision != F32) ? NO_MATRIX : 0;
     const bool serves_cpus =
         !c.leaves_range && (hidden < 500 || (precision == F32 && is_plain && !is_last));
-    add_gru_case(s->table, c, !is_last || is_plain == (precision == F32 || precision == F16),
+    add_rnn_case(s->table, c, !is_last || is_plain == (precision == F32 || precision == F16),
                  serves_cpus ? EVERY_DEVICE : GPUS_ONLY);
   }
 }
 
-static void add_steps(sampler *s, int precision) {
+/* Streaming steps, and passes of one step. */
+static void add_steps(sampler *s, cell kind, int precision) {
   static const int64_t hidden_sizes[] = {1, 17, 100, 256, 300, 520, 1030};
-  for (int i = 0; i < 2 * COUNT_OF(hidden_sizes); i++) {
-    const int64_t hidden = hidden_sizes[i / 2];
+  for (int i = 0; i < 4 * COUNT_OF(hidden_sizes); i++) {
+    const int64_t hidden = hidden_sizes[i / 4];
     const int64_t batch = i % 2 ? batches[1 + random_below(&s->random, hidden > 300 ? 5 : 7)] : 1;
-    gru_case c = with_drawn_options(s, gru_plain_case(precision, 1, batch, hidden));
-    c.is_step = true;
-    c.inputs *= 1 + i % 5;
-    add_gru_case(s->table, c, hidden <= 300 && one_in(s, 5),
+    const form f = form_of(kind, !one_in(s, 3));
+    rnn_case c = with_drawn_options(s, rnn_plain_case(f, precision, 1, batch, hidden));
+    c.is_step = i / 2 % 2;
+    c.has_resets &= c.is_step;
+    c.ends = ALL_STEPS;
+    c.is_layer |= !c.is_step;
+    c.inputs = (c.is_layer && !c.inputs ? 16 : c.inputs) * (1 + i % 5);
+    add_rnn_case(s->table, c, hidden <= 300 && one_in(s, 10),
                  hidden <= 520 || one_in(s, 4) ? EVERY_DEVICE : GPUS_ONLY);
   }
 }
 
-static void add_extremes(sampler *s) {
+static void add_extremes(sampler *s, cell kind) {
   static const struct {
     int precision, steps, batch, hidden;
-    bool reset_after;
-    unsigned absent;
-    gru_audience audience;
+    bool is_usual;
+    uint64_t absent;
+    rnn_audience audience;
   } extremes[] = {{F32, 65536, 1, 2, true, 0, EVERY_DEVICE},
                   {F16, 65536, 2, 3, false, 0, GPUS_ONLY},
                   {F64, 300, 3, 70, false, 0, EVERY_DEVICE},
@@ -105,6 +114,7 @@ static void add_extremes(sampler *s) {
                   {F32, 4, 3000, 8, true, 0, EVERY_DEVICE},
                   {BF16, 3, 5001, 8, false, 0, EVERY_DEVICE},
                   {TF32, 2, 66000, 1, true, 0, GPUS_ONLY},
+                  {F32, 1, 40000, 20, true, 0, EVERY_DEVICE},
                   {F16, 2, 700, 130, true, NO_MATRIX, GPUS_ONLY},
                   {TF32, 2, 700, 130, false, NO_MATRIX, GPUS_ONLY},
                   {F32, 9, 1, 1024, true, 0, EVERY_DEVICE},
@@ -118,25 +128,30 @@ static void add_extremes(sampler *s) {
                   {F32, 3, 1, 4096, false, NO_MATRIX, GPUS_ONLY},
                   {BF16, 1, 40, 4096, false, NO_MATRIX, GPUS_ONLY}};
   for (int i = 0; i < COUNT_OF(extremes); i++) {
-    gru_case c = gru_plain_case(extremes[i].precision, extremes[i].steps, extremes[i].batch,
-                                extremes[i].hidden);
-    c.gru.reset_after = extremes[i].reset_after;
-    c.ends = c.batch > 1000 ? BY_LENGTHS : ALL_STEPS;
+    rnn_case c = rnn_plain_case(form_of(kind, extremes[i].is_usual), extremes[i].precision,
+                                extremes[i].steps, extremes[i].batch, extremes[i].hidden);
+    c.ends = c.batch > 1000 && c.steps > 1 ? BY_LENGTHS : ALL_STEPS;
+    c.is_layer = c.steps == 1 && c.hidden < 1000;
+    c.inputs = c.is_layer ? 12 : 0;
     c.arrangement.absent = extremes[i].absent;
-    add_gru_case(s->table, c, false, extremes[i].audience);
+    add_rnn_case(s->table, c, false, extremes[i].audience);
   }
 }
 
-void add_gru_sizes(sampler *s) {
+void add_rnn_sizes(sampler *s, cell kind) {
   static const int64_t hidden_sizes[] = {1,   5,   8,   17,  33,  64,   100, 128,
                                          200, 256, 300, 512, 520, 1024, 1030};
   for (int i = 0; i < COUNT_OF(hidden_sizes); i++) {
     const int64_t hidden = hidden_sizes[i];
-    add_grid_of_sizes(s, hidden, hidden <= 33 ? 1 : hidden <= 512 ? 2 : 4);
+    add_grid_of_sizes(s, kind, hidden,
+                      (hidden <= 33    ? 1
+                       : hidden <= 512 ? 2
+                                       : 4) *
+                          (kind == RNN ? 2 : 1));
   }
   for (int precision = 0; precision < PRECISIONS; precision++) {
-    add_paths(s, precision);
-    add_steps(s, precision);
+    add_paths(s, kind, precision);
+    add_steps(s, kind, precision);
   }
-  add_extremes(s);
+  add_extremes(s, kind);
 }

@@ -18,7 +18,7 @@ from trimtab.torch._convert.counterparts import COUNTERPARTS, OURS, stock_base
 from trimtab.torch._convert.norms import KINDS, NormRunner, StockNorm
 from trimtab.torch._convert.originals import FORWARDS, can_skip, runs_as_stock
 from trimtab.torch._convert.probe import Probe
-from trimtab.torch._convert.recurrent import StockGRU
+from trimtab.torch._convert.recurrent import StockRecurrent
 from trimtab.torch._convert.reverted import Reverted
 from trimtab.torch._convert.rules import BUILT_IN_RULES, BlockRule, NormRule, VouchingRule
 from trimtab.torch._convert.site import READERS
@@ -33,6 +33,7 @@ _FORWARD_PARTS = (
     "check_forward_args",
     "check_hidden_size",
     "check_input",
+    "get_expected_cell_size",
     "get_expected_hidden_size",
 )
 
@@ -44,7 +45,7 @@ def convert(
     rules: Iterable[NormRule | BlockRule] = (),
     report: Callable[[Decision], object] | None = None,
 ) -> Model:
-    """Makes `model` use trimtab's norms and GRUs, in place, and returns it.
+    """Makes `model` use trimtab's norms and recurrent layers, in place, and returns it.
 
     Modules, their classes, parameters, buffers, hooks and `state_dict` stay the same. It knows the
     classes of torch.nn, and the usual ones of transformers, timm and diffusers. A norm is fused
@@ -140,7 +141,7 @@ class _Conversion:
     def _swap(self, module: nn.Module) -> str | None:
         """Gives the reason for a swap, or None for a module that is of no concern."""
         runner, cls = binding.runner_of(module), class_of(module)
-        is_swapped = isinstance(runner, NormRunner | StockGRU | RoutedConvolution)
+        is_swapped = isinstance(runner, NormRunner | StockRecurrent | RoutedConvolution)
         if is_swapped:
             binding.attach(module, runner)  # a wrapper may have put the class's forward back
         if is_swapped or isinstance(module, OURS):
@@ -157,7 +158,7 @@ class _Conversion:
             return self._adapt(module, rules)
         if stock is not None:
             _check_runs_as(module, stock)
-            _attach(module, StockNorm(stock) if stock in KINDS else StockGRU(stock))
+            _attach(module, StockNorm(stock) if stock in KINDS else StockRecurrent(stock))
             return f"it is a torch.nn.{stock.__name__}"
         if not _sounds_convertible(module):
             return None
@@ -265,8 +266,8 @@ def _is_activation(module: object) -> bool:
 
 
 def _sounds_convertible(module: nn.Module) -> bool:
-    """Only for the report: it is named as a norm or a GRU, and is no wrapper of one."""
-    pattern = "(Norm|(?<![a-z])norm)(ali[sz]ation)?(?![a-z])|GRU"
+    """Only for the report: it is named as a norm or a recurrent layer, and is no wrapper of one."""
+    pattern = "(Norm|(?<![a-z])norm)(ali[sz]ation)?(?![a-z])|GRU|LSTM"
     own, *inner = (re.search(pattern, type(each).__name__) is not None for each in module.modules())
     return own and not any(inner)
 

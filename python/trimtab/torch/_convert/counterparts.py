@@ -4,7 +4,7 @@ from torch import nn
 
 from trimtab.torch._norm import modules as norms
 from trimtab.torch._norm.synchronised import SyncBatchNorm
-from trimtab.torch._rnn import modules as grus
+from trimtab.torch._rnn import modules as recurrent
 
 COUNTERPARTS: dict[type[nn.Module], type[nn.Module]] = {
     nn.LayerNorm: norms.LayerNorm,
@@ -17,8 +17,12 @@ COUNTERPARTS: dict[type[nn.Module], type[nn.Module]] = {
     nn.BatchNorm2d: norms.BatchNorm2d,
     nn.BatchNorm3d: norms.BatchNorm3d,
     nn.SyncBatchNorm: SyncBatchNorm,
-    nn.GRU: grus.GRU,
-    nn.GRUCell: grus.GRUCell,
+    nn.GRU: recurrent.GRU,
+    nn.LSTM: recurrent.LSTM,
+    nn.RNN: recurrent.RNN,
+    nn.GRUCell: recurrent.GRUCell,
+    nn.LSTMCell: recurrent.LSTMCell,
+    nn.RNNCell: recurrent.RNNCell,
 }
 OURS = tuple(COUNTERPARTS.values())
 

@@ -31,7 +31,8 @@ _FUNCTION_NAMES: dict[Any, str] = {
     nn.ConvTranspose2d: "conv_transpose2d",
     nn.ConvTranspose3d: "conv_transpose3d",
     nn.Dropout: "dropout",
-    **dict.fromkeys((nn.Identity, nn.Sequential, nn.GRU, nn.GRUCell), ""),
+    **dict.fromkeys((nn.Identity, nn.Sequential), ""),
+    **dict.fromkeys((nn.GRU, nn.LSTM, nn.RNN, nn.GRUCell, nn.LSTMCell, nn.RNNCell), ""),
 }
 
 

@@ -9,7 +9,6 @@ from trimtab.torch._convert.counterparts import COUNTERPARTS, OURS
 from trimtab.torch._convert.reverted import reverted_class
 from trimtab.torch._norm.modules import NO_ACTIVATION, NormModule
 from trimtab.torch._report import Unfit
-from trimtab.torch._rnn.modules import STOCK_FORMULA
 
 _STOCK = {ours: stock for stock, ours in COUNTERPARTS.items()}
 
@@ -48,14 +47,14 @@ def _check_has_equivalent(module: Any) -> None:
         raise Unfit("its class derives from one of trimtab's")
     if not binding.can_redirect(module):
         raise Unfit("its forward has been replaced, and may call trimtab's")
-    for name, stock in STOCK_FORMULA.items() if not isinstance(module, NormModule) else ():
+    for name, stock in module.added.items() if not isinstance(module, NormModule) else ():
         if name != "update_selects" and getattr(module, name) != stock:
             raise Unfit(f"torch.nn has nothing like {name}={getattr(module, name)!r}")
 
 
 def _give_stock_class(module: Any) -> None:
     stock = _STOCK[class_of(module)]
-    added = NO_ACTIVATION if isinstance(module, NormModule) else STOCK_FORMULA
+    added = NO_ACTIVATION if isinstance(module, NormModule) else module.added
     is_plain = (
         vars(module).get("activation") is None and vars(module).get("update_selects") != "candidate"
     )

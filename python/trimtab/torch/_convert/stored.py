@@ -17,7 +17,7 @@ from trimtab.torch._convert.reverted import activated
 from trimtab.torch._convert.rules import BlockRule, NormRule
 from trimtab.torch._norm.modules import NO_ACTIVATION, NormModule
 from trimtab.torch._norm.synchronised import SyncBatchNorm
-from trimtab.torch._rnn.modules import GRU, STOCK_FORMULA, GRUCell
+from trimtab.torch._rnn.modules import GRU, GRUCell
 
 
 class _Recipe(NamedTuple):
@@ -38,7 +38,7 @@ def _migration(original: type, *rules: Any, added: Any = ()) -> Callable[..., No
 
 def _slipped_in(subclass: type, ours: type) -> Parts:
     is_gru = issubclass(ours, GRU | GRUCell)
-    added = NO_ACTIVATION if issubclass(ours, NormModule) else STOCK_FORMULA if is_gru else ()
+    added = NO_ACTIVATION if issubclass(ours, NormModule) else GRU.added if is_gru else ()
     return (subclass,), {"__setstate__": _migration(subclass, added=added)}
 
 

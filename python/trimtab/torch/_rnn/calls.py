@@ -1,91 +1,128 @@
-"""The forward passes of a GRU and of a cell, on any module that has torch.nn's attributes."""
+"""The forward passes of a layer and of a cell, on any module that has torch.nn's attributes."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
 from trimtab.torch._private import disable_dynamo
 from trimtab.torch._rnn.checks import check_input, check_operand
 from trimtab.torch._rnn.composed import layer_as_stock
-from trimtab.torch._rnn.options import WEIGHTS_EACH_WAY, Formula, Options
-from trimtab.torch._rnn.passes import Layer
+from trimtab.torch._rnn.options import CELLS, LSTM, Formula, Options
+from trimtab.torch._rnn.passes import LAYERS
 from trimtab.torch._rnn.products import allows_tf32
-from trimtab.torch._rnn.sequences import (
-    Lengths,
-    checked_lengths,
-    checked_resets,
-    end_to_end,
-    live_steps,
-)
+from trimtab.torch._rnn.sequences import Lengths, checked_lengths, checked_resets, end_to_end
+from trimtab.torch._rnn.step import offer_step
 from trimtab.torch._stock import kernels_take
+
+States = Sequence[Any]  # h, and an LSTM's c; or none at all
+
+_CELL_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+
+
+def offer_cell(module: Any, formula: Formula, x: Any, hx: Any) -> Any:
+    """A cell's result, if the call is a usual one. Otherwise None, and nothing has been done."""
+    has_c, c = formula[0] == LSTM.code, None
+    if has_c and hx is not None:
+        if type(hx) is not tuple or len(hx) != 2 or hx[0] is None or hx[1] is None:
+            return None
+        hx, c = hx
+    if (
+        type(x) is not Tensor
+        or is_dynamo_compiling()
+        or is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+    ):
+        return None
+    weights = module.weight_ih, module.weight_hh, module.bias_ih, module.bias_hh
+    return offer_step(*formula, x.is_cuda and allows_tf32(True), x, hx, c, *weights, has_c, False)
 
 
 class Call(NamedTuple):
+    """`layers` and `cell` take and give `hx` as torch.nn does: a pair for an LSTM."""
+
     module: Any
     formula: Formula
     batch_first: bool = False
     dtype: torch.dtype | None = None  # to compute in, if not that of autocast or the input
 
-    def layers(self, input: Any, hx: Tensor | None, lengths: Any = None, resets: Any = None) -> Any:
+    def layers(self, input: Any, hx: Any, lengths: Any = None, resets: Any = None) -> Any:
+        states = self._states(hx)
         if not isinstance(input, PackedSequence):
-            return self._padded(input, hx, lengths, resets)
-        if lengths is not None:
+            y, finals = self._padded(input, states, lengths, resets)
+        elif lengths is not None:
             raise ValueError("lengths: a PackedSequence has its own")
-        if is_dynamo_compiling():  # the values of batch_sizes decide the shapes
-            return _between_graphs(Call._packed, self, input, hx, resets)
-        return self._packed(input, hx, resets)
+        elif is_dynamo_compiling():  # the values of batch_sizes decide the shapes
+            y, finals = _between_graphs(Call._packed, self, input, states, resets)
+        else:
+            y, finals = self._packed(input, states, resets)
+        return y, _as_hx(finals)
 
-    def cell(self, input: Tensor, hx: Tensor | None, resets: Tensor | None = None) -> Tensor:
+    def cell(self, input: Tensor, hx: Any, resets: Tensor | None = None) -> Any:
         features, hidden = self.module.input_size, self.module.hidden_size
         check_input(input, (1, 2), features)
-        shape = (*input.shape[:-1], hidden)
-        step = (1, input.shape[0] if input.dim() == 2 else 1)
-        if hx is not None:
-            if isinstance(hx, Tensor) and hx.dim() not in (1, 2):
-                raise ValueError(f"hx: expected 1 or 2 dimensions, got shape {list(hx.shape)}")
-            check_operand("hx", hx, shape, input)
-            hx = hx.view(*step, hidden)
+        shape, states = (*input.shape[:-1], hidden), self._states(hx)
+        for name, state in zip(self._state_names(), states, strict=False):
+            if isinstance(state, Tensor) and state.dim() not in (1, 2):
+                raise ValueError(
+                    f"{name}: expected 1 or 2 dimensions, got shape {list(state.shape)}"
+                )
+            check_operand(name, state, shape, input)
         if resets is not None:
-            resets = checked_resets(resets, input).view(step)
-        names = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
-        weights = self._read_weights(names, features, input)
-        options = Options(*self.formula, False, input.is_cuda and allows_tf32(True), -1)
-        x = input.view(*step, features)
-        h = self._run(options, x, hx, [weights], (None, None, resets))[1]
-        # The final state, unlike y, is not saved, so autograd need not know that this is a view.
-        state: Tensor = torch.ops.aten._unsafe_view.default(h, shape)
-        return state
+            states = _cleared(states, checked_resets(resets, input))
+        weights = self._read_weights(_CELL_WEIGHTS, features, input)
+        options = Options(*self.formula, input.is_cuda and allows_tf32(True))
+        x, states = self._cast(input, states)
+        if input.dim() == 1:
+            x, states = x[None], [each[None] for each in states]
+        finals = self._step(options, x, states, weights)
+        if finals is None:
+            stacked = [each[None] for each in states]
+            finals = self._run(options, x[None], stacked, [weights], (None,) * 3)[1]
+        elif input.dim() == 2:
+            return _as_hx(finals)
+        # Nothing else holds the final states, so autograd need not know that these are views.
+        return _as_hx([torch.ops.aten._unsafe_view.default(each, shape) for each in finals])
+
+    def _state_names(self) -> tuple[str, ...]:
+        return ("hx[0]", "hx[1]") if self.formula[0] == LSTM.code else ("hx",)
+
+    def _states(self, hx: Any) -> States:
+        if hx is None or self.formula[0] != LSTM.code:
+            return () if hx is None else (hx,)
+        if not isinstance(hx, tuple | list) or len(hx) != 2:
+            raise TypeError(f"hx: expected the pair (h, c), got {type(hx).__name__}")
+        return hx
 
     def _padded(
-        self, input: Tensor, hx: Tensor | None, lengths: Lengths | None, resets: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+        self, input: Tensor, states: States, lengths: Lengths | None, resets: Tensor | None
+    ) -> tuple[Tensor, States]:
         check_input(input, (2, 3), self.module.input_size)
         is_batched = input.dim() == 3
         batch_first = self.batch_first and is_batched
         batch = input.shape[not batch_first] if is_batched else 1
-        self._check_state(hx, (batch,) if is_batched else (), input)
+        self._check_states(states, (batch,) if is_batched else (), input)
         if lengths is not None:
             lengths = checked_lengths(lengths, input.shape[batch_first], batch, input.device)
         if resets is not None:
             resets = checked_resets(resets, input)
         if not is_batched:
-            input, hx, resets = input[:, None], _with_axis(hx, 1), _with_axis(resets, 1)
-        y, h_final = self._stack(batch_first, -1, input, hx, lengths, None, resets)
-        return (y, h_final) if is_batched else (y.squeeze(1), h_final.squeeze(1))
+            input, states = input[:, None], [each.unsqueeze(1) for each in states]
+            resets = None if resets is None else resets[:, None]
+        if resets is not None and lengths is None and input.shape[batch_first] == 1:
+            states, resets = _cleared(states, resets.flatten()), None  # so no weight is packed
+        y, finals = self._stack(batch_first, -1, input, states, lengths, None, resets)
+        return (y, finals) if is_batched else (y.squeeze(1), [each.squeeze(1) for each in finals])
 
     def _packed(
-        self, input: PackedSequence, hx: Tensor | None, resets: Tensor | PackedSequence | None
-    ) -> tuple[PackedSequence, Tensor]:
+        self, input: PackedSequence, states: States, resets: Tensor | PackedSequence | None
+    ) -> tuple[PackedSequence, States]:
         data = input.data
         check_input(data, (2,), self.module.input_size)
         offsets, packed_rows, own_rows = end_to_end(input)
-        self._check_state(hx, (len(offsets) - 1,), data)
-        if hx is not None:
-            hx = self.module.permute_hidden(hx, input.sorted_indices)
+        self._check_states(states, (len(offsets) - 1,), data)
         if isinstance(resets, PackedSequence):
             if not torch.equal(resets.batch_sizes, input.batch_sizes):
                 raise RuntimeError("resets: must be packed with the same lengths as input")
@@ -93,94 +130,111 @@ class Call(NamedTuple):
         if resets is not None:
             resets = checked_resets(resets, data).index_select(0, packed_rows)
         x, longest = data.index_select(0, packed_rows), len(input.batch_sizes)
-        y, h_final = self._stack(False, longest, x, hx, None, offsets, resets)
+        states = self._permuted(states, input.sorted_indices)
+        y, finals = self._stack(False, longest, x, states, None, offsets, resets)
         output = input._replace(data=y.index_select(0, own_rows))
-        return output, self.module.permute_hidden(h_final, input.unsorted_indices)
+        return output, self._permuted(finals, input.unsorted_indices)
 
-    def _check_state(self, hx: Tensor | None, batch: tuple[int, ...], input: Tensor) -> None:
-        if hx is not None:
-            shape = len(self.module._all_weights), *batch, self.module.hidden_size
-            check_operand("hx", hx, shape, input)
+    def _permuted(self, states: States, order: Tensor | None) -> States:
+        return self._states(self.module.permute_hidden(_as_hx(states), order)) if states else ()
+
+    def _check_states(self, states: States, batch: tuple[int, ...], input: Tensor) -> None:
+        module = self.module
+        widths = module.proj_size or module.hidden_size, module.hidden_size
+        for name, state, width in zip(self._state_names(), states, widths, strict=False):
+            check_operand(name, state, (len(module._all_weights), *batch, width), input)
 
     def _stack(
-        self, batch_first: bool, longest: int, x: Tensor, hx: Tensor | None, *sequences: Any
-    ) -> tuple[Tensor, Tensor]:
+        self, batch_first: bool, longest: int, x: Tensor, states: States, *sequences: Any
+    ) -> tuple[Tensor, States]:
         """The sequences are the lengths, offsets and resets."""
         module = self.module
-        ways = 2 if module.bidirectional else 1
+        ways, outputs = 2 if module.bidirectional else 1, module.proj_size or module.hidden_size
         layers: list[list[Any]] = [[] for _ in range(module.num_layers)]
         for index, names in enumerate(module._all_weights):
-            features = module.input_size if index < ways else ways * module.hidden_size
+            features = module.input_size if index < ways else ways * outputs
             layers[index // ways] += self._read_weights(names, features, x)
-        options = Options(*self.formula, batch_first, x.is_cuda and allows_tf32(False), longest)
+        options = Options(*self.formula, x.is_cuda and allows_tf32(False), batch_first, longest)
         dropout = module.dropout if module.training else 0.0
-        return self._run(options, x, hx, layers, sequences, dropout)
+        return self._run(options, *self._cast(x, states), layers, sequences, dropout)
+
+    def _cast(self, x: Tensor, states: States) -> tuple[Tensor, States]:
+        dtype = self.dtype or _working_dtype(x, states)
+        return _cast(x, dtype), [_cast(each, dtype) for each in states]
+
+    def _step(self, options: Options, x: Tensor, states: States, weights: Sequence[Any]) -> Any:
+        """Gives the new states, unless the extension declines."""
+        if is_dynamo_compiling():
+            return None
+        has_c = options.cell == LSTM.code
+        made = offer_step(*options[:-2], x, *(*states, None, None)[:2], *weights[:4], has_c, False)
+        return made if has_c or made is None else (made,)
 
     def _run(
         self,
         options: Options,
         x: Tensor,
-        hx: Tensor | None,
+        states: States,
         layers: Sequence[Sequence[Any]],
         sequences: Sequence[Any],
         dropout: float = 0.0,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, States]:
         """Gives the top layer's output and all the final states, from each layer's weights."""
-        dtype = self.dtype or _working_dtype(x, hx)
-        x = _cast(x, dtype)
-        lengths = sequences[0]
-        if lengths is not None and torch.is_grad_enabled():
-            # The scan ignores dead rows, but weight_ih's gradient multiplies them by 0: NaN stays.
-            steps = x.shape[options.batch_first]
-            x = x.where(live_steps(lengths, steps, options.batch_first), 0)
-        starts: Sequence[Tensor | None] = [None] * len(layers)
-        if hx is not None:
-            hx = _cast(hx, dtype)
-            starts = hx.chunk(len(layers)) if len(layers) > 1 else [hx]
-
-        finals: list[Tensor] = []
-        for h0, given in zip(starts, layers, strict=True):
+        cell, count = CELLS[options.cell], len(layers)
+        starts = [each.chunk(count) if count > 1 else [each] for each in states]
+        finals: list[States] = []
+        for index, weights in enumerate(layers):
             if finals and dropout:
                 x = torch.nn.functional.dropout(x, dropout)
-            weights = list(given)  # the scan takes the others in any dtype
-            for first in range(0, len(weights), WEIGHTS_EACH_WAY):
-                weights[first] = _cast(weights[first], dtype)
-            weights += [None] * (2 * WEIGHTS_EACH_WAY - len(weights))
-            if kernels_take(x, h0, *weights, *sequences):
-                x, final, _ = Layer.call(x.contiguous(), h0, *weights, *sequences, options, False)
+            initial = [each[index] for each in starts] or [None] * len(cell.states)
+            inputs = [x, *initial, *weights]
+            inputs += [None] * (cell.input_count - len(inputs))
+            if kernels_take(*inputs, *sequences):
+                inputs[0] = x.contiguous()
+                x, *own, _ = LAYERS[cell.code].call(*inputs, *sequences, options, False)
             else:
-                x, final = layer_as_stock(options, *sequences, x, h0, *weights)
-            finals.append(final)
-        return x, torch.cat(finals) if len(finals) > 1 else finals[0]
+                x, *own = layer_as_stock(options, sequences, inputs)
+            finals.append(own)
+        if count == 1:
+            return x, finals[0]
+        return x, [torch.cat(each) for each in zip(*finals, strict=True)]
 
     def _read_weights(self, names: Sequence[str], features: int, input: Tensor) -> list[Any]:
-        """One direction's four, read afresh: a parametrization or a hook may have made them."""
-        hidden = self.module.hidden_size
-        shapes = (3 * hidden, features), (3 * hidden, hidden), (3 * hidden,), (3 * hidden,)
-        weights: list[Any] = [None] * len(shapes)
+        """One direction's, read afresh: a parametrization or a hook may have made them."""
+        cell, module = CELLS[self.formula[0]], self.module
+        hidden, units = module.hidden_size, cell.gates * module.hidden_size
+        outputs = getattr(module, "proj_size", 0) or hidden
+        shapes = (units, features), (units, outputs), (units,), (units,), (outputs, hidden)
+        weights: list[Any] = [None] * len(cell.weights)
         for index, name in enumerate(names):
-            weight = weights[index] = getattr(self.module, name)
-            if weight is not None or index < 2:
-                check_operand(name, weight, shapes[index], input)
+            at = -1 if name.startswith("weight_hr") else index  # there may be no biases before it
+            weight = weights[at] = getattr(module, name)
+            if weight is not None or at not in (2, 3):
+                check_operand(name, weight, shapes[at], input)
         return weights
+
+
+def _as_hx(states: States) -> Any:
+    return tuple(states) if len(states) > 1 else states[0]
+
+
+def _cleared(states: States, resets: Tensor) -> States:
+    return [each.masked_fill(resets[..., None], 0) for each in states]
 
 
 def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype is dtype else tensor.to(dtype)
 
 
-def _working_dtype(x: Tensor, hx: Tensor | None) -> torch.dtype:
-    """Under autocast, a GRU gives autocast's dtype on CUDA, and promotes on the CPU."""
+def _working_dtype(x: Tensor, states: States) -> torch.dtype:
+    """Under autocast, it is autocast's on CUDA, and on the CPU the widest."""
     if x.is_cuda:
-        is_cast = torch.is_autocast_enabled("cuda") and x.dtype is not torch.float64
+        is_cast = is_autocast_enabled("cuda") and x.dtype is not torch.float64
         return torch.get_autocast_dtype("cuda") if is_cast else x.dtype
-    if hx is not None and torch.is_autocast_enabled("cpu"):
-        return torch.promote_types(x.dtype, hx.dtype)
-    return x.dtype
-
-
-def _with_axis(tensor: Tensor | None, axis: int) -> Tensor | None:
-    return None if tensor is None else tensor.unsqueeze(axis)
+    dtype = x.dtype
+    for each in states if is_autocast_enabled("cpu") else ():
+        dtype = torch.promote_types(dtype, each.dtype)
+    return dtype
 
 
 @disable_dynamo  # type: ignore[untyped-decorator]

@@ -1,4 +1,4 @@
-"""What torch.nn's GRUs refuse, with their types of error, and the argument's name."""
+"""What torch.nn's recurrent modules refuse, with their types of error, and the argument's name."""
 
 from torch import Tensor
 

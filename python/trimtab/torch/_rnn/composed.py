@@ -1,4 +1,4 @@
-"""A GRU layer in plain PyTorch operators, for third and higher derivatives, and the stock route."""
+"""A layer in plain PyTorch operators, for third and higher derivatives, and the stock route."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from trimtab.torch._batch import Batch
 from trimtab.torch._composition import Composition
 from trimtab.torch._pass import Pass, Tensors, plus
 from trimtab.torch._register import register
-from trimtab.torch._rnn.options import INPUT_COUNT, Options, count_ways, weights_of
+from trimtab.torch._rnn.options import CELLS, Cell, Options
 from trimtab.torch._rnn.products import multiply
 from trimtab.torch._rnn.sequences import live_steps
 
@@ -26,20 +26,20 @@ _ACTIVATIONS: dict[int, Callable[[Tensor], Tensor]] = {
 
 
 def compose(options: Options, *tensors: Any) -> Composition:
-    """The double backward pass on its inputs, dy, dh_final, directions and sequences."""
+    """The double backward pass on its inputs, the results' gradients, directions and sequences."""
     *inputs, lengths, offsets, resets = tensors
     dtype = torch.promote_types(inputs[0].dtype, torch.float32)
     times = partial(_times, precision=_Precision(options.allow_tf32))
-    forward = partial(_layer, options, partial(_step, options, times), lengths, offsets, resets)
-    return Composition(forward, inputs, INPUT_COUNT, dtype)
+    forward = partial(_layer, options, times, lengths, offsets, resets)
+    return Composition(forward, inputs, CELLS[options.cell].input_count, dtype)
 
 
-def layer_as_stock(options: Options, *tensors: Any) -> tuple[Tensor, Tensor]:
-    """Takes the sequences, and then the inputs."""
-    *sequences, x = tensors[:4]
-    others = [None if each is None else each.to(x.dtype) for each in tensors[4:]]
-    y, h_final = _layer(options, partial(_step, options, torch.matmul), *sequences, x, *others)
-    return y.to(x.dtype).contiguous(), h_final.to(x.dtype)
+def layer_as_stock(options: Options, sequences: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+    """Gives y and the final states."""
+    dtype = inputs[0].dtype
+    alike = [None if each is None else each.to(dtype) for each in inputs]
+    y, *finals = _layer(options, torch.matmul, *sequences, *alike)
+    return [y.to(dtype).contiguous(), *[each.to(dtype) for each in finals]]
 
 
 class _Precision(NamedTuple):
@@ -93,79 +93,97 @@ def _times(a: Tensor | None, b: Tensor | None, precision: _Precision) -> Any:
 
 def _layer(
     options: Options,
-    step: Callable[..., Tensor],
+    times: Callable[..., Tensor],
     lengths: Tensor | None,
     offsets: Tensor | None,
     resets: Tensor | None,
-    x: Tensor,
-    h0: Tensor | None,
-    *weights: Any,
-) -> tuple[Tensor, Tensor]:
+    *inputs: Any,
+) -> Sequence[Tensor]:
     """Brings every form of input to [T, B, n], and y back."""
+    padded, x = partial(_padded, CELLS[options.cell], _Step(options, times), inputs), inputs[0]
     if offsets is not None:
         lengths = offsets.diff()
         steps = torch.arange(options.longest, device=x.device)[:, None]
         rows = (offsets[:-1] + steps).where(steps < lengths, 0)
-        resets = None if resets is None else resets[rows]
-        y, h_final = _padded(step, lengths, resets, x[rows], h0, weights)
+        y, *finals = padded(lengths, None if resets is None else resets[rows], x[rows])
         total = y.new_zeros((x.shape[0], y.shape[2]))
-        return total.index_add(0, rows.flatten(), y.flatten(0, 1)), h_final
+        return total.index_add(0, rows.flatten(), y.flatten(0, 1)), *finals
     if not options.batch_first:
-        return _padded(step, lengths, resets, x, h0, weights)
-    resets = None if resets is None else resets.t()
-    y, h_final = _padded(step, lengths, resets, x.transpose(0, 1), h0, weights)
-    return y.transpose(0, 1), h_final
+        return padded(lengths, resets, x)
+    y, *finals = padded(lengths, None if resets is None else resets.t(), x.transpose(0, 1))
+    return y.transpose(0, 1), *finals
 
 
 def _padded(
-    step: Callable[..., Tensor],
+    cell: Cell,
+    step: "_Step",
+    inputs: Sequence[Any],
     lengths: Tensor | None,
     resets: Tensor | None,
     x: Tensor,
-    h0: Tensor | None,
-    weights: tuple[Any, ...],
-) -> tuple[Tensor, Tensor]:
+) -> Sequence[Tensor]:
     steps, batch, _ = x.shape
-    hidden = weights[1].shape[1]
-    live = None if lengths is None else live_steps(lengths, steps, batch_first=False)
+    units, outputs = cell.weights_of(inputs, 0)[1].shape
+    live = None if lengths is None else live_steps(lengths, steps)
+    if live is not None:  # weight_ih's gradient would multiply a NaN there by 0
+        x = x.where(live, 0)
     sides, finals = [], []
-    for way in range(count_ways(weights)):
-        own = weights_of(weights, way)
-        h = x.new_zeros((batch, hidden)) if h0 is None else h0[way]
-        outputs = [h] * steps
+    for way in range(cell.count_ways(inputs)):
+        states = [
+            x.new_zeros((batch, width)) if each is None else each[way]
+            for each, width in zip(
+                cell.states_of(inputs), (outputs, units // cell.gates), strict=False
+            )
+        ]
+        rows = [states[0]] * steps
         for t in reversed(range(steps)) if way else range(steps):
-            previous = h if resets is None else h.masked_fill(resets[t, :, None], 0)
-            new = step(x[t], previous, *own)
-            h = new if live is None else new.where(live[t], h)
-            outputs[t] = new if live is None else new.where(live[t], 0)
-        sides.append(torch.stack(outputs) if steps else x.new_empty((0, batch, hidden)))
-        finals.append(h)
-    return torch.cat(sides, 2), torch.stack(finals)
+            kept = [s if resets is None else s.masked_fill(resets[t, :, None], 0) for s in states]
+            new = getattr(step, cell.name)(x[t], *kept, *cell.weights_of(inputs, way))
+            rows[t] = new[0] if live is None else new[0].where(live[t], 0)
+            pairs = zip(new, states, strict=True)
+            states = [each if live is None else each.where(live[t], old) for each, old in pairs]
+        sides.append(torch.stack(rows) if steps else x.new_empty((0, batch, outputs)))
+        finals.append(states)
+    return torch.cat(sides, 2), *[torch.stack(each) for each in zip(*finals, strict=True)]
 
 
-def _step(
-    options: Options,
-    times: Callable[[Tensor, Tensor], Tensor],
-    x: Tensor,
-    previous: Tensor,
-    weight_ih: Tensor,
-    weight_hh: Tensor,
-    bias_ih: Tensor | None,
-    bias_hh: Tensor | None,
-) -> Tensor:
-    def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, ...]:
-        product = times(rows, weight.t())
-        return (product if bias is None else product + bias).chunk(3, 1)
+class _Step(NamedTuple):
+    """A method for each cell, which takes x, the states and the weights, and gives the states."""
 
-    def activate(activation: int, z: Tensor) -> Tensor:
-        clip = options.clip
+    options: Options
+    times: Callable[..., Tensor]
+
+    def gru(
+        self, x: Tensor, h: Tensor, ih: Tensor, hh: Tensor, b_ih: Any, b_hh: Any
+    ) -> list[Tensor]:
+        options = self.options
+        x_r, x_u, x_c = self._linear(x, ih, b_ih).chunk(3, 1)
+        h_r, h_u, h_c = self._linear(h, hh, b_hh).chunk(3, 1)
+        r = self._activate(options.gate_activation, x_r + h_r)
+        u = self._activate(options.gate_activation, x_u + h_u)
+        h_c = r * h_c if options.reset_after else self._linear(r * h, hh, b_hh).chunk(3, 1)[2]
+        c = self._activate(options.candidate_activation, x_c + h_c)
+        kept = 1 - u if options.update_selects_candidate else u
+        return [kept * h + (1 - kept) * c]
+
+    def lstm(self, x: Tensor, h: Tensor, c: Tensor, *weights: Any) -> list[Tensor]:
+        (ih, hh, b_ih, b_hh, hr), options = weights, self.options
+        z_i, z_f, z_g, z_o = (self._linear(x, ih, b_ih) + self._linear(h, hh, b_hh)).chunk(4, 1)
+        i, f, o = [self._activate(options.gate_activation, z) for z in (z_i, z_f, z_o)]
+        c = f * c + i * self._activate(options.candidate_activation, z_g)
+        h = o * _ACTIVATIONS[options.output_activation](c)
+        return [h if hr is None else self._linear(h, hr, None), c]
+
+    def rnn(
+        self, x: Tensor, h: Tensor, ih: Tensor, hh: Tensor, b_ih: Any, b_hh: Any
+    ) -> list[Tensor]:
+        z = self._linear(x, ih, b_ih) + self._linear(h, hh, b_hh)
+        return [self._activate(self.options.candidate_activation, z)]
+
+    def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        product = self.times(rows, weight.t())
+        return product if bias is None else product + bias
+
+    def _activate(self, activation: int, z: Tensor) -> Tensor:
+        clip = self.options.clip
         return _ACTIVATIONS[activation](z if clip == math.inf else z.clamp(-clip, clip))
-
-    x_r, x_u, x_c = linear(x, weight_ih, bias_ih)
-    h_r, h_u, h_c = linear(previous, weight_hh, bias_hh)
-    r = activate(options.gate_activation, x_r + h_r)
-    u = activate(options.gate_activation, x_u + h_u)
-    recurrent = r * h_c if options.reset_after else linear(r * previous, weight_hh, bias_hh)[2]
-    c = activate(options.candidate_activation, x_c + recurrent)
-    kept = 1 - u if options.update_selects_candidate else u
-    return kept * previous + (1 - kept) * c

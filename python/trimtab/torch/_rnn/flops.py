@@ -1,32 +1,34 @@
-"""The cost of the products inside the GRU's passes, which is all that FlopCounterMode counts."""
+"""The cost of the products inside a layer's passes, which is all that FlopCounterMode counts."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
-
-from trimtab.torch._rnn.options import INPUT_COUNT, count_ways, weights_of
+from trimtab.torch._rnn.options import CELLS
 
 
-def _products(x: Tensor, weights: Sequence[Any]) -> list[tuple[int, int]]:
-    """For each direction, the cost of one product with weight_ih, and of one with weight_hh."""
-    rows = x.shape[:-1].numel()
-    ways = [weights_of(weights, way) for way in range(count_ways(weights))]
-    return [(2 * rows * ih.numel(), 2 * rows * hh.numel()) for ih, hh, _, _ in ways]
+def _products(arguments: Sequence[Any], way: int) -> list[int]:
+    """The cost of one product with each of a direction's weights, which is 0 for a bias."""
+    weights, rows = (
+        CELLS[arguments[-2].cell].weights_of(arguments, way),
+        arguments[0].shape[:-1].numel(),
+    )
+    return [0 if each is None or each.dim() < 2 else 2 * rows * each.numel() for each in weights]
 
 
-def forward(x: Tensor, _: object, *others: Any) -> int:
-    return sum(ih + hh for ih, hh in _products(x, others))
+def forward(*arguments: Any) -> int:
+    return sum(sum(_products(arguments, way)) for way in range(2))
 
 
-def backward(x: Tensor, _: object, *others: Any) -> int:
-    options, wanted = others[-2:]
-    steps = options.longest if options.longest >= 0 else x.shape[options.batch_first]
+def backward(*arguments: Any) -> int:
+    options, wanted = arguments[-2:]
+    steps = options.longest if options.longest >= 0 else arguments[0].shape[options.batch_first]
     total = 0
-    for way, (ih, hh) in enumerate(_products(x, others)):
-        wants_ih, wants_hh, _, _ = weights_of(wanted[2:INPUT_COUNT], way)
+    for way in range(2):
+        ih, hh, *others = costs = _products(arguments, way)
+        wants = CELLS[options.cell].weights_of(wanted, way)
         carried = hh if wanted[1] else hh - hh // max(steps, 1)  # the last step back is for hx
-        total += (wanted[0] + wants_ih) * ih + wants_hh * hh + carried
+        total += wanted[0] * ih + carried + sum(others)
+        total += sum(cost for cost, is_wanted in zip(costs, wants, strict=True) if is_wanted)
     return total
 
 

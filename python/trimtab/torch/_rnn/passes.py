@@ -1,12 +1,9 @@
-"""The three fused passes of one layer, each the derivative of the one before.
+"""The three fused passes of one layer, each the derivative of the one before, for each cell.
 
-Each runs the library in every direction: its whole layer, or its scan between the products
-with weight_ih. The projection is part of the pass, so that its 3H values for each step need never
-be saved.
-
-The *inputs* are x, h0 and the weights of two directions, of which the second may be absent. x, h0
-and weight_ih have one dtype. States and gates have a first axis for the direction, and y has the
-directions side by side. The *sequences* are the lengths, offsets and resets.
+Each runs the library's layer in every direction, of which the second may be absent. x and the
+states have one dtype. States and gates have a first axis for the direction, and y has the
+directions side by side. The *results* are y and the final states, and the *sequences* are the
+lengths, offsets and resets.
 """
 
 import math
@@ -18,61 +15,56 @@ from torch import Tensor
 
 from trimtab.torch._batch import Batch
 from trimtab.torch._kernel import bind
-from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus
+from trimtab.torch._pass import Pass, Tensors, are_present, empty_if, plus, schema_of
 from trimtab.torch._register import register
 from trimtab.torch._rnn import flops
 from trimtab.torch._rnn.composed import compose, layer_as_stock
-from trimtab.torch._rnn.options import INPUT_COUNT as _COUNT
-from trimtab.torch._rnn.options import OPTIONS, SCHEMA, WEIGHTS_EACH_WAY, Options, count_ways
-from trimtab.torch._rnn.projection import is_in_library, project, project_back, projected_direction
-
-_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
-_NAMES = "x", "hx", *_WEIGHTS, *(f"{name}_reverse" for name in _WEIGHTS)
-_INPUTS = ", ".join(["Tensor input", *(f"Tensor? {name}" for name in _NAMES[1:])])
-_DIRECTIONS = ", ".join(f"Tensor? dd{name}" for name in _NAMES)
-_UPSTREAM = "Tensor? dy, Tensor? dh_final"
-_SEQUENCES = "Tensor? lengths, Tensor? offsets, Tensor? resets"
+from trimtab.torch._rnn.options import CELLS, GRU, OPTIONS, Cell, Options
 
 # The axis along which a tensor has its sequences: time-major, and with batch_first.
 _Axes = Sequence[tuple[int, int] | None]
 _STEPS, _STATE, _GATES = (1, 0), (1, 1), (2, 1)
-_INPUT_AXES: _Axes = _STEPS, _STATE, *[None] * (_COUNT - 2)
 _SEQUENCE_AXES: _Axes = (0, 0), None, _STEPS
 
-
-def _rows(prefix: str) -> str:
-    """Of one direction's inputs beside x, or of their derivatives."""
-    rows = "h0", "input_weight", "recurrent_weight", "input_bias", "recurrent_bias"
-    return " ".join(f"{prefix}{a}={prefix}{b}" for a, b in zip(_NAMES[1:], rows, strict=False))
-
-
-_FIRST = f"{OPTIONS} gru.reverse input=x {_rows('')} lengths offsets resets"
-_BACKWARD = f"{_FIRST} y gates dy dh_final dx {_rows('d')}"
-_forward = bind("gru_forward", f"{_FIRST} y h_final gates").run
-_backward = bind("gru_backward", _BACKWARD).run
-_double_backward = bind("gru_double_backward", f"{_BACKWARD} ddx {_rows('dd')} ddy ddh_final").run
-
-
-def _returns(count: int) -> str:
-    return f"({', '.join(['Tensor'] * count)})"
+ROWS = {
+    "hx": "h0",
+    "cx": "c0",
+    "weight_ih": "input_weight",
+    "weight_hh": "recurrent_weight",
+    "bias_ih": "input_bias",
+    "bias_hh": "recurrent_bias",
+    "weight_hr": "projection_weight",
+}
+_FINALS = {"hx": "h_final", "cx": "c_final"}
 
 
 class _LayerPass(Pass):
     """An operator has the largest float for no clip, since AOTInductor cannot store infinity."""
 
     options_type = Options
+
+    # `_define` sets these.
+    cell: ClassVar[Cell]
+    inputs: ClassVar[int]  # how many there are
+    results: ClassVar[int]
+    spare: ClassVar[tuple[None, ...]]  # a tensor of the GRU's stored schemas, which nothing uses
+    fields: ClassVar[tuple[str, ...]]  # the options that its operator has
     axes: ClassVar[_Axes]
     output_axes: ClassVar[_Axes]
+    run_way: ClassVar[Any]
+    first_order: ClassVar[type[Pass]]
+    second_order: ClassVar[type[Pass]]
 
     @classmethod
     def flatten(cls, *arguments: Any) -> tuple[Any, ...]:
         *tensors, options, wanted = arguments
-        return *tensors, *options._replace(clip=min(options.clip, sys.float_info.max)), wanted
+        options = options._replace(clip=min(options.clip, sys.float_info.max))
+        return *tensors, *[getattr(options, name) for name in cls.fields], wanted
 
     @classmethod
     def unflatten(cls, *flat: Any) -> tuple[Any, ...]:
         count = cls.tensor_count
-        options = Options(*flat[count:-1])
+        options = Options(cls.cell.code, **dict(zip(cls.fields, flat[count:-1], strict=True)))
         if options.clip == sys.float_info.max:
             options = options._replace(clip=math.inf)
         return *flat[:count], options, flat[-1]
@@ -85,7 +77,7 @@ class _LayerPass(Pass):
         weights_differ = any(
             mapped and each is None for mapped, each in zip(batch.is_mapped, cls.axes, strict=True)
         )
-        wants_weights = isinstance(wanted, tuple) and any(wanted[2:_COUNT])
+        wants_weights = isinstance(wanted, tuple) and any(wanted[cls.results : cls.inputs])
         if is_end_to_end or weights_differ or wants_weights or batch.size == 0:
             return None
         for at, (spread, each) in enumerate(zip(batch.spread(tensors), cls.axes, strict=True)):
@@ -100,200 +92,183 @@ class _LayerPass(Pass):
                 outputs[at] = output.unflatten(axis, sizes).movedim(axis, 0)
         return outputs
 
+    @classmethod
+    def inputs_of(cls, inputs: Sequence[Any], way: int) -> list[Any]:
+        """One direction's, without x; or likewise of their derivatives."""
+        states = [_pick(each, way) for each in cls.cell.states_of(inputs)]
+        return [*states, *cls.cell.weights_of(inputs, way)]
 
-@register(f"gru({_INPUTS}, {_SEQUENCES}, {SCHEMA}, bool return_gates) -> {_returns(3)}")
-class Layer(_LayerPass):
-    """Gives y, h_final and, if asked, the gates."""
+
+class _Layer(_LayerPass):
+    """Gives the results and, if asked and if the cell has any, the gates."""
 
     optional_outputs = 1
     count_flops = staticmethod(flops.forward)
-    axes, output_axes = (*_INPUT_AXES, *_SEQUENCE_AXES), (_STEPS, _STATE, _GATES)
 
-    @staticmethod
-    def allocate(*arguments: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-        x, _, *weights, _, offsets, _, options, keeps_gates = arguments
-        ways, steps, hidden = count_ways(weights), x.shape[:-1], weights[1].shape[1]
+    @classmethod
+    def allocate(cls, *arguments: Any) -> Tensors:
+        x, (offsets, _, options, keeps_gates), cell = arguments[0], arguments[-4:], cls.cell
+        _, weight_hh, _, _, *projection = cell.weights_of(arguments, 0)
+        ways, steps = cell.count_ways(arguments), x.shape[:-1]
+        widths = weight_hh.shape[1], weight_hh.shape[0] // cell.gates
         batch = steps[not options.batch_first] if offsets is None else offsets.shape[0] - 1
-        y, h_final = x.new_empty((*steps, ways * hidden)), x.new_empty((ways, batch, hidden))
-        return y, h_final, x.new_empty((ways, *steps, 4 * hidden)) if keeps_gates else None
+        finals = [x.new_empty((ways, batch, width)) for width in widths[: len(cell.states)]]
+        saved = cell.saved + any(are_present(projection))
+        gates = x.new_empty((ways, *steps, saved * widths[1])) if keeps_gates and saved else None
+        return x.new_empty((*steps, ways * widths[0])), *finals, gates
 
-    @staticmethod
-    def run(*arguments: Any) -> Tensors:
-        x, (*sequences, options, _) = arguments[0], arguments[_COUNT:]
-        y, h_final, gates = Layer.allocate(*arguments)
-        ways, is_whole = count_ways(arguments[2:]), is_in_library(x)
+    @classmethod
+    def run(cls, *arguments: Any) -> Tensors:
+        *sequences, options, _ = arguments[cls.inputs :]
+        *results, gates = outputs = cls.allocate(*arguments)
+        ways = cls.cell.count_ways(arguments)
         for way in range(ways):
-            weight_ih, others = _one_way(arguments, way, is_whole)
-            rows = x if is_whole else project(options, x, weight_ih)
-            outputs = _side(y, way, ways), h_final[way], _pick(gates, way)
-            _forward(*options, way, rows, *others, *sequences, *outputs)
-        return y, h_final, gates
+            inputs = arguments[0], *cls.inputs_of(arguments, way), *sequences
+            cls.run_way(*options, way, *inputs, *_results_of(results, way, ways), _pick(gates, way))
+        return outputs
 
-    @staticmethod
-    def as_stock(*arguments: Any) -> Tensors:
-        *sequences, options, _ = arguments[_COUNT:]
-        return *layer_as_stock(options, *sequences, *arguments[:_COUNT]), None
+    @classmethod
+    def as_stock(cls, *arguments: Any) -> Tensors:  # type: ignore[override]
+        *sequences, options, _ = arguments[cls.inputs :]
+        return *layer_as_stock(options, sequences, arguments[: cls.inputs]), None
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
         *tensors, ctx.options, _ = arguments
-        y, _, gates = outputs
-        ctx.save_for_backward(*tensors, y, gates)
-        return (gates,)
+        ctx.save_for_backward(*tensors, outputs[0], outputs[-1])
+        return outputs[-1:]
 
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor | None, dh_final: Tensor | None, _: None) -> Tensors:
-        if dy is None and dh_final is None:
-            return (None,) * (_COUNT + 5)
+    @classmethod
+    def backward(cls, ctx: Any, *arrived: Tensor | None) -> Tensors:
+        count, upstream = cls.inputs, arrived[: cls.results]
+        if not any(are_present(upstream)):
+            return (None,) * (count + 5)
         *inputs, lengths, offsets, resets, y, gates = ctx.saved_tensors
         # The double backward pass itself accounts for what flows through y.
         saved = lengths, offsets, resets, y.detach(), gates
-        wanted = ctx.needs_input_grad[:_COUNT]
-        gradients = LayerBackward.call(*inputs, dy, dh_final, *saved, ctx.options, wanted)
-        return *gradients[:_COUNT], *(None,) * 5
+        wanted = ctx.needs_input_grad[:count]
+        gradients = cls.first_order.call(*inputs, *upstream, *saved, ctx.options, wanted)
+        return *gradients[:count], *(None,) * 5
 
-    @staticmethod
-    def tangents(arguments: Sequence[Any], outputs: Any, tangents: Tensors) -> Tensors:
-        (*sequences, options, _), (y, h_final, gates) = arguments[_COUNT:], outputs
-        # The tangents do not depend on these two, but are shaped as they are.
-        upstream = y.detach(), h_final.detach()
-        saved = *sequences, y.detach(), gates, None
-        wanted = (False,) * _COUNT + (True, True)
-        second = LayerDoubleBackward.call(
-            *arguments[:_COUNT], *upstream, *tangents[:_COUNT], *saved, options, wanted
+    @classmethod
+    def tangents(cls, arguments: Sequence[Any], outputs: Any, tangents: Tensors) -> Tensors:
+        count, (*sequences, options, _) = cls.inputs, arguments[cls.inputs :]
+        # The tangents do not depend on these, but are shaped as they are.
+        upstream = [each.detach() for each in outputs[:-1]]
+        saved = *sequences, upstream[0], outputs[-1], *cls.spare
+        wanted = (False,) * count + (True,) * cls.results
+        second = cls.second_order.call(
+            *arguments[:count], *upstream, *tangents[:count], *saved, options, wanted
         )
-        return *second[_COUNT:], None
+        return *second[count:], None
 
 
-@register(
-    f"gru_backward({_INPUTS}, {_UPSTREAM}, {_SEQUENCES}, Tensor y, Tensor gates, {SCHEMA}, "
-    f"bool[] wanted) -> {_returns(_COUNT + 1)}"
-)
-class LayerBackward(_LayerPass):
-    """Gives the gradients for the inputs, and then that for a projection outside the library."""
+class _LayerBackward(_LayerPass):
+    """Gives the gradients for the inputs."""
 
     count_flops = staticmethod(flops.backward)
-    axes = *_INPUT_AXES, _STEPS, _STATE, *_SEQUENCE_AXES, _STEPS, _GATES
-    output_axes = *_INPUT_AXES, _GATES
 
-    @staticmethod
-    def allocate(*arguments: Any) -> Tensors:
-        gates, _, wanted = arguments[-3:]
-        projected = _empty_projected(gates, wanted, gates.shape[:1])
-        return *_empty_gradients(arguments, wanted), projected
+    @classmethod
+    def allocate(cls, *arguments: Any) -> Tensors:
+        return *_empty_gradients(arguments, arguments[-1]), *cls.spare
 
-    @staticmethod
-    def run(*arguments: Any) -> Tensors:
-        dy, dh_final, *sequences, y, gates, options, _ = arguments[_COUNT:]
-        outputs = LayerBackward.allocate(*arguments)
-        x, dx = arguments[0], outputs[0]
-        ways, is_whole = count_ways(arguments[2:]), is_in_library(x)
-        for way in range(ways):
-            weight_ih, others = _one_way(arguments, way, is_whole)
-            dweight_ih, dothers = _one_way(outputs, way, is_whole)
-            inputs = x if is_whole else None, *others, *sequences
-            saved = _side(y, way, ways), gates[way], _side(dy, way, ways), _pick(dh_final, way)
-            own = _share_of(dx, way) if is_whole else _pick(outputs[-1], way)
-            _backward(*options, way, *inputs, *saved, own, *dothers)
-            if is_whole:
-                _add_share(dx, own)
-            else:
-                project_back(options, own, x, weight_ih, dx, dweight_ih, way > 0, False)
+    @classmethod
+    def run(cls, *arguments: Any) -> Tensors:
+        outputs = cls.allocate(*arguments)
+        _run_gradients(cls, arguments, arguments[-7:-2], outputs, lambda way, ways: ())
         return outputs
 
     @staticmethod
     def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
         *tensors, ctx.options, _ = arguments
-        ctx.save_for_backward(*tensors, outputs[-1])
-        return outputs[-1:]
+        ctx.save_for_backward(*tensors)
+        return ()
 
-    @staticmethod
-    def backward(ctx: Any, *directions: Tensor | None) -> Tensors:
-        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[: _COUNT + 2]
-        gradients = LayerDoubleBackward.call(
-            *saved[: _COUNT + 2], *directions[:_COUNT], *saved[_COUNT + 2 :], ctx.options, wanted
-        )
+    @classmethod
+    def backward(cls, ctx: Any, *directions: Tensor | None) -> Tensors:
+        saved, count = ctx.saved_tensors, cls.inputs + cls.results
+        tensors = *saved[:count], *directions[: cls.inputs], *saved[count:], *cls.spare
+        gradients = cls.second_order.call(*tensors, ctx.options, ctx.needs_input_grad[:count])
         return *gradients, *(None,) * 7
 
-    @staticmethod
-    def tangents(arguments: Sequence[Any], outputs: Tensors, tangents: Tensors) -> Tensors:
-        inputs, upstream = arguments[:_COUNT], arguments[_COUNT : _COUNT + 2]
-        *saved, options, wanted = arguments[_COUNT + 2 :]
-        directions, moved = tangents[:_COUNT], tangents[_COUNT : _COUNT + 2]
-        totals: Tensors = [None] * _COUNT
+    @classmethod
+    def tangents(cls, arguments: Sequence[Any], outputs: Tensors, tangents: Tensors) -> Tensors:
+        count, end = cls.inputs, cls.inputs + cls.results
+        *saved, options, wanted = arguments[end:]
+        directions, moved = tangents[:count], tangents[count:end]
+        totals: Tensors = [None] * count
         if any(are_present(moved)):
-            totals = LayerBackward.call(*inputs, *moved, *saved, options, wanted)[:_COUNT]
+            totals = cls.call(*arguments[:count], *moved, *saved, options, wanted)[:count]
         if any(are_present(directions)):  # a Hessian is its own transpose
-            first = outputs[-1]
-            if first is None and _projects_back(inputs[0], are_present(directions)):
-                first = LayerBackward.call(*arguments[:-1], (True,) + (False,) * (_COUNT - 1))[-1]
-            second = LayerDoubleBackward.call(
-                *inputs, *upstream, *directions, *saved, first, options, (*wanted, False, False)
+            wanted = *wanted, *(False,) * cls.results
+            second = cls.second_order.call(
+                *arguments[:end], *directions, *saved, *cls.spare, options, wanted
             )
             totals = list(map(plus, totals, second))
-        return *totals, None
+        return *totals, *cls.spare
 
 
-@register(
-    f"gru_double_backward({_INPUTS}, {_UPSTREAM}, {_DIRECTIONS}, {_SEQUENCES}, Tensor y, "
-    f"Tensor gates, Tensor? dprojected, {SCHEMA}, bool[] wanted) -> {_returns(_COUNT + 2)}"
-)
-class LayerDoubleBackward(_LayerPass):
-    """Gives the gradients for the inputs, dy and dh_final. Its own derivative is composed."""
+class _LayerDoubleBackward(_LayerPass):
+    """Gives the gradients for the inputs and the results'. Its own derivative is composed."""
 
     count_flops = staticmethod(flops.double_backward)
-    axes = *_INPUT_AXES, _STEPS, _STATE, *_INPUT_AXES, *_SEQUENCE_AXES, _STEPS, _GATES, _GATES
-    output_axes = *_INPUT_AXES, _STEPS, _STATE
 
     @staticmethod
     def allocate(*arguments: Any) -> Tensors:
         return _empty_gradients(arguments, arguments[-1])
 
-    @staticmethod
-    def run(*arguments: Any) -> Tensors:
-        dy, dh_final, *directions = arguments[_COUNT:-8]
-        *sequences, y, gates, dprojected, options, wanted = arguments[-8:]
-        dx, *_, ddy, ddh_final = outputs = LayerDoubleBackward.allocate(*arguments)
-        x, ddx = arguments[0], directions[0]
-        ways, is_whole = count_ways(arguments[2:]), is_in_library(x)
-        projected = _empty_projected(gates, wanted, ())
-        for way in range(ways):
-            weight_ih, others = _one_way(arguments, way, is_whole)
-            dweight_ih, dothers = _one_way(outputs, way, is_whole)
-            ddweight_ih, ddothers = _one_way(directions, way, is_whole)
-            inputs = x if is_whole else None, *others, *sequences
-            saved = _side(y, way, ways), gates[way], _side(dy, way, ways), _pick(dh_final, way)
-            second = _share_of(dx, way) if is_whole else projected
-            move = ddx if is_whole else projected_direction(options, x, weight_ih, ddx, ddweight_ih)
-            moves = move, *ddothers, _side(ddy, way, ways), _pick(ddh_final, way)
-            _double_backward(*options, way, *inputs, *saved, second, *dothers, *moves)
-            if is_whole:
-                _add_share(dx, second)
-            else:
-                project_back(options, second, x, weight_ih, dx, dweight_ih, way > 0, False)
-                first = _pick(dprojected, way)
-                project_back(options, first, ddx, ddweight_ih, dx, dweight_ih, True, True)
+    @classmethod
+    def run(cls, *arguments: Any) -> Tensors:
+        outputs, first = cls.allocate(*arguments), cls.inputs + cls.results
+        directions, saved = arguments[first:], arguments[first + cls.inputs :][:5]
+
+        def moves(way: int, ways: int) -> Sequence[Any]:
+            moved = _results_of(outputs[cls.inputs :], way, ways)
+            return directions[0], *cls.inputs_of(directions, way), *moved
+
+        _run_gradients(cls, arguments, saved, outputs, moves)
         return outputs
 
-    @staticmethod
-    def composed(*arguments: Any) -> Tensors:
-        return compose(arguments[-2], *arguments[:-5]).evaluate()
+    @classmethod
+    def differentiable(cls, arguments: Sequence[Any]) -> Sequence[Any]:
+        """With the sequences."""
+        return arguments[: 2 * cls.inputs + cls.results + 3]
 
-    @staticmethod
-    def save(ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
+    @classmethod
+    def composed(cls, *arguments: Any) -> Tensors:  # type: ignore[override]
+        return compose(arguments[-2], *cls.differentiable(arguments)).evaluate()
+
+    @classmethod
+    def save(cls, ctx: Any, arguments: Sequence[Any], outputs: Tensors) -> Tensors:
         ctx.options = arguments[-2]
-        ctx.save_for_backward(*arguments[:-5])
+        ctx.save_for_backward(*cls.differentiable(arguments))
         return ()
 
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> Tensors:
-        return *compose(ctx.options, *ctx.saved_tensors).pull_back(gradients), *(None,) * 8
+    @classmethod
+    def backward(cls, ctx: Any, *gradients: Tensor | None) -> Tensors:
+        found = compose(ctx.options, *ctx.saved_tensors).pull_back(gradients)
+        return *found, *(None,) * 7, *cls.spare
 
 
-def _one_way(inputs: Sequence[Any], way: int, is_whole: bool) -> tuple[Any, tuple[Any, ...]]:
-    """Gives a direction's weight_ih, and all but x for the library, where a scan has none."""
-    weight_ih, *others = inputs[2 + way * WEIGHTS_EACH_WAY : 2 + (way + 1) * WEIGHTS_EACH_WAY]
-    return weight_ih, (_pick(inputs[1], way), weight_ih if is_whole else None, *others)
+def _run_gradients(
+    chosen: type[_LayerPass],
+    arguments: Sequence[Any],
+    saved: Sequence[Any],
+    outputs: Any,
+    moves: Any,
+) -> None:
+    """`saved` has the sequences, y and the gates. `moves` gives a direction's further tensors."""
+    (*sequences, y, gates), dx = saved, outputs[0]
+    upstream = arguments[chosen.inputs : chosen.inputs + chosen.results]
+    ways = chosen.cell.count_ways(arguments)
+    for way in range(ways):
+        inputs = arguments[0], *chosen.inputs_of(arguments, way), *sequences
+        history = _side(y, way, ways), _pick(gates, way), *_results_of(upstream, way, ways)
+        share = dx if dx is None or way == 0 else dx.new_empty(dx.shape)  # no output is added to
+        gradients = share, *chosen.inputs_of(outputs, way)
+        chosen.run_way(*arguments[-2], way, *inputs, *history, *gradients, *moves(way, ways))
+        if share is not dx:
+            dx.add_(share)
 
 
 def _pick(stacked: Tensor | None, way: int) -> Tensor | None:
@@ -305,14 +280,8 @@ def _side(y: Any, way: int, ways: int) -> Any:
     return y if y is None or ways == 1 else y.chunk(ways, -1)[way]
 
 
-def _share_of(dx: Tensor | None, way: int) -> Tensor | None:
-    """Where one direction writes its part of dx, since the library adds to no output."""
-    return dx if dx is None or way == 0 else dx.new_empty(dx.shape)
-
-
-def _add_share(dx: Any, share: Tensor | None) -> None:
-    if share is not dx:
-        dx.add_(share)
+def _results_of(results: Sequence[Any], way: int, ways: int) -> list[Any]:
+    return [_side(results[0], way, ways), *[_pick(each, way) for each in results[1:]]]
 
 
 def _empty_gradients(tensors: Sequence[Any], wanted: Sequence[bool]) -> Tensors:
@@ -321,13 +290,79 @@ def _empty_gradients(tensors: Sequence[Any], wanted: Sequence[bool]) -> Tensors:
     return x.new_empty(x.shape) if wanted[0] else None, *map(empty_if, wanted[1:], tensors[1:])
 
 
-def _projects_back(like_x: Tensor, wanted: Sequence[bool]) -> bool:
-    """Says whether x or a weight_ih is among these inputs, and their products are taken apart."""
-    return not is_in_library(like_x) and (wanted[0] or any(wanted[2:_COUNT:WEIGHTS_EACH_WAY]))
+def _define(cell: Cell) -> Any:
+    """Registers a cell's three operators, and gives the forward pass."""
+    own, finals = (*cell.states, *cell.weights), [_FINALS[name] for name in cell.states]
+    names, results = (*own, *[f"{name}_reverse" for name in cell.weights]), ("y", *finals)
+    spare = (None,) * (cell is GRU)
+    fields = *cell.options, "clip", "batch_first", "allow_tf32", "longest"
+
+    def listed(prefix: str, names: Sequence[str]) -> str:
+        return " ".join(prefix + name for name in names)
+
+    def rows(prefix: str) -> str:
+        return " ".join(f"{prefix}{name}={prefix}{ROWS[name]}" for name in own)
+
+    inputs, sequences = f"Tensor input, {schema_of(listed('', names))}", "lengths offsets resets"
+    upstream, directions = listed("d", results), listed("dd", ("x", *names))
+    history = f"{schema_of(sequences)}, Tensor y, Tensor{'' if cell.saved else '?'} gates"
+    first = f"{OPTIONS} rnn.reverse input=x {rows('')} {sequences}"
+    back = f"{first} y gates {upstream} dx {rows('d')}"
+    result_axes: _Axes = _STEPS, *[_STATE] * len(finals)
+    input_axes: _Axes = *result_axes, *[None] * (2 * len(cell.weights))
+    history_axes: _Axes = *_SEQUENCE_AXES, _STEPS, _GATES
+
+    def make(
+        base: type[_LayerPass],
+        order: str,
+        tensors: str,
+        bound: str,
+        axes: _Axes,
+        output_axes: _Axes,
+    ) -> Any:
+        types, suffix = Options.__annotations__, order or "_forward"
+        options = ", ".join(f"{types[name].__name__} {name}" for name in fields)
+        last = "bool[] wanted" if order else "bool return_gates"
+        returns = ", ".join(["Tensor"] * len(output_axes))
+        members = {
+            "cell": cell,
+            "inputs": cell.input_count,
+            "results": len(results),
+            "spare": spare,
+            "fields": fields,
+            "axes": axes,
+            "output_axes": output_axes,
+            "run_way": bind(f"rnn{suffix}", bound, label=cell.name + suffix).run,
+        }
+        chosen = type(cell.name.upper() + base.__name__[1:], (base,), members)
+        return register(f"{cell.name}{order}({tensors}, {options}, {last}) -> ({returns})")(chosen)
+
+    layer = make(
+        _Layer,
+        "",
+        f"{inputs}, {schema_of(sequences)}",
+        f"{first} {listed('', results)} gates",
+        (*input_axes, *_SEQUENCE_AXES),
+        (*result_axes, _GATES),
+    )
+    backward = layer.first_order = make(
+        _LayerBackward,
+        "_backward",
+        f"{inputs}, {schema_of(upstream)}, {history}",
+        back,
+        (*input_axes, *result_axes, *history_axes),
+        (*input_axes, *spare),
+    )
+    layer.second_order = backward.second_order = make(
+        _LayerDoubleBackward,
+        "_double_backward",
+        f"{inputs}, {schema_of(f'{upstream} {directions}')}, {history}"
+        + ", Tensor? dprojected" * len(spare),
+        f"{back} ddx {rows('dd')} {listed('dd', results)}",
+        (*input_axes, *result_axes, *input_axes, *history_axes, *spare),
+        (*input_axes, *result_axes),
+    )
+    return layer
 
 
-def _empty_projected(gates: Tensor, wanted: Sequence[bool], first: Sequence[int]) -> Tensor | None:
-    if not _projects_back(gates, wanted):
-        return None
-    _, *steps, width = gates.shape
-    return gates.new_empty((*first, *steps, width // 4 * 3))
+LAYERS = tuple(map(_define, CELLS))

@@ -3,14 +3,12 @@
 On CUDA only global settings choose the precision of PyTorch's, so these call its cuBLAS directly.
 """
 
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from trimtab import _native
-from trimtab.torch._host import address_of
 from trimtab.torch._stock import constant_when_compiled
 
 
@@ -23,40 +21,17 @@ def allows_tf32(is_cell: bool) -> bool:
     return bool(owner.fp32_precision == "tf32")
 
 
-def multiply(a: Tensor, b: Tensor, out: Tensor, allow_tf32: bool, adds: bool = False) -> None:
-    """Writes `a @ b` to a dense `out`, or adds it. Autocast leaves both forms alone."""
-    if out.is_cuda and a.numel() and b.numel():
-        with torch.cuda.device(out.get_device()):
-            _multiply_on_gpu(a, b, out, (_cublas_handle(), allow_tf32, adds))
-    elif adds:
-        out.addmm_(a, b)
-    else:
+def multiply(a: Tensor, b: Tensor, out: Tensor, allow_tf32: bool) -> None:
+    """Writes `a @ b` to a dense `out`. Autocast leaves that form alone."""
+    if not (out.is_cuda and a.numel() and b.numel()):
         (torch.mm if out.dim() == 2 else torch.matmul)(a, b, out=out)
-
-
-def _multiply_on_gpu(a: Tensor, b: Tensor, out: Tensor, options: tuple[int, bool, bool]) -> None:
-    if out.dim() == 2:
-        _native.cublas_product(options, _dense(a), _dense(b), out)
-        return
-    for sample in zip(a, b, out, strict=True):
-        _multiply_on_gpu(*sample, options)
+    elif out.dim() == 2:
+        _native.cublas_product(_dense(a), _dense(b), out, allow_tf32)
+    else:
+        for sample in zip(a, b, out, strict=True):
+            multiply(*sample, allow_tf32)
 
 
 def _dense(matrix: Tensor) -> Tensor:
-    return (
-        matrix
-        if matrix.is_contiguous() or matrix.stride() == (1, len(matrix))
-        else matrix.contiguous()
-    )
-
-
-def _cublas_handle() -> int:
-    """This thread's, which PyTorch sets to the current stream and gives a workspace."""
-    _attach_cublas()
-    return int(torch.cuda.current_blas_handle())
-
-
-@cache
-def _attach_cublas() -> None:
-    names = "cublasGetMathMode", "cublasSetMathMode", "cublasGemmEx"
-    _native.attach_cublas(*map(address_of, names))
+    is_dense = matrix.is_contiguous() or matrix.stride() == (1, len(matrix))
+    return matrix if is_dense else matrix.contiguous()

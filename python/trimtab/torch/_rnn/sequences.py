@@ -61,11 +61,10 @@ def move(tensor: Tensor, device: torch.device) -> Tensor:
     return staged.copy_(tensor).to(device, non_blocking=True)
 
 
-def live_steps(lengths: Tensor, steps: int, batch_first: bool) -> Tensor:
-    """Says which rows belong to a sequence, with a last axis of size 1."""
+def live_steps(lengths: Tensor, steps: int) -> Tensor:
+    """Says which time-major rows belong to a sequence, with a last axis of size 1."""
     step = torch.arange(steps, device=lengths.device, dtype=lengths.dtype)
-    live = step < lengths[:, None] if batch_first else step[:, None] < lengths
-    return live[..., None]
+    return (step[:, None] < lengths)[..., None]
 
 
 def end_to_end(packed: PackedSequence) -> Sequence[Tensor]:

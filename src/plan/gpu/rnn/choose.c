@@ -10,7 +10,8 @@ static void count_rounds(const tt_scan *scan, const tt_rnn_plan *plan, int64_t s
   const tt_rnn_choice *choice = &plan->choice;
   const bool is_backward = scan->kind == TT_SCAN_BACKWARD,
              is_double = scan->dtype == TRIMTAB_FLOAT64;
-  const double slabs = rounds * plan->held_slabs;
+  const double matrices = tt_cell_of(scan->cell).matrices / 3.0; /* the costs are a GRU's */
+  const double slabs = rounds * plan->held_slabs * matrices;
   const double turns =
       slabs * (double)tt_divide_up(sharing * choice->unit_tiles * choice->splits, 4);
   if (tt_rnn_uses_tensor_cores(scan->dtype, scan->allow_tf32)) {
@@ -21,6 +22,10 @@ static void count_rounds(const tt_scan *scan, const tt_rnn_plan *plan, int64_t s
     terms->plain_turn += turns * choice->slots;
   }
   *(is_double ? &terms->float64_formula : &terms->formula) += rounds;
+  terms->shared_slab +=
+      rounds * matrices *
+      (double)(sharing * choice->unit_tiles * choice->splits * plan->shared_slabs) *
+      (tt_rnn_uses_tensor_cores(scan->dtype, scan->allow_tf32) ? 1 : choice->slots);
   terms->backward_formula += rounds * is_backward;
   terms->inline_operands += rounds * !choice->elements_apart;
   terms->eight_splits += rounds * (choice->splits == 8);
@@ -32,7 +37,7 @@ static void count_steps(const tt_scan *scan, const tt_rnn_plan *plan, int64_t sh
   const tt_rnn_choice *choice = &plan->choice;
   const double steps = (double)count, rounds = steps * choice->tiles;
   const double received = rounds * (double)(sharing * plan->slabs * TT_SLAB_BYTES * choice->slots *
-                                            tt_message_count(scan->kind, TT_BOTH_HALVES));
+                                            tt_message_count(tt_round_of(scan, 0)));
   count_rounds(scan, plan, sharing, rounds, terms);
   if (choice->scope == TT_IN_CLUSTER) {
     terms->cluster_byte += received;
@@ -129,7 +134,7 @@ static void consider_block_shape(search *s, int unit_tiles, int splits) {
 }
 
 tt_rnn_choice tt_rnn_choose_stepwise(const tt_scan *scan) {
-  const int64_t most_tiles = tt_rnn_stepwise_tiles(scan->dtype, scan->allow_tf32);
+  const int64_t most_tiles = tt_rnn_stepwise_tiles(scan->cell, scan->dtype, scan->allow_tf32);
   const int64_t batch = scan->sequences.batch;
   return (tt_rnn_choice){.scope = TT_STEPWISE,
                          .unit_tiles = 1,
@@ -144,15 +149,18 @@ tt_rnn_choice tt_rnn_choose(const tt_gpu *gpu, const tt_scan *scan) {
   const int64_t slabs = tt_rnn_slabs(scan->dtype, scan->hidden);
   for (int splits = 1; splits <= TT_SCAN_WARPS; splits *= 2) {
     for (int unit_tiles = 1; unit_tiles * splits <= TT_SCAN_WARPS; unit_tiles *= 2) {
-      if (slabs <= (int64_t)splits * TT_HELD_SLABS && gpu->forced.scope != TT_STEPWISE + 1) {
+      if (slabs <= (int64_t)splits * tt_rnn_held_slabs(scan->cell) &&
+          gpu->forced.scope != TT_STEPWISE + 1) {
         consider_block_shape(&s, unit_tiles, splits);
       }
     }
   }
   if (gpu->logs) {
     static const char *const KINDS[] = {"FORWARD", "TANGENT", "BACKWARD"};
+#define NAME_CELL(name, ...) #name,
+    static const char *const CELLS[] = {TT_EACH_CELL(NAME_CELL)};
     const tt_knobs knobs = knobs_of(s.best);
-    fprintf(stderr, "trimtab: plan SCAN_%s %s %lldx%lldx%lld", KINDS[scan->kind],
+    fprintf(stderr, "trimtab: plan %s_%s %s %lldx%lldx%lld", CELLS[scan->cell], KINDS[scan->kind],
             tt_dtype_name(scan->dtype), (long long)scan->sequences.steps,
             (long long)scan->sequences.batch, (long long)scan->hidden);
     tt_log_knobs(&knobs);

@@ -1,4 +1,5 @@
-/* What the CPU's GRU rests on: rounds that are right under any schedule, and its own tanh. */
+/* What the CPU's recurrent layers rest on: rounds that are right under any schedule, and its own
+ * tanh. */
 #include "harness/suite.h"
 
 #include <float.h>

@@ -1,4 +1,4 @@
-"""The GRU's memory, repeatability, precision settings and CUDA graphs."""
+"""The recurrent layers' memory, repeatability, precision settings and CUDA graphs."""
 
 import itertools
 import subprocess
@@ -7,9 +7,17 @@ import threading
 
 import pytest
 import torch
-from gru_cases import derivatives, expected_derivatives, inputs_for, leaves_of
 from norm_cases import assert_matches
 from random_tensors import assert_equal
+from rnn_cases import (
+    derivatives,
+    each_form,
+    expected_derivatives,
+    inputs_for,
+    layer,
+    leaves_of,
+    run,
+)
 from torch import backends
 from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.utils.rnn import PackedSequence
@@ -19,25 +27,27 @@ import trimtab.torch as tt
 
 
 def three_passes(module, x, hx, **keywords):
-    outputs = module(x, hx, **keywords)
+    outputs = run(module, x, hx, **keywords)
     return [each.detach() for each in derivatives(outputs, leaves_of(module, x, hx))]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("batch", [1, 24])
-def test_runs_repeat_bit_for_bit(device, dtype, batch):
-    module = tt.GRU(16, 96, bidirectional=True, device=device, dtype=dtype)
+@each_form
+def test_runs_repeat_bit_for_bit(device, form, dtype, batch):
+    module = layer(form, 16, 96, bidirectional=True, device=device, dtype=dtype)
     x, hx = inputs_for(module, 12, batch)
     keywords = {"lengths": torch.randint(6, 13, [batch]), "resets": torch.rand(12, batch) < 0.1}
     expected = three_passes(module, x, hx, **keywords)
     assert_equal(three_passes(module, x, hx, **keywords), expected)
     with torch.inference_mode():
-        assert_equal(list(module(x, hx, **keywords)), expected[:2])
+        assert_equal(list(run(module, x, hx, **keywords)), expected[:2])
 
 
-def test_training_saves_five_values_for_each_unit_and_step(device):
-    module = tt.GRU(3, 8, 2, bidirectional=True, device=device)
-    x, hx = inputs_for(module, 6, 4)
+@pytest.mark.parametrize(("form", "values"), [("gru", 5), ("lstm", 6), ("rnn", 1)])
+def test_training_saves_few_values_for_each_unit_and_step(device, form, values):
+    module = layer(form, 3, 8, num_layers=2, bidirectional=True, device=device)
+    x, hx = inputs_for(module, 6, 4)[0], None
     saved = {}
 
     def note(tensor):
@@ -48,7 +58,7 @@ def test_training_saves_five_values_for_each_unit_and_step(device):
         y, _ = module(x, hx)
     for given in leaves_of(module, x, hx):
         del saved[given.untyped_storage().data_ptr()]
-    assert sum(saved.values()) == 5 * module.num_layers * y.nbytes
+    assert sum(saved.values()) == values * module.num_layers * y.nbytes
 
 
 class Operators(TorchDispatchMode):
@@ -69,56 +79,67 @@ class Operators(TorchDispatchMode):
 
 @pytest.mark.usefixtures("_eager_under_modes")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_pytorch_runs_only_the_projections(device, dtype):
+def test_pytorch_only_adds_the_two_directions_gradients(device, dtype):
     module = tt.GRU(3, 8, bidirectional=True, device=device, dtype=dtype)
     x, hx = inputs_for(module, 6, 4)
-    ways = 0 if (device, dtype) == ("cpu", torch.float32) else 2  # that are projected apart
-    is_pytorchs = ways > 0 and device == "cpu"  # a GPU's projections go straight to cuBLAS
     with torch.no_grad(), Operators() as inference:
         module(x, hx)
-    assert inference.computed == ["mm"] * ways * is_pytorchs
-    assert inference.allocated == [(6, 4, 16), (2, 4, 8), *[(6, 4, 24)] * ways]  # and no gates
+    assert inference.computed == []
+    assert inference.allocated == [(2, 4, 8), (6, 4, 16)]  # and no gates
 
     with Operators() as training:
         y, _ = module(x, hx)
         (dx,) = torch.autograd.grad(y, x, y.detach(), create_graph=True)
         torch.autograd.grad(dx, leaves_of(module), x.detach())
-    assert set(training.computed) == (
-        {"mm", "addmm_"} if is_pytorchs else set() if ways else {"add_"}
-    )
+    assert set(training.computed) == {"add_"}
 
 
-def captured(run):
-    """A CUDA graph of `run`, and its results. cuBLAS must first have run outside one."""
+def captured(work):
+    """A CUDA graph of `work`, and its results. cuBLAS must first have run outside one."""
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
-        run()
+        work()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):
-        results = run()
+        results = work()
     return graph, results
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("hidden", "batch"), [(32, 1), (256, 8), (1024, 4)])
-def test_a_graph_replays_on_new_data(gpu, dtype, hidden, batch):
-    module = tt.GRU(16, hidden, 2, bidirectional=True, device=gpu, dtype=dtype)
+@pytest.mark.parametrize("form", ["gru", "lstm", "lstm_projected", "rnn"])
+def test_a_graph_replays_on_new_data(gpu, form, dtype, hidden, batch):
+    module = layer(form, 16, hidden, num_layers=2, bidirectional=True, device=gpu, dtype=dtype)
     x, hx = inputs_for(module, 9, batch)
     lengths = torch.full([batch], 9, device=gpu)
     resets = torch.zeros(9, batch, dtype=torch.bool, device=gpu)
 
-    def run():
+    def work():
         return three_passes(module, x, hx, lengths=lengths, resets=resets)
 
-    graph, actual = captured(run)
+    graph, actual = captured(work)
     with torch.no_grad():
         for tensor in leaves_of(module, x, hx):
             tensor.mul_(-0.5)
     lengths.random_(1, 9)
     resets.bernoulli_(0.2)
     graph.replay()
-    assert_equal(actual, run())
+    assert_equal(actual, work())
+
+
+@pytest.mark.parametrize("name", ["GRUCell", "LSTMCell", "RNNCell"])
+def test_a_graph_of_steps_sees_new_weights(gpu, name):
+    cell, x = getattr(tt, name)(16, 48, device=gpu), torch.randn(5, 16, device=gpu)
+
+    def two_steps():
+        state = run(cell, x, run(cell, x))
+        return [state.detach(), *torch.autograd.grad(state.square().sum(), leaves_of(cell))]
+
+    graph, actual = captured(two_steps)
+    cell.reset_parameters()
+    graph.replay()
+    assert_equal(actual, two_steps())
 
 
 @pytest.mark.skipif(torch.__version__ < "2.11", reason="its graphs do not hold on to pinned memory")
@@ -137,15 +158,15 @@ def test_a_graph_keeps_lengths_from_the_host(gpu):
     x, hx = inputs_for(module, 4, 3)
 
     @torch.no_grad()
-    def run():
+    def work():
         y, h_final = module(PackedSequence(x.flatten(0, 1)[:8], torch.tensor([3, 3, 2])), hx)
         return [y.data, h_final, *module(x, hx, lengths=[2, 4, 0])]
 
-    graph, actual = captured(run)
+    graph, actual = captured(work)
     x.detach().neg_()
     module(x, hx, lengths=[1, 1, 1])
     graph.replay()
-    assert_equal(actual, run())
+    assert_equal(actual, work())
 
 
 def test_no_call_waits_for_the_gpu(gpu):

@@ -1,4 +1,4 @@
-"""cuDNN's GRU as a peer, called directly so that each of its algorithms gets a turn."""
+"""cuDNN's recurrent layers as a peer, called directly so that each algorithm gets a turn."""
 
 import ctypes
 from collections.abc import Sequence
@@ -15,11 +15,10 @@ from bench.peers.cudnn import DATA_TYPES, call, create, handle, use_current_stre
 # From cudnn_adv.h.
 STANDARD, PERSIST_STATIC, PERSIST_DYNAMIC, PERSIST_STATIC_SMALL_H = range(4)
 DEFAULT_MATH, TENSOR_OP_MATH = 0, 1  # the default allows TF32
-GRU, DOUBLE_BIAS, UNIDIRECTIONAL, LINEAR_INPUT = 3, 2, 0, 0
+MODES = {1: 1, 4: 2, 3: 3}  # by the number of gates: a tanh RNN, an LSTM and a GRU
+DOUBLE_BIAS, UNIDIRECTIONAL, LINEAR_INPUT = 2, 0, 0
 PADDED_IO_DISABLED, SEQ_MAJOR_PACKED, WGRAD_MODE_ADD = 0, 1, 0
 FWD_MODE_INFERENCE, FWD_MODE_TRAINING = 0, 1
-# The linLayerID of each product's reset gate. The other two gates follow, in PyTorch's order.
-INPUT_GATES, RECURRENT_GATES = 0, 3
 
 ALGORITHMS = {
     "cudnn-standard": STANDARD,
@@ -30,7 +29,7 @@ ALGORITHMS = {
 
 
 def prepare(algorithm: int, case: Case, pass_: Pass, draws: Sequence[Draw]) -> list[Call]:
-    """`case` is a reset-after GRU, and `pass_` is inference, or forward and backward."""
+    """`case` is one of torch.nn's layers, and `pass_` is inference, or forward and backward."""
     use_current_stream()
     is_training = pass_ is Pass.FORWARD_AND_BACKWARD
     layers = [_Layer(algorithm, case, draw, is_training) for draw in draws]
@@ -42,7 +41,10 @@ class _Layer:
 
     def __init__(self, algorithm: int, case: Case, draw: Draw, is_training: bool) -> None:
         x, *weights = (tensor.detach() for tensor in case.inputs(draw))
-        self._rnn, self._sequence, self._state = _describe(algorithm, x.dtype, *x.shape)
+        self._gates = len(weights[0]) // x.shape[-1]
+        self._rnn, self._sequence, self._state = _describe(
+            algorithm, self._gates, x.dtype, *x.shape
+        )
         self._mode = FWD_MODE_TRAINING if is_training else FWD_MODE_INFERENCE
         self._x, self._y, self._dx = x, torch.zeros_like(x), torch.zeros_like(x)
         self._dy = draw.gradient_for(self._y, case.dtype)
@@ -67,9 +69,8 @@ class _Layer:
         """Where `space` keeps the two matrices and the two biases."""
         matrices, biases = [c_void_p(), c_void_p()], [c_void_p(), c_void_p()]
         unread = create("TensorDescriptor"), create("TensorDescriptor")
-        for gates, matrix, bias in zip(
-            (INPUT_GATES, RECURRENT_GATES), matrices, biases, strict=True
-        ):
+        # The linLayerID of each product's first gate. The others follow, in PyTorch's order.
+        for gates, matrix, bias in zip((0, self._gates), matrices, biases, strict=True):
             call(
                 "cudnnGetRNNWeightParams",
                 *(handle(), self._rnn, 0, *_sized(space), gates),
@@ -87,7 +88,7 @@ class _Layer:
             *(handle(), self._rnn, self._mode, None),
             *(self._sequence, self._x, self._sequence, self._y),
             *(self._state, self._h0, self._h_final),
-            *(self._state, None, None),  # an LSTM's cell
+            *(self._state, None, None),  # an LSTM's c starts at 0, and its last is not wanted
             *_sized(self._weights, self._work, self._reserve),
         )
         return (self._y,)
@@ -114,7 +115,7 @@ class _Layer:
 
 @cache  # PERSIST_DYNAMIC compiles its kernels here, and both passes can share them
 def _describe(
-    algorithm: int, dtype: torch.dtype, steps: int, batch: int, hidden: int
+    algorithm: int, gates: int, dtype: torch.dtype, steps: int, batch: int, hidden: int
 ) -> tuple[c_void_p, c_void_p, c_void_p]:
     """The descriptors of the layer, of x and y alike, and of a state."""
     dropout, rnn, sequence, state = (
@@ -128,7 +129,7 @@ def _describe(
     )
     call(
         "cudnnSetRNNDescriptor_v8",
-        *(rnn, algorithm, GRU, DOUBLE_BIAS, UNIDIRECTIONAL, LINEAR_INPUT),
+        *(rnn, algorithm, MODES[gates], DOUBLE_BIAS, UNIDIRECTIONAL, LINEAR_INPUT),
         *(data_type, DATA_TYPES[torch.float32], math_type),
         *(hidden, hidden, hidden, 1, dropout, PADDED_IO_DISABLED),
     )

@@ -1,4 +1,4 @@
-/* Inputs that broke other libraries' GRUs, and properties that need no reference. */
+/* Inputs that broke other libraries' recurrent layers, and properties that need no reference. */
 #include "rnn/net.h"
 
 #include <sys/wait.h>
@@ -11,7 +11,7 @@ enum { W = WEIGHTS + INPUT_WEIGHT, R = WEIGHTS + RECURRENT_WEIGHT, SECONDS_UNTIL
 /* The numbers are PyTorch's: h, the gradient of its sum for h0, and the gradient of that sum. */
 static void a_layer_agrees_with_pytorch_to_second_order(void **state) {
   (void)state;
-  gru_case c = gru_plain_case(TRIMTAB_FLOAT64, 3, 1, 2);
+  rnn_case c = rnn_plain_case(RESET_AFTER, TRIMTAB_FLOAT64, 3, 1, 2);
   c.is_layer = true;
   c.inputs = 2;
   c.arrangement.absent = BIT(DY) | BIT(DDX) | WHOLE_SET(DDWEIGHTS);
@@ -37,8 +37,8 @@ static void a_layer_agrees_with_pytorch_to_second_order(void **state) {
 static void it_counts_65536_steps(void **state) {
   (void)state;
   enum { STEPS = 65536 };
-  gru_case c = gru_plain_case(TRIMTAB_FLOAT32, STEPS, 1, 1);
-  c.gru.gate_activation = c.gru.candidate_activation = TRIMTAB_IDENTITY;
+  rnn_case c = rnn_plain_case(RESET_AFTER, TRIMTAB_FLOAT32, STEPS, 1, 1);
+  c.options.gate_activation = c.options.candidate_activation = TRIMTAB_IDENTITY;
   c.arrangement.absent = BIT(H0) | BIT(DY) | IN_EACH_SET(INPUT_BIAS) | IN_EACH_SET(RECURRENT_BIAS);
   open_net(c);
   for (int64_t i = 0; i < count_of(X); i++) {
@@ -57,7 +57,7 @@ static void an_empty_sequence_keeps_its_initial_state(void **state) {
   (void)state;
   enum { HIDDEN = 5 };
   for (int steps = 0; steps <= 4; steps += 4) {
-    gru_case c = gru_plain_case(TRIMTAB_FLOAT32, steps, 3, HIDDEN);
+    rnn_case c = rnn_plain_case(RESET_AFTER, TRIMTAB_FLOAT32, steps, 3, HIDDEN);
     c.ends = steps ? BY_LENGTHS : ALL_STEPS;
     open_net(c);
     if (steps) {
@@ -77,7 +77,7 @@ static void huge_inputs_saturate_the_gates(void **state) {
   enum { HIDDEN = 4 };
   const double magnitudes[HIDDEN] = {800, 6e4, 1e30, INFINITY};
   for (int dtype = 0; dtype < DTYPES; dtype++) {
-    open_net(gru_plain_case(dtype, 2, 1, HIDDEN));
+    open_net(rnn_plain_case(RESET_AFTER, dtype, 2, 1, HIDDEN));
     for (int64_t i = 0; i < count_of(X); i++) {
       const bool is_negative = i / HIDDEN % 3 == 1 || i >= count_of(X) / 2;
       set(X, i, is_negative ? -magnitudes[i % HIDDEN] : magnitudes[i % HIDDEN]);
@@ -111,7 +111,7 @@ static float *move_steps_apart(int width) {
 
 static void offsets_pass_32_bits(void **state) {
   (void)state;
-  open_net(gru_plain_case(TRIMTAB_FLOAT32, 2, 1, 5));
+  open_net(rnn_plain_case(RESET_AFTER, TRIMTAB_FLOAT32, 2, 1, 5));
   run(FORWARD);
   const array y = copy_of(Y);
   float *apart = move_steps_apart(15);
@@ -127,7 +127,7 @@ static void offsets_pass_32_bits(void **state) {
 /* BLAS takes an int for the pitch of x, which would wrap to 64 here. */
 static void a_layer_whose_pitch_passes_32_bits(void **state) {
   (void)state;
-  gru_case layer = gru_plain_case(TRIMTAB_FLOAT32, 2, 1, 5);
+  rnn_case layer = rnn_plain_case(RESET_AFTER, TRIMTAB_FLOAT32, 2, 1, 5);
   layer.is_layer = true, layer.inputs = 4;
   open_net(layer);
   run(FORWARD);
@@ -144,11 +144,15 @@ static void a_layer_whose_pitch_passes_32_bits(void **state) {
 
 static const struct {
   int value, gradient, direction;
-} variables[] = {{X, DX, DDX},
-                 {H0, DH0, DDH0},
-                 {W, DWEIGHTS + INPUT_WEIGHT, DDWEIGHTS + INPUT_WEIGHT},
-                 {R, DWEIGHTS + RECURRENT_WEIGHT, DDWEIGHTS + RECURRENT_WEIGHT},
-                 {WEIGHTS + BIASES, DWEIGHTS + BIASES, DDWEIGHTS + BIASES}};
+} variables[] = {
+    {X, DX, DDX},
+    {H0, DH0, DDH0},
+    {W, DWEIGHTS + INPUT_WEIGHT, DDWEIGHTS + INPUT_WEIGHT},
+    {R, DWEIGHTS + RECURRENT_WEIGHT, DDWEIGHTS + RECURRENT_WEIGHT},
+    {WEIGHTS + BIASES, DWEIGHTS + BIASES, DDWEIGHTS + BIASES},
+    {C0, DC0, DDC0},
+    {WEIGHTS + PEEPHOLES, DWEIGHTS + PEEPHOLES, DDWEIGHTS + PEEPHOLES},
+    {WEIGHTS + PROJECTION_WEIGHT, DWEIGHTS + PROJECTION_WEIGHT, DDWEIGHTS + PROJECTION_WEIGHT}};
 
 static void move_along_the_direction(double distance) {
   for (int v = 0; v < COUNT_OF(variables); v++) {
@@ -170,17 +174,18 @@ static double dot(int one, int other) {
 static void gradients_agree_with_finite_differences(void **state) {
   (void)state;
   const double step = 1e-5;
-  for (int form = 0; form < 4; form++) {
-    gru_case c = in_form(gru_plain_case(TRIMTAB_FLOAT64, 6, 3, 5), form % 2);
-    c.gru.update_selects_candidate = c.gru.reverse = c.has_resets = form / 2;
+  for (int turn = 0; turn < 2 * FORMS; turn++) {
+    rnn_case c = rnn_plain_case(turn / 2, TRIMTAB_FLOAT64, 6, 3, 5);
+    c.options.update_selects_candidate = c.options.reverse = c.has_resets = turn % 2;
+    c.has_peepholes = c.cell == LSTM && turn % 2;
     c.is_layer = c.joins_biases = true;
     c.inputs = 4;
     open_net(c);
-    array sides[2][GRU_TENSORS];
+    array sides[2][RNN_TENSORS];
     for (int side = 0; side < 2; side++) {
       move_along_the_direction(side ? -2 * step : step);
       run(BACKWARD);
-      for (gru_tensor tensor = X; tensor < GRU_TENSORS; tensor++) {
+      for (rnn_tensor tensor = X; tensor < RNN_TENSORS; tensor++) {
         sides[side][tensor] = copy_of(tensor);
       }
     }
@@ -195,7 +200,7 @@ static void gradients_agree_with_finite_differences(void **state) {
       }
     }
     /* The backward pass is the transpose of the derivative that was just checked. */
-    double gap = dot(DY, DDY) + dot(DH_FINAL, DDH_FINAL);
+    double gap = dot(DY, DDY) + dot(DH_FINAL, DDH_FINAL) + dot(DC_FINAL, DDC_FINAL);
     run(BACKWARD);
     for (int v = 0; v < COUNT_OF(variables); v++) {
       gap -= dot(variables[v].gradient, variables[v].direction);
@@ -207,7 +212,7 @@ static void gradients_agree_with_finite_differences(void **state) {
 /* ---- The same bits ---- */
 
 /* Narrows the view of a tensor of rows to some of its steps. */
-static void take_steps(gru_tensor tensor, int64_t first, int64_t count) {
+static void take_steps(rnn_tensor tensor, int64_t first, int64_t count) {
   trimtab_tensor *t = &net.views[tensor];
   t->data = (char *)net.data.tensors[tensor].data + first * t->strides[0] * dtype_bytes(t->dtype);
   t->shape[0] = count;
@@ -221,22 +226,23 @@ static void run_piece(int64_t first, int64_t count) {
 
 static void run_step(int64_t t) {
   take_steps(X, t, 1);
-  const trimtab_tensor x =
-      tensor_of(net.views[X].data, net.c.dtype, SHAPE(net.c.batch, 3 * net.c.hidden));
+  const trimtab_tensor x = tensor_of(net.views[X].data, net.c.dtype,
+                                     SHAPE(net.c.batch, gates_of(&net.c) * net.c.hidden));
   net.present[X] = &x;
-  run_directly(gru_pack_and_step, &net.operation, net.present);
+  run_directly(rnn_pack_and_step, &net.operation, net.present);
   net.present[X] = &net.views[X];
 }
 
 static void pieces_and_steps_equal_the_whole(void **state) {
   (void)state;
-  for (int i = 0; i < 2 * DTYPES; i++) {
-    open_net(in_form(gru_plain_case(i / 2, 12, 3, 37), i % 2));
+  for (int i = 0; i < FORMS * DTYPES; i++) {
+    open_net(rnn_plain_case(i % FORMS, i / FORMS, 12, 3, 37));
     run(FORWARD);
-    const array y = copy_of(Y), h_final = copy_of(H_FINAL), h0 = copy_of(H0);
+    const array y = copy_of(Y), h_final = copy_of(H_FINAL), h0 = copy_of(H0), c0 = copy_of(C0);
     fill(Y, NAN);
     net.present[GATES] = NULL;
     net.present[H_FINAL] = &net.views[H0];
+    net.present[C_FINAL] = net.present[C0];
     run_piece(0, 5);
     run_piece(5, 0);
     run_piece(5, 1);
@@ -244,6 +250,7 @@ static void pieces_and_steps_equal_the_whole(void **state) {
     assert_same_bits(Y, &y);
     assert_same_bits(H0, &h_final);
     memcpy(net.views[H0].data, h0.data, array_bytes(&h0));
+    memcpy(net.views[C0].data, c0.data, array_bytes(&c0));
     for (int64_t t = 0; t < net.c.steps; t++) {
       run_step(t);
     }
@@ -253,13 +260,13 @@ static void pieces_and_steps_equal_the_whole(void **state) {
 
 static void a_sequence_ignores_the_size_of_its_batch(void **state) {
   (void)state;
-  gru_case c = gru_plain_case(TRIMTAB_FLOAT32, 3, 256, 20);
-  c.gru.batch_major = true;
+  rnn_case c = rnn_plain_case(RESET_AFTER, TRIMTAB_FLOAT32, 3, 256, 20);
+  c.options.batch_major = true;
   open_net(c);
   run(DOUBLE_BACKWARD);
   const array ddy = copy_of(DDY), dx = copy_of(DX);
   for (int batch = 255; batch > 0; batch /= 6) {
-    for (gru_tensor tensor = X; tensor < LENGTHS; tensor++) {
+    for (rnn_tensor tensor = X; tensor < LENGTHS; tensor++) {
       net.views[tensor].shape[0] = batch;
     }
     run(DOUBLE_BACKWARD);
@@ -272,9 +279,9 @@ static void a_sequence_ignores_the_size_of_its_batch(void **state) {
 static void nan_stays_in_its_sequence_and_stops_at_a_reset(void **state) {
   (void)state;
   enum { BATCH = 3, HIDDEN = 7, RESET_ROW = 3 * BATCH + 1 };
-  for (int i = 0; i < 4 * DTYPES; i++) {
-    gru_case c = in_form(gru_plain_case(i / 4, 6, BATCH, HIDDEN), i % 2);
-    const bool comes_before = i / 2 % 2;
+  for (int i = 0; i < 2 * FORMS * DTYPES; i++) {
+    rnn_case c = rnn_plain_case(i / 2 % FORMS, i / 2 / FORMS, 6, BATCH, HIDDEN);
+    const bool comes_before = i % 2;
     c.has_resets = true;
     open_net(c);
     fill(RESETS, 0);
@@ -282,7 +289,10 @@ static void nan_stays_in_its_sequence_and_stops_at_a_reset(void **state) {
     run(DOUBLE_BACKWARD);
     const array clean[] = {copy_of(Y), copy_of(DDY), copy_of(DX)};
     const int outputs[] = {Y, DDY, DX};
-    set(comes_before ? H0 : X, comes_before ? HIDDEN : RESET_ROW * 3 * HIDDEN + HIDDEN, NAN);
+    set(comes_before ? H0 : X,
+        comes_before ? outputs_of(&c)
+                     : (int64_t)RESET_ROW * gates_of(&c) * HIDDEN + (c.cell == GRU ? HIDDEN : 0),
+        NAN);
     run(DOUBLE_BACKWARD);
     for (int k = 0; k < COUNT_OF(outputs); k++) {
       const int64_t width = count_of(outputs[k]) / net.data.rows;
@@ -312,21 +322,24 @@ static void one_after_another(void *pool, int64_t count, trimtab_task task, void
 /* At batch 1 threads share out the units, and must meet at every step. */
 static void any_threads_give_the_same_bits(void **state) {
   (void)state;
-  const unsigned outputs =
-      gru_family.passes[FORWARD].outputs | gru_family.passes[DOUBLE_BACKWARD].outputs;
-  for (int i = 0; i < 4; i++) {
-    const int64_t steps = quick_by_environment() ? 2 : 8;
-    open_net(
-        in_form(gru_plain_case(TRIMTAB_FLOAT32, steps, i / 2 ? 45 : 1, i / 2 ? 70 : 600), i % 2));
+  const uint64_t outputs =
+      rnn_family.passes[FORWARD].outputs | rnn_family.passes[DOUBLE_BACKWARD].outputs;
+  for (int i = 0; i < 3 * FORMS; i++) {
+    const int64_t steps = i % 3 == 2 ? 1 : quick_by_environment() ? 2 : 8;
+    rnn_case c =
+        rnn_plain_case(i / 3, TRIMTAB_FLOAT32, steps, i % 3 == 1 ? 45 : 1, i % 3 == 1 ? 140 : 600);
+    c.is_layer = steps == 1;
+    c.inputs = c.is_layer ? 100 : 0;
+    open_net(c);
     trimtab_context context = TRIMTAB_CONTEXT_INIT;
-    array first[GRU_TENSORS];
+    array first[RNN_TENSORS];
     tasks_run = 0;
     for (int turn = 0; turn < 6; turn++) {
       context.threads = turn < 3 ? turn + 1 : 7;
       context.parallel_for = turn < 4 ? NULL : one_after_another;
       context.pool = turn == 5 ? &context : NULL;
       run_in(context, DOUBLE_BACKWARD);
-      for (gru_tensor tensor = X; tensor < GRU_TENSORS; tensor++) {
+      for (rnn_tensor tensor = X; tensor < RNN_TENSORS; tensor++) {
         if (BIT(tensor) & outputs && net.present[tensor]) {
           first[tensor] = turn ? first[tensor] : copy_of(tensor);
           assert_same_bits(tensor, &first[tensor]);
@@ -342,7 +355,7 @@ static void a_child_forked_after_a_threaded_call_finishes(void **state) {
   (void)state;
   trimtab_context context = TRIMTAB_CONTEXT_INIT;
   context.threads = 2;
-  open_net(gru_plain_case(TRIMTAB_FLOAT32, 4, 1, 600));
+  open_net(rnn_plain_case(RESET_AFTER, TRIMTAB_FLOAT32, 4, 1, 600));
   run_in(context, FORWARD);
   const pid_t child = fork();
   if (child == 0) {

@@ -1,4 +1,4 @@
-/* Every plan for a GRU's scan can be launched, and covers it. None of this needs a GPU. */
+/* Every plan for a recurrent scan can be launched, and covers it. None of this needs a GPU. */
 #include "harness/planning.h"
 #include "plan/gpu/rnn/plan.h"
 
@@ -8,8 +8,8 @@ static tt_scan random_scan(uint64_t *random) {
   tt_scan scan = {.kind = random_below(random, TT_SCAN_KINDS)};
   scan.dtype = random_below(random, TRIMTAB_BFLOAT16 + 1);
   scan.allow_tf32 = random_below(random, 2);
-  scan.rule.reset_after = random_below(random, 2);
-  scan.hidden = random_size(random, 14);
+  scan.cell = random_below(random, TT_CELLS);
+  scan.outputs = scan.hidden = random_size(random, 14);
   scan.sequences.batch = random_size(random, random_below(random, 4) ? 10 : 30);
   return scan;
 }
@@ -34,7 +34,7 @@ static void check_plan(const tt_gpu *gpu, const tt_scan *scan, tt_rnn_choice cho
     assert_true(plan.threads >= choice.slots * TT_SLAB_BYTES / (TT_VECTOR_BYTES / 2));
   }
   if (choice.scope != TT_STEPWISE) {
-    assert_in_range(plan.held_slabs, 2, TT_HELD_SLABS);
+    assert_in_range(plan.held_slabs, 2, tt_rnn_held_slabs(scan->cell));
     assert_true((int64_t)plan.held_slabs * choice.splits * TT_SLAB_BYTES >=
                 scan->hidden * tt_dtype_bytes(scan->dtype));
   }
@@ -58,8 +58,13 @@ static void an_h100_holds_rows_of_weights_up_to_4096_bytes(void **state) {
   uint64_t random = 2;
   for (int i = 0; i < SCANS; i++) {
     const tt_scan scan = random_scan(&random);
-    assert_int_equal(tt_rnn_choose(gpus(), &scan).scope == TT_STEPWISE,
-                     scan.hidden * tt_dtype_bytes(scan.dtype) > 4096);
+    const int64_t bytes = scan.hidden * tt_dtype_bytes(scan.dtype);
+    const bool is_held = tt_rnn_choose(gpus(), &scan).scope != TT_STEPWISE;
+    if (bytes <= (scan.cell == TT_PROJECTED_LSTM ? 2048 : 4096)) {
+      assert_true(is_held);
+    } else if (bytes > (scan.cell == TT_RNN ? 8192 : 4096)) {
+      assert_false(is_held);
+    }
   }
 }
 

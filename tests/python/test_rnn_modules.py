@@ -1,4 +1,4 @@
-"""The GRU as a module: its arguments, its errors, PyTorch's tools for modules, and convert."""
+"""The recurrent modules: arguments, errors, PyTorch's tools for modules, and convert."""
 
 import copy
 import gc
@@ -7,7 +7,9 @@ import weakref
 
 import pytest
 import torch
-from gru_cases import (
+from norm_cases import assert_matches, assert_same_state
+from random_tensors import assert_equal
+from rnn_cases import (
     BATCH,
     FEATURES,
     HIDDEN,
@@ -15,25 +17,27 @@ from gru_cases import (
     RESETS,
     STEPS,
     derivatives,
+    each_cell,
     inputs_for,
     leaves_of,
+    run,
 )
-from norm_cases import assert_matches, assert_same_state
-from random_tensors import assert_equal
 from stock_cases import watching_kernels
 from torch import nn
 from torch.func import functional_call
 from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
+from torch.utils._pytree import tree_leaves
 
 import trimtab.torch as tt
 
 pytestmark = pytest.mark.usefixtures("_no_tf32")
 
 
-def test_it_is_no_subclass_of_pytorchs():
-    assert issubclass(tt.GRU, nn.RNNBase)
-    assert not issubclass(tt.GRU, nn.GRU)
+@each_cell
+def test_it_is_no_subclass_of_pytorchs(name):
+    assert issubclass(getattr(tt, name), nn.RNNBase)
+    assert not issubclass(getattr(tt, name), getattr(nn, name))
 
 
 def test_repr_shows_the_added_keywords():
@@ -68,19 +72,21 @@ def test_lengths_on_a_gpu_are_clamped(gpu):
         assert_equal(actual, expected)
 
 
-def test_strides_change_nothing(device):
-    module = tt.GRU(FEATURES, HIDDEN, 2, bidirectional=True, device=device)
+@each_cell
+def test_strides_change_nothing(device, name):
+    module = getattr(tt, name)(FEATURES, HIDDEN, 2, bidirectional=True, device=device)
     x = torch.randn(2 * FEATURES, BATCH, STEPS, device=device).permute(2, 1, 0)[..., ::2]
     hx = torch.randn(4, 1, HIDDEN, device=device).expand(4, BATCH, HIDDEN)
     tidy = copy.deepcopy(module)
     for weight in module.parameters():
         weight.data = weight.data.t().contiguous().t()
 
-    def run(module, *tensors):
-        tensors = [each.detach().requires_grad_() for each in tensors]
-        return derivatives(module(*tensors), leaves_of(module, *tensors))
+    def results(module, *tensors):
+        x, hx = (each.detach().requires_grad_() for each in tensors)
+        outputs = tree_leaves(module(x, (hx, hx) if name == "LSTM" else hx))
+        return derivatives(outputs, leaves_of(module, x, hx))
 
-    assert_matches(run(module, x, hx), run(tidy, x.contiguous(), hx.contiguous()))
+    assert_matches(results(module, x, hx), results(tidy, x.contiguous(), hx.contiguous()))
 
 
 def test_the_output_has_the_inputs_dtype(device):
@@ -133,6 +139,47 @@ def test_a_bad_argument_is_named(device, name, error, keywords):
         tt.GRU(2, 5, 2, device=device)(**keywords)
 
 
+@pytest.mark.parametrize(
+    ("name", "error", "hx"),
+    [
+        ("hx", TypeError, HX),
+        ("hx", TypeError, (HX,)),
+        (r"hx\[0\]", RuntimeError, (HX, HX)),
+        (r"hx\[1\]", RuntimeError, (HX[..., :3], HX[..., :3])),
+        (r"hx\[1\]", TypeError, (HX[..., :3], None)),
+    ],
+)
+def test_a_bad_state_of_an_lstm_is_named(name, error, hx):
+    with pytest.raises(error, match=f"^{name}:"):
+        tt.LSTM(2, 5, 2, proj_size=3)(X, hx)
+
+
+@pytest.mark.parametrize("module", [tt.RNN, tt.RNNCell])
+def test_a_bad_nonlinearity_is_named(module):
+    with pytest.raises(ValueError, match=r"^nonlinearity:"):
+        module(2, 5, nonlinearity="sigmoid")
+
+
+@each_cell
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_a_cells_step_is_one_call_that_sees_new_weights(device, name, is_converted):
+    stock = getattr(nn, f"{name}Cell")(FEATURES, HIDDEN, device=device)
+    own = getattr(tt, f"{name}Cell")(FEATURES, HIDDEN, device=device)
+    own.load_state_dict(stock.state_dict())
+    cells, x = (
+        (tt.convert(copy.deepcopy(stock)) if is_converted else own, stock),
+        X[0].to(device) + 1,
+    )
+    for _ in range(3):
+        with watching_kernels() as kernels:
+            results = [run(cell, x, run(cell, x)) for cell in cells]
+            sum(each.square().sum() for each in results).backward()
+        assert kernels == ["cell_forward"] * 2 + ["cell_backward"] * 2
+        assert_matches(*results)
+        for weight in (each for cell in cells for each in cell.parameters()):
+            weight.data.sub_(weight.grad, alpha=0.05)  # which no version counter sees
+
+
 def test_a_bad_argument_of_the_cell_is_named():
     cell = tt.GRUCell(2, 5)
     with pytest.raises(ValueError, match=r"^input:"):
@@ -169,7 +216,7 @@ def test_a_bad_keyword_is_named(module, name, value, error):
 
 def reference_for(module):
     """PyTorch's own on the CPU, with the weights that `module` shows now."""
-    stock = nn.GRU(FEATURES, HIDDEN, dtype=torch.float64)
+    stock = getattr(nn, module.mode.partition("_")[0])(FEATURES, HIDDEN, dtype=torch.float64)
     stock.load_state_dict({name: getattr(module, name) for name in stock.state_dict()})
     return lambda x: stock(x.cpu())
 
@@ -199,19 +246,20 @@ def test_functional_call_leaves_nothing_behind(device):
         pytest.param(lambda module, name: prune.l1_unstructured(module, name, 0.5), id="pruned"),
     ],
 )
-def test_sees_an_optimisers_update(device, is_converted, wrap):
-    module = (nn if is_converted else tt).GRU(FEATURES, HIDDEN, dtype=torch.float64)
+@each_cell
+def test_sees_an_optimisers_update(device, is_converted, wrap, name):
+    module = getattr(nn if is_converted else tt, name)(FEATURES, HIDDEN, dtype=torch.float64)
     wrap(module, "weight_hh_l0")
     tt.convert(module).to(device).flatten_parameters()
     x, _ = inputs_for(module)
-    optimizer = torch.optim.SGD(module.parameters(), lr=0.05)
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.002)
     losses = []
     for _ in range(3):
         optimizer.zero_grad()
         with watching_kernels() as kernels:
             outputs = module(x)
-        assert "gru_forward" in kernels
-        assert_matches(outputs, reference_for(module)(x))
+        assert f"{name.lower()}_forward" in kernels
+        assert_matches(tree_leaves(outputs), tree_leaves(reference_for(module)(x)))
         losses.append(outputs[0].square().sum())
         losses[-1].backward()
         assert all(each.grad.any() for each in module.parameters())
@@ -220,9 +268,9 @@ def test_sees_an_optimisers_update(device, is_converted, wrap):
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
-@pytest.mark.parametrize("module", [tt.GRU, tt.GRUCell])
+@pytest.mark.parametrize("module", [tt.GRU, tt.GRUCell, tt.LSTM, tt.LSTMCell, tt.RNN, tt.RNNCell])
 def test_a_copy_is_alike_and_apart(device, clone, module):
-    original = module(FEATURES, HIDDEN, reset_after=False, clip=0.5, device=device)
+    original = module(FEATURES, HIDDEN, clip=0.5, device=device)
     twin, x = clone(original), torch.randn(3, FEATURES, device=device)
     expected = original(x)
     original.reset_parameters()
@@ -285,7 +333,7 @@ def test_convert_takes_a_subclass_that_inherits_forward(subclass):
     for each in module, pickle.loads(pickle.dumps(module)):
         with watching_kernels() as kernels:
             assert_matches(each(x), expected)
-        assert kernels == ["gru_forward"]
+        assert kernels == ["cell_forward" if subclass is SquareCell else "gru_forward"]
 
 
 def test_convert_leaves_alone_what_it_would_change():
@@ -297,7 +345,7 @@ def test_convert_leaves_alone_what_it_would_change():
         def check_forward_args(self, *arguments):
             pass
 
-    model = nn.ModuleList([OnlyStates(2, 2), Lenient(2, 2), nn.LSTM(2, 2), nn.RNN(2, 2)])
+    model = nn.ModuleList([OnlyStates(2, 2), Lenient(2, 2)])
     with watching_kernels() as kernels:
         for each in tt.convert(model):
             each(torch.randn(3, 2))

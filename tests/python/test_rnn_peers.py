@@ -1,4 +1,4 @@
-"""The GRU against torch.nn's and ONNX Runtime's."""
+"""The recurrent modules against torch.nn's and ONNX Runtime's."""
 
 import copy
 import runpy
@@ -6,23 +6,41 @@ from pathlib import Path
 
 import pytest
 import torch
-from gru_cases import FEATURES, HIDDEN, TOLERANCE, derivatives, inputs_for, leaves_of
 from norm_cases import assert_matches
 from random_tensors import assert_equal
+from rnn_cases import (
+    FEATURES,
+    HIDDEN,
+    TOLERANCE,
+    derivatives,
+    each_cell,
+    inputs_for,
+    leaves_of,
+    run,
+    widths_of,
+)
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils._pytree import tree_leaves
 
 import trimtab.torch as tt
 
 pytestmark = pytest.mark.usefixtures("_no_tf32")
 ROOT = Path(__file__).parents[2]
 
-CONFIGURATIONS = [
+SHARED = [
     {},
     {"bias": False, "batch_first": True},
     {"num_layers": 3, "dropout": 0.0},
     {"num_layers": 2, "bidirectional": True, "batch_first": True},
 ]
+CONFIGURATIONS = [
+    *((name, keywords) for name in ("GRU", "LSTM", "RNN") for keywords in SHARED),
+    *(("LSTM", {**keywords, "proj_size": 3}) for keywords in SHARED),
+    ("RNN", {"nonlinearity": "relu", "num_layers": 2}),
+]
+CELLS = [(f"{name}Cell", {"bias": b}) for name in ("GRU", "LSTM", "RNN") for b in (True, False)]
+CELLS += [("RNNCell", {"nonlinearity": "relu"})]
 
 
 def twins(name, device, dtype=torch.float64, **keywords):
@@ -34,15 +52,15 @@ def twins(name, device, dtype=torch.float64, **keywords):
     return modules
 
 
-def assert_alike(modules, run, *tensors):
+def assert_alike(modules, results, *tensors):
     """Also compares the gradients. cuDNN has no second order, so that is for the CPU only."""
     orders = 1 if tensors[0].is_cuda else 2
-    assert_matches(*(derivatives(run(m), leaves_of(m, *tensors), orders) for m in modules))
+    assert_matches(*(derivatives(results(m), leaves_of(m, *tensors), orders) for m in modules))
 
 
 @pytest.mark.parametrize(
     ("name", "keywords"),
-    [*(("GRU", each) for each in CONFIGURATIONS), ("GRUCell", {}), ("GRUCell", {"bias": False})],
+    CONFIGURATIONS + CELLS,
 )
 def test_same_parameters_and_repr(name, keywords):
     ours, stock = twins(name, "cpu", **keywords)
@@ -51,49 +69,55 @@ def test_same_parameters_and_repr(name, keywords):
     assert_equal(ours.state_dict(), stock.state_dict())
 
 
-@pytest.mark.parametrize("keywords", CONFIGURATIONS)
+@pytest.mark.parametrize(("name", "keywords"), CONFIGURATIONS, ids=str)
 @pytest.mark.parametrize("has_state", [False, True])
-def test_padded_and_unbatched_input(device, keywords, has_state):
-    modules = twins("GRU", device, **keywords)
+def test_padded_and_unbatched_input(device, name, keywords, has_state):
+    modules = twins(name, device, **keywords)
     x, hx = inputs_for(modules[0])
     hx = hx if has_state else None
-    assert_alike(modules, lambda module: module(x, hx), x, hx)
-    assert_alike(modules, lambda m: m(x[0], hx[:, 0].contiguous() if has_state else None), x, hx)
+    assert_alike(modules, lambda module: run(module, x, hx), x, hx)
+    assert_alike(
+        modules, lambda m: run(m, x[0], hx[:, 0].contiguous() if has_state else None), x, hx
+    )
 
 
-@pytest.mark.parametrize("keywords", CONFIGURATIONS)
+@pytest.mark.parametrize(("name", "keywords"), CONFIGURATIONS, ids=str)
 @pytest.mark.parametrize("lengths", [[4, 2, 2], [1, 4, 3]])
-def test_packed_input(device, keywords, lengths):
-    modules = twins("GRU", device, **keywords)
+def test_packed_input(device, name, keywords, lengths):
+    modules = twins(name, device, **keywords)
     x, hx = inputs_for(modules[0])
 
-    def run(module):
+    def results(module):
         packed = pack_padded_sequence(x, lengths, module.batch_first, lengths[0] == 4)
-        y, h_final = module(packed, hx)
+        y, h_final = run(module, packed, hx)
         assert type(y) is type(packed)
         assert all(given is kept for given, kept in zip(packed[1:3], y[1:3], strict=True))
         return y.data, h_final
 
-    assert_alike(modules, run, x, hx)
+    assert_alike(modules, results, x, hx)
 
 
-@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize(("name", "keywords"), CELLS, ids=str)
 @pytest.mark.parametrize("batch", [(), (3,)])
-def test_the_cell(device, bias, batch):
-    modules = twins("GRUCell", device, bias=bias)
-    x, hx = (torch.randn(*batch, n).double().to(device).requires_grad_() for n in (2, HIDDEN))
-    assert_alike(modules, lambda cell: [cell(x, cell(x, hx)), cell(x).mul_(2)], x, hx)
+def test_the_cell(device, name, keywords, batch):
+    modules = twins(name, device, **keywords)
+    sizes = FEATURES, sum(widths_of(modules[0]))
+    x, hx = (torch.randn(*batch, n).double().to(device).requires_grad_() for n in sizes)
+    assert_alike(modules, lambda cell: [run(cell, x, run(cell, x, hx))], x, hx)
+    if name != "RNNCell":  # which saves its result
+        assert_alike(modules, lambda cell: [tree_leaves(cell(x))[0].mul_(2)], x)
 
 
-def test_dropout_draws_as_pytorch_does_on_the_host():
-    modules = twins("GRU", "cpu", num_layers=3, dropout=0.4, bidirectional=True)
+@each_cell
+def test_dropout_draws_as_pytorch_does_on_the_host(name):
+    modules = twins(name, "cpu", num_layers=3, dropout=0.4, bidirectional=True)
     x, hx = inputs_for(modules[0])
 
-    def run(module):
+    def results(module):
         torch.manual_seed(2)
-        return module(x, hx)
+        return run(module, x, hx)
 
-    assert_alike(modules, run, x, hx)
+    assert_alike(modules, results, x, hx)
 
 
 def test_dropout_is_between_layers_and_only_in_training(device):
@@ -106,23 +130,22 @@ def test_dropout_is_between_layers_and_only_in_training(device):
     assert_matches(ours.eval()(x, hx), expected)
 
 
-@pytest.mark.parametrize("name", ["GRU", "GRUCell"])
+@pytest.mark.parametrize("name", ["GRU", "GRUCell", "LSTM", "LSTMCell", "RNN", "RNNCell"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("is_input_cast", [False, True])
 def test_autocast(device, name, dtype, is_input_cast):
     ours, stock = twins(name, device, torch.float32)
     x = torch.randn(4, FEATURES).to(device, dtype if is_input_cast else None).requires_grad_()
 
-    def run(module, x):
-        outputs = module(x)
-        return derivatives(outputs if name == "GRU" else [outputs], leaves_of(module, x), 1)
+    def results(module, x):
+        return derivatives(tree_leaves(module(x)), leaves_of(module, x), 1)
 
     with torch.autocast(device, dtype):
-        actual = run(ours, x)
+        actual = results(ours, x)
     is_short = device == "cuda" or is_input_cast
     assert actual[0].dtype == (dtype if is_short else torch.float32)
     assert actual[-1].dtype == torch.float32
-    expected = run(stock.double(), x.detach().double().requires_grad_())
+    expected = results(stock.double(), x.detach().double().requires_grad_())
     assert_matches(actual, expected, TOLERANCE[actual[0].dtype])
 
 
@@ -191,10 +214,11 @@ def test_onnx_runtime(device, reset_after, bidirectional, keywords):
         assert_matches(module(x, hx, lengths=lengths), onnx_runtime(module, x, hx, lengths))
 
 
-def test_the_character_model_follows_pytorch(device, capsys):
+@each_cell
+def test_the_character_model_follows_pytorch(device, name, capsys):
     main = runpy.run_path(str(ROOT / "examples/char_model.py"))["main"]
     arguments = ["--steps", "20", "--hidden", "32", "--context", "16", "--batch", "8", "--device"]
-    assert main([str(ROOT / "README.md"), *arguments, device]) == 0
+    assert main([str(ROOT / "README.md"), *arguments, device, "--cell", name.lower()]) == 0
     table = [line.split() for line in capsys.readouterr().out.splitlines()]
     losses = [float(row[2]) for row in table if len(row) == 3 and row[0].isdigit()]
     assert losses[-1] < losses[0] - 0.3

@@ -1,4 +1,4 @@
-/* The C loop that gru_step.py times. Each exported function returns NULL, or why it failed. */
+/* The C loop that streaming.py times. Each exported function returns NULL, or why it failed. */
 #include <trimtab.h>
 
 #include <stdlib.h>
@@ -8,16 +8,22 @@ typedef int32_t (*torch_parallel_for)(int64_t begin, int64_t end, int64_t grain,
                                       void *task_state);
 
 static const trimtab_gru gru = TRIMTAB_GRU_INIT;
+static const trimtab_lstm lstm = TRIMTAB_LSTM_INIT;
 
 static struct {
   torch_parallel_for parallel_for;
   trimtab_context context;
-  trimtab_gru_packed packed;
-  trimtab_tensor x, h, h_next;
-  trimtab_gru_step_args args;
+  trimtab_rnn_packed packed;
+  bool is_lstm;
+  trimtab_tensor x, h, h_next, c_next;
+  trimtab_rnn_step_args args;
 } stream = {.context = TRIMTAB_CONTEXT_INIT,
-            .packed = TRIMTAB_GRU_PACKED_INIT,
-            .args = TRIMTAB_GRU_STEP_ARGS_INIT};
+            .packed = TRIMTAB_RNN_PACKED_INIT,
+            .args = TRIMTAB_RNN_STEP_ARGS_INIT};
+
+#define CALL(name, ...)                                                                            \
+  (stream.is_lstm ? trimtab_lstm_##name(&stream.context, &lstm, __VA_ARGS__)                       \
+                  : trimtab_gru_##name(&stream.context, &gru, __VA_ARGS__))
 
 static void run_on_torch_threads(void *pool, int64_t count, trimtab_task task, void *task_state) {
   (void)pool;
@@ -39,15 +45,15 @@ static void resize(void **memory, size_t bytes) {
 }
 
 /* Packs the weights and notes the operands, in place of the last stream's. */
-TRIMTAB_API const char *open_stream(torch_parallel_for parallel_for, int64_t batch, int64_t hidden,
-                                    float *x, float *input_weight, float *recurrent_weight,
-                                    float *input_bias, float *recurrent_bias, float *h,
-                                    float *h_next) {
-  const trimtab_tensor matrices[] = {matrix(input_weight, 3 * hidden, hidden),
-                                     matrix(recurrent_weight, 3 * hidden, hidden)};
-  const trimtab_tensor biases[] = {vector(input_bias, 3 * hidden),
-                                   vector(recurrent_bias, 3 * hidden)};
-  trimtab_gru_weights weights = TRIMTAB_GRU_WEIGHTS_INIT;
+TRIMTAB_API const char *open_stream(torch_parallel_for parallel_for, int64_t gates, int64_t batch,
+                                    int64_t hidden, float *x, float *input_weight,
+                                    float *recurrent_weight, float *input_bias,
+                                    float *recurrent_bias, float *h, float *h_next, float *c_next) {
+  const trimtab_tensor matrices[] = {matrix(input_weight, gates * hidden, hidden),
+                                     matrix(recurrent_weight, gates * hidden, hidden)};
+  const trimtab_tensor biases[] = {vector(input_bias, gates * hidden),
+                                   vector(recurrent_bias, gates * hidden)};
+  trimtab_rnn_weights weights = TRIMTAB_RNN_WEIGHTS_INIT;
   weights.input_weight = &matrices[0];
   weights.recurrent_weight = &matrices[1];
   weights.input_bias = &biases[0];
@@ -62,15 +68,18 @@ TRIMTAB_API const char *open_stream(torch_parallel_for parallel_for, int64_t bat
   stream.args.x = &stream.x;
   stream.args.h = &stream.h;
   stream.args.h_next = &stream.h_next;
+  stream.is_lstm = gates == 4;
+  stream.c_next = matrix(c_next, batch, hidden);
+  stream.args.c = stream.is_lstm ? &stream.h : NULL;
+  stream.args.c_next = stream.is_lstm ? &stream.c_next : NULL;
 
   trimtab_context *context = &stream.context;
-  if (trimtab_gru_packed_bytes(context, &gru, &weights, &stream.packed.bytes) != TRIMTAB_OK) {
+  if (CALL(packed_bytes, &weights, &stream.packed.bytes) != TRIMTAB_OK) {
     return trimtab_last_error();
   }
   resize(&stream.packed.data, stream.packed.bytes);
-  if (trimtab_gru_pack(context, &gru, &weights, &stream.packed) != TRIMTAB_OK ||
-      trimtab_gru_step_workspace(context, &gru, &stream.args, &context->workspace_bytes) !=
-          TRIMTAB_OK) {
+  if (CALL(pack, &weights, &stream.packed) != TRIMTAB_OK ||
+      CALL(step_workspace, &stream.args, &context->workspace_bytes) != TRIMTAB_OK) {
     return trimtab_last_error();
   }
   resize(&context->workspace, context->workspace_bytes);
@@ -79,7 +88,7 @@ TRIMTAB_API const char *open_stream(torch_parallel_for parallel_for, int64_t bat
 
 TRIMTAB_API const char *repeat_step(int repeats) {
   for (int step = 0; step < repeats; step++) {
-    if (trimtab_gru_step(&stream.context, &gru, &stream.args) != TRIMTAB_OK) {
+    if (CALL(step, &stream.args) != TRIMTAB_OK) {
       return trimtab_last_error();
     }
   }

@@ -1,14 +1,14 @@
-/* Bad arguments to the GRU. */
+/* Bad arguments to the recurrent layers. */
 #include "harness/trial.h"
 #include "rnn/case.h"
 
 enum { STEPS = 3, BATCH = 2, HIDDEN = 4, INPUTS = 5, ROWS = STEPS * BATCH };
 enum { W = WEIGHTS + INPUT_WEIGHT, R = WEIGHTS + RECURRENT_WEIGHT };
 
-static gru_case current;
-static gru_operation operation;
+static rnn_case current;
+static rnn_operation operation;
 
-static void set_index(gru_tensor tensor, int at, int32_t value) {
+static void set_index(rnn_tensor tensor, int at, int32_t value) {
   memcpy(&memory.tensors[tensor][at], &value, sizeof value);
 }
 
@@ -21,12 +21,12 @@ static void fill_sequences(void) {
 }
 
 static void begin(int which_pass) {
-  operation = (gru_operation){current.gru, -1};
-  open_trial(current.is_step ? gru_pack_and_step : gru_family.passes[which_pass].invoke,
+  operation = rnn_operation_of(&current);
+  open_trial(current.is_step ? rnn_pack_and_step : rnn_family.passes[which_pass].invoke,
              &operation);
-  for (gru_tensor tensor = X; tensor < GRU_TENSORS; tensor++) {
-    const array like = gru_case_tensor(&current, tensor, current.steps * BATCH);
-    if (!(BIT(tensor) & gru_case_absent(&current))) {
+  for (rnn_tensor tensor = X; tensor < RNN_TENSORS; tensor++) {
+    const array like = rnn_case_tensor(&current, tensor, current.steps * BATCH);
+    if (!(BIT(tensor) & rnn_case_absent(&current))) {
       reshape(tensor, like.shape);
       retype(BIT(tensor), like.dtype);
     }
@@ -36,43 +36,47 @@ static void begin(int which_pass) {
   fill_sequences();
 }
 
-/* Between them, these two have every tensor. */
-enum { PADDED_LAYER, PACKED_SCAN, FORMS };
+/* Between them, the first three have every tensor. The first two are GRUs. */
+enum { PADDED_LAYER, PACKED_SCAN, LSTM_LAYER, RNN_LAYER, SETUPS };
 
-static void choose(int form) {
-  current = gru_plain_case(TRIMTAB_FLOAT32, STEPS, BATCH, HIDDEN);
+static void choose(int setup) {
+  current = rnn_plain_case(setup == LSTM_LAYER  ? PROJECTED_LSTM
+                           : setup == RNN_LAYER ? PLAIN_RNN
+                                                : RESET_AFTER,
+                           TRIMTAB_FLOAT32, STEPS, BATCH, HIDDEN);
   current.inputs = INPUTS;
   current.has_resets = true;
-  current.is_layer = form == PADDED_LAYER;
-  current.joins_biases = form == PACKED_SCAN;
-  current.ends = form == PADDED_LAYER ? BY_LENGTHS : BY_OFFSETS;
+  current.is_layer = setup != PACKED_SCAN;
+  current.has_peepholes = setup == LSTM_LAYER;
+  current.joins_biases = setup == PACKED_SCAN;
+  current.ends = current.is_layer ? BY_LENGTHS : BY_OFFSETS;
 }
 
-static void begin_as(int form, int which_pass) {
-  choose(form);
+static void begin_as(int setup, int which_pass) {
+  choose(setup);
   begin(which_pass);
 }
 
-static void expect_refused_in_each_form(fault spoil, unsigned among) {
-  for (int form = 0; form < FORMS; form++) {
-    choose(form);
-    expect_each_refused(&gru_family, begin, spoil, among & ~gru_case_absent(&current));
+static void expect_refused_in_each_setup(fault spoil, uint64_t among) {
+  for (int setup = 0; setup < SETUPS; setup++) {
+    choose(setup);
+    expect_each_refused(&rnn_family, begin, spoil, among & ~rnn_case_absent(&current));
   }
 }
 
 static void malformed_tensors(void **state) {
   (void)state;
   for (int i = 0; i < COUNT_OF(malformations); i++) {
-    expect_refused_in_each_form(malformations[i],
-                                malformations[i] == misaligned ? (unsigned)~BIT(RESETS) : ~0U);
+    expect_refused_in_each_setup(malformations[i],
+                                 malformations[i] == misaligned ? ~BIT(RESETS) : UINT64_MAX);
   }
 }
 
 static void overlapping_outputs(void **state) {
   (void)state;
-  const unsigned gradients = gru_family.passes[DOUBLE_BACKWARD].outputs;
-  expect_refused_in_each_form(overlaps_itself, gradients | BIT(H_FINAL));
-  expect_refused_in_each_form(overlaps_x, gradients | BIT(H_FINAL));
+  const uint64_t gradients = rnn_family.passes[DOUBLE_BACKWARD].outputs;
+  expect_refused_in_each_setup(overlaps_itself, gradients | WITH_C(H_FINAL));
+  expect_refused_in_each_setup(overlaps_x, gradients | WITH_C(H_FINAL));
   const struct {
     int which_pass, output, over;
   } pairs[] = {{FORWARD, Y, X},
@@ -87,7 +91,7 @@ static void overlapping_outputs(void **state) {
   for (int i = 0; i < COUNT_OF(pairs); i++) {
     begin_as(PADDED_LAYER, pairs[i].which_pass);
     trial.tensors[pairs[i].output].data = trial.tensors[pairs[i].over].data;
-    expect_invalid(gru_family.names[pairs[i].output]);
+    expect_invalid(rnn_family.names[pairs[i].output]);
   }
   begin_as(PADDED_LAYER, FORWARD);
   trial.tensors[H_FINAL].data = &memory.tensors[H0][1];
@@ -97,8 +101,8 @@ static void overlapping_outputs(void **state) {
 static void wrong_shapes(void **state) {
   (void)state;
   /* The sizes come from these. */
-  const unsigned deciding = BIT(W) | BIT(OFFSETS);
-  expect_refused_in_each_form(wrong_extent, EVERY_TENSOR & ~deciding);
+  const uint64_t deciding = BIT(W) | BIT(OFFSETS) | BIT(R) | BIT(WEIGHTS + PROJECTION_WEIGHT);
+  expect_refused_in_each_setup(wrong_extent, EVERY_TENSOR & ~deciding);
   for (int which = FORWARD; which < PASSES; which++) {
     begin_as(PADDED_LAYER, which);
     reshape(H0, SHAPE(BATCH + 1, HIDDEN));
@@ -107,13 +111,13 @@ static void wrong_shapes(void **state) {
     expect_invalid_showing("h0", "(2, 2, 4)", "(2, 4)");
     begin(which);
     reshape(W, SHAPE(3 * HIDDEN - 1, INPUTS));
-    expect_invalid(gru_family.names[W]);
+    expect_invalid(rnn_family.names[W]);
     begin(which);
     reshape(R, SHAPE(3, 3 * (int64_t)HIDDEN, 1));
-    expect_invalid(gru_family.names[R]);
+    expect_invalid(rnn_family.names[R]);
     begin(which);
-    operation.gru.layout = TRIMTAB_GRU_KERAS;
-    expect_invalid(gru_family.names[R]);
+    operation.options.layout = TRIMTAB_GRU_KERAS;
+    expect_invalid(rnn_family.names[R]);
   }
   begin_as(PADDED_LAYER, FORWARD);
   reshape(X, SHAPE(ROWS, INPUTS));
@@ -128,8 +132,8 @@ static void becomes_int8(trimtab_tensor *t) { t->dtype = TRIMTAB_INT8; }
 
 static void wrong_dtypes(void **state) {
   (void)state;
-  expect_refused_in_each_form(becomes_int8, EVERY_TENSOR);
-  expect_refused_in_each_form(wrong_dtype, (BIT(WEIGHTS) - 1) & ~(BIT(X) | BIT(Y)));
+  expect_refused_in_each_setup(becomes_int8, EVERY_TENSOR);
+  expect_refused_in_each_setup(wrong_dtype, (BIT(WEIGHTS) - 1) & ~(BIT(X) | BIT(Y)));
   begin_as(PADDED_LAYER, FORWARD);
   retype(BIT(Y), TRIMTAB_FLOAT16);
   expect_invalid_showing("y", "float16", "float32");
@@ -137,19 +141,19 @@ static void wrong_dtypes(void **state) {
 
 static void missing_tensors(void **state) {
   (void)state;
-  const unsigned always = BIT(X) | BIT(R), saved = BIT(Y) | BIT(GATES);
-  for (int i = 0; i < PASSES * GRU_TENSORS; i++) {
-    const int which = i / GRU_TENSORS, tensor = i % GRU_TENSORS;
+  const uint64_t always = BIT(X) | BIT(R), saved = BIT(Y) | BIT(GATES);
+  for (int i = 0; i < PASSES * RNN_TENSORS; i++) {
+    const int which = i / RNN_TENSORS, tensor = i % RNN_TENSORS;
     if (BIT(tensor) & (which == FORWARD ? always : always | saved)) {
       begin_as(PADDED_LAYER, which);
       trial.present[tensor] = NULL;
-      expect_invalid(gru_family.names[tensor]);
+      expect_invalid(rnn_family.names[tensor]);
     }
   }
 }
 
-static void add_like(gru_tensor tensor) {
-  const array like = gru_case_tensor(&current, tensor, ROWS);
+static void add_like(rnn_tensor tensor) {
+  const array like = rnn_case_tensor(&current, tensor, ROWS);
   reshape(tensor, like.shape);
   retype(BIT(tensor), like.dtype);
 }
@@ -157,18 +161,23 @@ static void add_like(gru_tensor tensor) {
 static void tensors_that_exclude_each_other(void **state) {
   (void)state;
   const struct {
-    int form, first_pass, tensor;
+    int setup, first_pass, tensor;
   } extras[] = {{PADDED_LAYER, FORWARD, WEIGHTS + BIASES},
                 {PADDED_LAYER, BACKWARD, DWEIGHTS + BIASES},
                 {PADDED_LAYER, DOUBLE_BACKWARD, DDWEIGHTS + BIASES},
                 {PACKED_SCAN, FORWARD, LENGTHS},
+                {PADDED_LAYER, FORWARD, C0},
+                {RNN_LAYER, BACKWARD, DC0},
+                {RNN_LAYER, FORWARD, GATES},
+                {PADDED_LAYER, FORWARD, WEIGHTS + PEEPHOLES},
+                {RNN_LAYER, FORWARD, WEIGHTS + PROJECTION_WEIGHT},
                 {PACKED_SCAN, BACKWARD, DWEIGHTS + INPUT_WEIGHT},
                 {PACKED_SCAN, DOUBLE_BACKWARD, DDWEIGHTS + INPUT_WEIGHT}};
   for (int i = 0; i < COUNT_OF(extras); i++) {
     for (int which = extras[i].first_pass; which < PASSES; which++) {
-      begin_as(extras[i].form, which);
+      begin_as(extras[i].setup, which);
       add_like(extras[i].tensor);
-      expect_invalid(gru_family.names[extras[i].tensor]);
+      expect_invalid(rnn_family.names[extras[i].tensor]);
     }
   }
 }
@@ -176,7 +185,7 @@ static void tensors_that_exclude_each_other(void **state) {
 static void lengths_and_offsets_out_of_range(void **state) {
   (void)state;
   const struct {
-    int form, tensor, at, value;
+    int setup, tensor, at, value;
     const char *shown;
   } faults[] = {{PADDED_LAYER, LENGTHS, 0, -1, "-1"},
                 {PADDED_LAYER, LENGTHS, 1, STEPS + 1, "4"},
@@ -185,9 +194,9 @@ static void lengths_and_offsets_out_of_range(void **state) {
                 {PACKED_SCAN, OFFSETS, 2, ROWS + 1, "7"}};
   for (int i = 0; i < PASSES * COUNT_OF(faults); i++) {
     const int f = i / PASSES;
-    begin_as(faults[f].form, i % PASSES);
+    begin_as(faults[f].setup, i % PASSES);
     set_index(faults[f].tensor, faults[f].at, faults[f].value);
-    expect_invalid_showing(gru_family.names[faults[f].tensor], faults[f].shown, "");
+    expect_invalid_showing(rnn_family.names[faults[f].tensor], faults[f].shown, "");
   }
   for (int which = FORWARD; which < PASSES; which++) {
     begin_as(PACKED_SCAN, which);
@@ -198,17 +207,37 @@ static void lengths_and_offsets_out_of_range(void **state) {
   }
 }
 
+static void a_recurrent_weight_of_the_wrong_width(void **state) {
+  (void)state;
+  for (int setup = 0; setup < SETUPS; setup++) {
+    begin_as(setup, FORWARD);
+    trial.tensors[R].shape[1] = HIDDEN + 1;
+    trial.tensors[R].strides[0] = HIDDEN + 1;
+    expect_invalid(rnn_family.names[R]);
+  }
+}
+
+static void bad_activations_of_the_other_cells(void **state) {
+  (void)state;
+  begin_as(LSTM_LAYER, FORWARD);
+  operation.output_activation = TRIMTAB_SILU;
+  expect_invalid("output_activation");
+  begin_as(RNN_LAYER, FORWARD);
+  operation.options.candidate_activation = TRIMTAB_GELU;
+  expect_invalid("activation");
+}
+
 static void a_paddle_weight_with_gaps(void **state) {
   (void)state;
   choose(PACKED_SCAN);
-  current.gru.layout = TRIMTAB_GRU_PADDLE;
+  current.options.layout = TRIMTAB_GRU_PADDLE;
   begin(FORWARD);
   trial.tensors[R].strides[0]++;
-  expect_invalid(gru_family.names[R]);
+  expect_invalid(rnn_family.names[R]);
 }
 
 #define EXPECT_INVALID_FIELD(field, value)                                                         \
-  (operation.gru = current.gru, operation.gru.field = (value), expect_invalid(#field))
+  (operation.options = current.options, operation.options.field = (value), expect_invalid(#field))
 
 static void bad_descriptions(void **state) {
   (void)state;
@@ -225,7 +254,7 @@ static void bad_descriptions(void **state) {
     EXPECT_INVALID_FIELD(candidate_activation, (trimtab_activation)99);
     EXPECT_INVALID_FIELD(clip, -1);
     EXPECT_INVALID_FIELD(clip, NAN);
-    operation.gru.size = 0;
+    operation.options.size = 0;
     expect_invalid("gru");
   }
 }
@@ -235,12 +264,12 @@ static void bad_structs(void **state) {
   const trimtab_status invalid = TRIMTAB_INVALID_ARGUMENT;
   begin_as(PADDED_LAYER, FORWARD);
   const trimtab_context *context = &trial.context;
-  const trimtab_gru *gru = &operation.gru;
+  const trimtab_gru *gru = &operation.options;
   assert_refused(trimtab_gru_forward(context, gru, NULL), invalid, "args");
   assert_refused(trimtab_gru_backward(context, gru, NULL), invalid, "args");
   assert_refused(trimtab_gru_double_backward(context, gru, NULL), invalid, "args");
   assert_refused(trimtab_gru_step(context, gru, NULL), invalid, "args");
-  trimtab_gru_weights weights = {0, trial.present[W], trial.present[R], NULL, NULL, NULL};
+  trimtab_gru_weights weights = {0, trial.present[W], .recurrent_weight = trial.present[R]};
   trimtab_gru_forward_args args = {sizeof args, .x = trial.present[X]};
   assert_refused(trimtab_gru_forward(context, gru, &args), invalid, "weights");
   args.weights = &weights;
@@ -258,7 +287,7 @@ static void bad_structs(void **state) {
 
 static void too_little_workspace(void **state) {
   (void)state;
-  for (int i = 0; i < PASSES * FORMS; i++) {
+  for (int i = 0; i < PASSES * SETUPS; i++) {
     begin_as(i / PASSES, i % PASSES);
     assert_ok(invoke(&trial.context.workspace_bytes));
     assert_in_range(trial.context.workspace_bytes, 1, WORKSPACE_BYTES);
@@ -274,13 +303,14 @@ static trimtab_gru_packed packed;
 static trimtab_status pack(const void *gru, const trimtab_context *context,
                            const trimtab_tensor *const *t, size_t *bytes) {
   (void)bytes;
-  const trimtab_gru_weights weights = {sizeof weights, t[W], t[R], NULL, NULL, NULL};
+  const trimtab_gru_weights weights = {sizeof weights, t[W], .recurrent_weight = t[R]};
   return trimtab_gru_pack(context, gru, &weights, &packed);
 }
 
 static trimtab_status step(const void *gru, const trimtab_context *context,
                            const trimtab_tensor *const *t, size_t *bytes) {
-  const trimtab_gru_step_args args = {sizeof args, &packed, t[X], t[H0], t[RESETS], t[H_FINAL]};
+  const trimtab_gru_step_args args = {sizeof args, &packed,   t[X],
+                                      t[H0],       t[RESETS], .h_next = t[H_FINAL]};
   return INVOKE(trimtab_gru_step, context, gru, &args, bytes);
 }
 
@@ -293,7 +323,7 @@ static void begin_streaming(invoker function) {
   trial.context.workspace_bytes = WORKSPACE_BYTES / 2;
   packed = (trimtab_gru_packed){sizeof packed, memory.workspace + WORKSPACE_BYTES / 2,
                                 .bytes = WORKSPACE_BYTES / 2};
-  assert_ok(pack(&operation.gru, &trial.context, trial.present, NULL));
+  assert_ok(pack(&operation.options, &trial.context, trial.present, NULL));
   trial.invoke = function;
 }
 
@@ -309,7 +339,7 @@ static void bad_room_for_packed_weights(void **state) {
   expect_invalid("packed");
   begin_streaming(pack);
   trial.present[R] = NULL;
-  expect_invalid(gru_family.names[R]);
+  expect_invalid(rnn_family.names[R]);
 }
 
 static void bad_steps(void **state) {
@@ -330,7 +360,7 @@ static void bad_steps(void **state) {
   trial.present[H_FINAL] = NULL;
   expect_invalid("h_next");
   begin_streaming(step);
-  operation.gru.layout = TRIMTAB_GRU_ONNX;
+  operation.options.layout = TRIMTAB_GRU_ONNX;
   expect_invalid("packed");
   begin_streaming(step);
   packed.hidden_size--;
@@ -340,6 +370,31 @@ static void bad_steps(void **state) {
   expect_invalid("packed");
   packed = (trimtab_gru_packed)TRIMTAB_GRU_PACKED_INIT;
   expect_invalid("packed");
+}
+
+static trimtab_status step_as_rnn(const void *gru, const trimtab_context *context,
+                                  const trimtab_tensor *const *t, size_t *bytes) {
+  (void)gru;
+  const trimtab_rnn_step_args args = {sizeof args, &packed, t[X], .h_next = t[H_FINAL]};
+  return INVOKE(trimtab_rnn_step, context, &(trimtab_rnn)TRIMTAB_RNN_INIT, &args, bytes);
+}
+
+static void packed_weights_serve_only_their_own_cell(void **state) {
+  (void)state;
+  begin_streaming(step_as_rnn);
+  expect_invalid_showing("packed", "a GRU", "an RNN");
+}
+
+/* What follows the released struct belongs to the caller. */
+static void a_packed_struct_of_the_first_release(void **state) {
+  (void)state;
+  begin_streaming(pack);
+  packed.size = offsetof(trimtab_gru_packed, projection_size);
+  packed.projection_size = -7;
+  assert_ok(invoke(NULL));
+  trial.invoke = step;
+  assert_ok(invoke(NULL));
+  assert_int_equal(packed.projection_size, -7);
 }
 
 int main(void) {
@@ -355,6 +410,10 @@ int main(void) {
                                      cmocka_unit_test(bad_structs),
                                      cmocka_unit_test(too_little_workspace),
                                      cmocka_unit_test(bad_room_for_packed_weights),
-                                     cmocka_unit_test(bad_steps)};
+                                     cmocka_unit_test(bad_steps),
+                                     cmocka_unit_test(a_recurrent_weight_of_the_wrong_width),
+                                     cmocka_unit_test(bad_activations_of_the_other_cells),
+                                     cmocka_unit_test(packed_weights_serve_only_their_own_cell),
+                                     cmocka_unit_test(a_packed_struct_of_the_first_release)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
