@@ -146,6 +146,7 @@ def recurrent_modules(name):
         f"{name}-batch_first": (lambda: layer(4, 4, batch_first=True), (5, 3, 4)),
         f"{name}-one_sequence": (lambda: layer(4, 4, batch_first=True), (1, 3, 4)),
         f"{name}-one_step": (lambda: layer(4, 4, 2), (1, 3, 4)),
+        f"{name}-one_step_of_one_layer": (lambda: layer(4, 4, bias=False), (1, 3, 4)),
         f"{name}-one_step_batch_first": (lambda: layer(4, 4, batch_first=True), (3, 1, 4)),
         f"{name}-unbatched": (lambda: layer(4, 4), (5, 4)),
         f"{name}-frozen": (lambda: layer(4, 4).requires_grad_(False), (5, 3, 4)),

@@ -11,8 +11,9 @@ from trimtab.torch._convert.binding import Runner
 from trimtab.torch._convert.originals import FORWARDS
 from trimtab.torch._convert.refusal import is_refusal, is_within_limits
 from trimtab.torch._layouts import unviewed
-from trimtab.torch._rnn.calls import Call, offer_cell
+from trimtab.torch._rnn.calls import Call
 from trimtab.torch._rnn.options import GRU, LSTM, RNN, formula_of
+from trimtab.torch._rnn.step import offer_cell, offer_layer
 from trimtab.torch._stock import kernels_take
 
 _GRU, _LSTM = formula_of(GRU), formula_of(LSTM)
@@ -20,6 +21,8 @@ _TANH, _RELU = (formula_of(RNN, candidate_activation=name) for name in ("tanh", 
 # By a layer's mode, and by a plain cell's nonlinearity.
 _FORMULAS = {"GRU": _GRU, "LSTM": _LSTM, "RNN_TANH": _TANH, "RNN_RELU": _RELU}
 _FORMULAS |= {"tanh": _TANH, "relu": _RELU}
+_CELL = offer_cell, ("weight_ih", "weight_hh")
+_LAYER = offer_layer, ("weight_ih_l0", "weight_hh_l0")
 
 
 class StockRecurrent(Runner):
@@ -34,8 +37,9 @@ class StockRecurrent(Runner):
         if added:
             call = Call(module, formula, not self.is_cell and module.batch_first)
             return (call.cell if self.is_cell else call.layers)(input, hx, **added)
-        is_usual = self.is_cell and formula and _is_as_stock_saves(module, input)
-        result = offer_cell(module, formula, input, hx) if is_usual else None
+        offer, names = _CELL if self.is_cell else _LAYER
+        is_usual = formula and _is_as_stock_saves(module, input, *names)
+        result = offer(module, formula, input, hx) if is_usual else None
         if result is None and formula:
             try:
                 result = self._run(module, formula, input, hx)
@@ -82,9 +86,9 @@ class StockRecurrent(Runner):
         return habits.recurrent_dtype(x, carried, self.is_cell)
 
 
-def _is_as_stock_saves(module: Any, x: Any) -> bool:
-    """Whether a cell needs neither a cast nor a copy, as far as its weights tell."""
-    ih, hh = module._parameters.get("weight_ih"), module._parameters.get("weight_hh")
+def _is_as_stock_saves(module: Any, x: Any, ih_name: str, hh_name: str) -> bool:
+    """Whether a step needs neither a cast nor a copy, as far as its weights tell."""
+    ih, hh = module._parameters.get(ih_name), module._parameters.get(hh_name)
     if ih is None or hh is None or not isinstance(x, Tensor):
         return False
     is_trained = (ih.requires_grad and hh.requires_grad) or not is_grad_enabled()

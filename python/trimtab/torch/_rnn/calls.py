@@ -23,23 +23,6 @@ States = Sequence[Any]  # h, and an LSTM's c; or none at all
 _CELL_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 
 
-def offer_cell(module: Any, formula: Formula, x: Any, hx: Any) -> Any:
-    """A cell's result, if the call is a usual one. Otherwise None, and nothing has been done."""
-    has_c, c = formula[0] == LSTM.code, None
-    if has_c and hx is not None:
-        if type(hx) is not tuple or len(hx) != 2 or hx[0] is None or hx[1] is None:
-            return None
-        hx, c = hx
-    if (
-        type(x) is not Tensor
-        or is_dynamo_compiling()
-        or is_autocast_enabled("cuda" if x.is_cuda else "cpu")
-    ):
-        return None
-    weights = module.weight_ih, module.weight_hh, module.bias_ih, module.bias_hh
-    return offer_step(*formula, x.is_cuda and allows_tf32(True), x, hx, c, *weights, has_c, False)
-
-
 class Call(NamedTuple):
     """`layers` and `cell` take and give `hx` as torch.nn does: a pair for an LSTM."""
 

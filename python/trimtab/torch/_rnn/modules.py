@@ -9,9 +9,10 @@ from trimtab._activations import GateActivation
 from trimtab._checks import choice
 from trimtab.torch._fx import as_leaf
 from trimtab.torch._rnn import options
-from trimtab.torch._rnn.calls import Call, offer_cell
+from trimtab.torch._rnn.calls import Call
 from trimtab.torch._rnn.options import Formula, Selection, formula_of
 from trimtab.torch._rnn.sequences import Lengths
+from trimtab.torch._rnn.step import offer_cell, offer_layer
 
 State = TypeVar("State", Tensor, tuple[Tensor, Tensor])
 Nonlinearity = Literal["tanh", "relu"]
@@ -116,10 +117,13 @@ class _Layers(Recurrent, nn.RNNBase, Generic[State]):
             lengths: The steps in each sequence. Later input is ignored, and later output is 0.
             resets: A flag for each row of `input`. Where it is set, the step starts from 0.
         """
-        leaf = as_leaf(self, input, hx=hx, lengths=lengths, resets=resets)
-        if leaf is not None:
-            return leaf
-        return Call(self, self._formula(), self.batch_first).layers(input, hx, lengths, resets)
+        formula, is_plain = self._formula(), lengths is None and resets is None
+        made = offer_layer(self, formula, input, hx) if is_plain else None
+        if made is None:
+            made = as_leaf(self, input, hx=hx, lengths=lengths, resets=resets)
+        if made is None:
+            made = Call(self, formula, self.batch_first).layers(input, hx, lengths, resets)
+        return made
 
     # RNNBase keeps a second list of the weights for cuDNN, which would hold on to stale ones. Here
     # it stays empty, and that also makes flatten_parameters do nothing.

@@ -6,12 +6,14 @@ Whatever that declines runs as a layer of one step, with the same bits.
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, is_autocast_enabled, stack
+from torch.compiler import is_dynamo_compiling
 
 from trimtab.torch._kernel import bind
 from trimtab.torch._pass import Pass, Tensors, are_present
-from trimtab.torch._rnn.options import CELLS, STEP_OPTIONS, Options
+from trimtab.torch._rnn.options import CELLS, LSTM, STEP_OPTIONS, Formula, Options
 from trimtab.torch._rnn.passes import LAYERS, ROWS
+from trimtab.torch._rnn.products import allows_tf32
 from trimtab.torch._tape import attach_tape
 
 _INPUTS = "hx", "cx", "weight_ih", "weight_hh", "bias_ih", "bias_hh"  # after x
@@ -61,3 +63,50 @@ attach_tape(_Step)
 
 # (*formula, allow_tf32, x, h, c, the four weights, whether it has c, False): h, or h and c.
 offer_step = _Step.kernel.offer
+
+
+def offer_cell(module: Any, formula: Formula, x: Any, hx: Any) -> Any:
+    """A cell's result, if the call is a usual one. Otherwise None, and nothing has been done."""
+    states = _usual_states(formula, x, hx)
+    if states is None:
+        return None
+    weights = module.weight_ih, module.weight_hh, module.bias_ih, module.bias_hh
+    has_c = formula[0] == LSTM.code
+    return offer_step(*formula, x.is_cuda and allows_tf32(True), x, *states, *weights, has_c, False)
+
+
+def offer_layer(module: Any, formula: Formula, x: Any, hx: Any) -> Any:
+    """The same for a single layer that is given one step, as by a decoder."""
+    states, time = _usual_states(formula, x, hx), int(module.batch_first)
+    if states is None or x.dim() != 3 or x.shape[time] != 1:
+        return None
+    if len(module._all_weights) != 1 or module.proj_size:
+        return None
+    rows: list[Tensor | None] = []
+    for each in states:
+        if each is not None and (type(each) is not Tensor or each.dim() != 3 or len(each) != 1):
+            return None
+        rows.append(None if each is None else each.squeeze(0))
+    weights = *[getattr(module, name) for name in module._all_weights[0]], None, None
+    has_c, tf32 = formula[0] == LSTM.code, x.is_cuda and allows_tf32(False)
+    made = offer_step(*formula, tf32, x.squeeze(time), *rows, *weights[:4], has_c, False)
+    if made is None:
+        return None
+    # Stacking copies, so each result may be changed in place.
+    if has_c:
+        return stack(made[:1], time), (stack(made[:1]), stack(made[1:]))
+    return stack((made,), time), stack((made,))
+
+
+def _usual_states(formula: Formula, x: Any, hx: Any) -> tuple[Any, Any] | None:
+    """h and c."""
+    if (
+        type(x) is not Tensor
+        or is_dynamo_compiling()
+        or is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+    ):
+        return None
+    if hx is None or formula[0] != LSTM.code:
+        return hx, None
+    is_pair = type(hx) is tuple and len(hx) == 2 and hx[0] is not None and hx[1] is not None
+    return hx if is_pair else None
