@@ -12,7 +12,7 @@ CLIFF_RATIO = 1.1
 LEAST_BYTES = 10**6
 NOTE = (
     f"Sweep: a shape of 1 MB or more has {CLIFF_RATIO} times the best peer's time as its target. "
-    "A GRU's size includes its weights. `--case NAME` runs a case again."
+    "A recurrent layer's size includes its weights. `--case NAME` runs a case again."
 )
 
 

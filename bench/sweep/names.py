@@ -17,7 +17,7 @@ NORM_OPTIONS = r"(?P<last> last)?(?: groups=(?P<groups>\d+))?"
 NORM = rf"(?P<kind>layer|rms|group|batch)_norm(?:\+silu)? {OPERAND}{NORM_OPTIONS}"
 ARITHMETIC = rf"(?P<kind>add|mul|div) {OPERAND} by (?P<other>{SHAPE})"
 REDUCTION = rf"(?P<kind>sum|var_mean|amax|vector_norm) {OPERAND} over \((?P<axes>[\d, ]+)\)"
-GRU = rf"gru (?=\d+x\d+x\d+ ){OPERAND} reset-after"
+RECURRENT = rf"(?P<kind>gru|lstm|rnn) (?=\d+x\d+x\d+ ){OPERAND}(?: reset-after)?"
 
 
 def parse_case(name: str) -> AnyCase:
@@ -28,9 +28,9 @@ def parse_case(name: str) -> AnyCase:
         return Arithmetic(*_kind_and_operand(found), _integers(found["other"]))
     if found := re.fullmatch(REDUCTION, name):
         return Reduction(*_kind_and_operand(found), _integers(found["axes"]))
-    if found := re.fullmatch(GRU, name):
+    if found := re.fullmatch(RECURRENT, name):
         steps, batch, hidden = _integers(found["shape"])
-        return Recurrent((steps, batch, hidden), getattr(torch, found["dtype"]))
+        return Recurrent((steps, batch, hidden), getattr(torch, found["dtype"]), found["kind"])
     raise ValueError(f"{name!r} is not the name of a case, such as 'layer_norm 37x1001 bfloat16'")
 
 

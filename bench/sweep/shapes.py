@@ -28,7 +28,7 @@ WIDTH_RANGES = ((3, 64), (65, 8192), (8193, 2**21))
 CHANNEL_RANGES = ((3, 15), (16, 511), (512, 3072))
 HIDDEN_RANGES = ((4, 31), (32, 255), (256, 1023), (1024, 2048))
 # Of steps x batch x hidden x hidden, which sets the time of the float64 reference and of the peers.
-MOST_GRU_WORK = {"cpu": 2**27, "cuda": 2**34}
+MOST_RECURRENT_WORK = {"cpu": 2**27, "cuda": 2**34}
 
 
 class _Dice:
@@ -110,13 +110,14 @@ def _reduction(dice: _Dice) -> Reduction:
     return Reduction(dice.pick(get_args(reductions.Kind)), shape, dice.dtype, axes)
 
 
-def _gru(dice: _Dice) -> Recurrent:
+def _recurrent(dice: _Dice) -> Recurrent:
     hidden, steps = dice.width(HIDDEN_RANGES), dice.between(8, 128)
-    most_rows = MOST_GRU_WORK[dice.device_type] // hidden**2
+    most_rows = MOST_RECURRENT_WORK[dice.device_type] // hidden**2
     batch = 1 if dice.index % 3 == 0 else dice.between(2, min(256, most_rows // 8))
     # The CPU's peers have only float32 kernels.
     dtype = float32 if dice.device_type == "cpu" else dice.pick((float32, float16, bfloat16))
-    return Recurrent((min(steps, most_rows // batch), batch, hidden), dtype)
+    cell = dice.pick(("gru", "lstm", "rnn"))
+    return Recurrent((min(steps, most_rows // batch), batch, hidden), dtype, cell)
 
 
 FAMILIES: dict[str, Callable[[_Dice], AnyCase]] = {
@@ -125,7 +126,7 @@ FAMILIES: dict[str, Callable[[_Dice], AnyCase]] = {
     "batch norm": partial(_image_norm, "batch"),
     "arithmetic": _arithmetic,
     "reduction": _reduction,
-    "gru": _gru,
+    "recurrent": _recurrent,
 }
 
 

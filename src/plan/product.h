@@ -20,8 +20,9 @@ enum { TT_MAX_PRODUCTS = 4, TT_MAX_TERMS = 4 };
 /* For each i below `count`, c[i] = a[i][0] b[i][0] + a[i][1] b[i][1] + ..., summed in the compute
  * type and in an order that the sizes fix. Each a is m by k and each b is k by n; no size is 0.
  *
- * Every b has a column stride of 1, or on the CPU may have a row stride of 1. Every a has a column
- * stride of 1, or with `a_is_transposed` a row stride of 1. A c has any strides. */
+ * Every a has a column stride of 1, or with `a_is_transposed` a row stride of 1. A c has any
+ * strides. Every b has a column stride of 1, or else a row stride of 1: on a GPU, only in a small
+ * step's product with a weight. */
 typedef struct tt_product {
   trimtab_dtype dtype, c_dtype; /* float types */
   bool allow_tf32;

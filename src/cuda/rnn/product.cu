@@ -1,5 +1,6 @@
 /* Matrix products. A block keeps several steps of k in flight to shared memory, and each warp reads
  * the fragments of the next slice while it multiplies those of this one. */
+#include "cuda/rnn/dots.cuh"
 #include "cuda/rnn/product_panel.cuh"
 #include "cuda/runtime/launch.cuh"
 
@@ -275,14 +276,25 @@ trimtab_status collect_parts(const trimtab_context *context, const ProductWork &
   return launch_collects(context, collects, product.count);
 }
 
+bool is_by_dots(const tt_product &product) {
+  bool needs_dots = false;
+  for (int at = 0; at < product.count * product.terms; at++) {
+    needs_dots |= product.b[at / product.terms][at % product.terms].column_stride != 1;
+  }
+  return needs_dots;
+}
+
 } // namespace
 
 size_t product_bytes(const tt_product *product) {
-  return tt_gpu_plan_product(&gpu_of_call(), product).scratch_bytes;
+  return is_by_dots(*product) ? 0 : tt_gpu_plan_product(&gpu_of_call(), product).scratch_bytes;
 }
 
 trimtab_status launch_product(const trimtab_context *context, const tt_product *product,
                               void *scratch) {
+  if (is_by_dots(*product)) {
+    return launch_dots(context, *product);
+  }
   ProductWork work = {*product, tt_gpu_plan_product(&gpu_of_call(), product), scratch};
   const tt_product_tile tile = tt_product_tile_of(work.plan.size);
   void *arguments[] = {&work};
