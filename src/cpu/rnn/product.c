@@ -12,6 +12,7 @@ enum {
   PATCH_COLUMNS = 1024 / sizeof(real),
   TILE_COLUMNS = TILE_VECTORS * LANES,
   PART_TERMS = 8 * RUN_TERMS, /* fewer do not repay the second pass */
+  STORE_TERMS = 32,           /* take as long as storing their sum */
   ENOUGH_ITEMS = 16,
   MOST_SHARES = 32,
   A_PITCH = RUN_TERMS + LINE_REALS,
@@ -30,7 +31,8 @@ typedef struct product_plan {
 static product_plan plan_of(const tt_product *p) {
   product_plan plan = {.product = p, .columns = tt_cut_evenly(p->n, PATCH_COLUMNS, TILE_COLUMNS)};
   const int64_t strips = p->count * plan.columns.count, most_parts = tt_max(p->k / PART_TERMS, 1);
-  const double cycles = multiply_cycles(p->m, vectors_in(p->n), p->k) * p->count * p->terms;
+  const double cycles =
+      multiply_cycles(p->m, vectors_in(p->n), p->k * p->terms + STORE_TERMS) * p->count;
   const int64_t wanted = tt_share_count(cycles, ENOUGH_ITEMS);
   int64_t height = PATCH_ROWS;
   while (height / 2 >= SHORTEST_PATCH &&

@@ -95,7 +95,7 @@
     .plain_slot = 177,
     .plain_turn = 36,
     .slab = 55,
-    .shared_slab = 16,
+    .shared_slab = 45,
     .backward_slab = 80,
     .turn = 19,
     .float64_turn = 168,

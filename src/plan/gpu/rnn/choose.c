@@ -15,7 +15,8 @@ static void count_rounds(const tt_scan *scan, const tt_rnn_plan *plan, int64_t s
   const double turns =
       slabs * (double)tt_divide_up(sharing * choice->unit_tiles * choice->splits, 4);
   if (tt_rnn_uses_tensor_cores(scan->dtype, scan->allow_tf32)) {
-    *(is_backward ? &terms->backward_slab : &terms->slab) += slabs;
+    /* With fewer matrices a slab of the messages takes just as long to read. */
+    *(is_backward ? &terms->backward_slab : &terms->slab) += slabs / fmin(matrices, 1);
     *(is_double ? &terms->float64_turn : &terms->turn) += turns;
   } else {
     terms->plain_slot += rounds * choice->slots;
