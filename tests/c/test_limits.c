@@ -1,4 +1,4 @@
-/* The limits of docs/c-api.md and docs/gru.md: each message names the argument and the cause.
+/* The limits of docs/c-api.md and docs/recurrent.md: each message names the argument and the cause.
  * Each family's own tests try the same faults on all of its tensors. */
 #include "harness/trial.h"
 #include "norm/passes.h"
