@@ -51,8 +51,10 @@ template <class S, tt_rnn_scope SCOPE> struct Resident {
 
   TT_DEVICE void set_up() {
     member.clear_stages();
-    if (in_cluster && threadIdx.x < 2) {
-      exchange.mbarrier(threadIdx.x).initialise();
+    /* A loop stays a branch. Under a predicate, racecheck takes every thread to write. */
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; in_cluster && i < 2; i += blockDim.x) {
+      exchange.mbarrier(static_cast<int>(i)).initialise();
     }
     pdl_wait_and_release();
     member.find_spans();
