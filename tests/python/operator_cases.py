@@ -206,7 +206,7 @@ CASES = {
     "gru_cell": rnn_case("GRUCell", bias=False),
     "lstm": rnn_case("LSTM"),
     "lstm_options": rnn_case(
-        "LSTM", lengths=[3, 1], has_resets=True, bidirectional=True, batch_first=True, proj_size=3
+        "LSTM", lengths=[3, 1], has_resets=True, bidirectional=True, batch_first=True, proj_size=2
     ),
     "lstm_cell": rnn_case("LSTMCell"),
     "rnn": rnn_case("RNN"),

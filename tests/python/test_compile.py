@@ -267,8 +267,9 @@ class Calls(TorchDispatchMode):
 
 
 def test_opcheck(device):
+    cells = "gru", "lstm", "rnn"
     with Calls() as calls:
-        for name in "group+embedding", "div", "var_mean", "gru", "block_layer", "pointwise":
+        for name in ("group+embedding", "div", "var_mean", "block_layer", "pointwise", *cells):
             inputs = CASES[name].inputs(device, requires_grad=True)
             results = [CASES[name].fused(*inputs)]
             for _ in range(3):

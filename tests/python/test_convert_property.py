@@ -10,6 +10,7 @@ from library_models import scrambled
 from norm_cases import assert_matches
 from stock_cases import LAYOUTS, form_of, laid_out, with_converted
 from torch import nn
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import trimtab.torch as tt
@@ -141,7 +142,7 @@ def step(model, x, hooked, is_cast, is_mapped):
 
 
 def forms_of(result):
-    return [form_of(each) for each in (result if isinstance(result, tuple) else [result])]
+    return [form_of(each) for each in tree_leaves(result)]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

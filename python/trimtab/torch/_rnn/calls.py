@@ -35,13 +35,12 @@ class Call(NamedTuple):
         states = self._states(hx)
         if not isinstance(input, PackedSequence):
             y, finals = self._padded(input, states, lengths, resets)
-        elif lengths is not None:
+            return y, _as_hx(finals)
+        if lengths is not None:
             raise ValueError("lengths: a PackedSequence has its own")
-        elif is_dynamo_compiling():  # the values of batch_sizes decide the shapes
-            y, finals = _between_graphs(Call._packed, self, input, states, resets)
-        else:
-            y, finals = self._packed(input, states, resets)
-        return y, _as_hx(finals)
+        if is_dynamo_compiling():  # the values of batch_sizes decide the shapes
+            return _between_graphs(Call._packed, self, input, states, resets)
+        return self._packed(input, states, resets)
 
     def cell(self, input: Tensor, hx: Any, resets: Tensor | None = None) -> Any:
         features, hidden = self.module.input_size, self.module.hidden_size
@@ -101,7 +100,7 @@ class Call(NamedTuple):
 
     def _packed(
         self, input: PackedSequence, states: States, resets: Tensor | PackedSequence | None
-    ) -> tuple[PackedSequence, States]:
+    ) -> tuple[PackedSequence, Any]:
         data = input.data
         check_input(data, (2,), self.module.input_size)
         offsets, packed_rows, own_rows = end_to_end(input)
@@ -116,7 +115,7 @@ class Call(NamedTuple):
         states = self._permuted(states, input.sorted_indices)
         y, finals = self._stack(False, longest, x, states, None, offsets, resets)
         output = input._replace(data=y.index_select(0, own_rows))
-        return output, self._permuted(finals, input.unsorted_indices)
+        return output, _as_hx(self._permuted(finals, input.unsorted_indices))
 
     def _permuted(self, states: States, order: Tensor | None) -> States:
         return self._states(self.module.permute_hidden(_as_hx(states), order)) if states else ()
