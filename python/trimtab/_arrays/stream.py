@@ -58,7 +58,8 @@ class PackedCell:
         )
         describe_cell(call, code)
         self._memory = call.give("memory", call.outline("memory"))
-        self._options, self._dtype = call.options, call.form("recurrent_weight").dtype
+        self._options: dict[str, Any] = call.options
+        self._dtype = call.form("recurrent_weight").dtype
         self._outputs = ("h_next", "c_next") if cell == "lstm" else ("h_next",)
 
     def step(

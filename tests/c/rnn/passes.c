@@ -127,7 +127,7 @@ static void describe_packed(const rnn_operation *o, const trimtab_rnn_weights *w
   packed->input_size = input ? input->shape[input->rank - from_end] : -1;
   packed->hidden_size = widest->shape[widest->rank - from_end];
   packed->projection_size = w->projection_weight ? recurrent->shape[recurrent->rank - from_end] : 0;
-  packed->cell = o->cell == LSTM || o->cell == RNN ? o->cell : GRU;
+  packed->cell = o->cell == LSTM || o->cell == RNN ? (int32_t)o->cell : GRU;
   packed->has_peepholes = w->peepholes != NULL;
 }
 

@@ -104,29 +104,29 @@ static void add_extremes(sampler *s, cell kind) {
   static const struct {
     int precision, steps, batch, hidden;
     bool is_usual;
-    uint64_t absent;
     rnn_audience audience;
-  } extremes[] = {{F32, 65536, 1, 2, true, 0, EVERY_DEVICE},
-                  {F16, 65536, 2, 3, false, 0, GPUS_ONLY},
-                  {F64, 300, 3, 70, false, 0, EVERY_DEVICE},
-                  {F32, 100, 1, 256, true, 0, EVERY_DEVICE},
-                  {BF16, 60, 2, 520, true, 0, GPUS_ONLY},
-                  {F32, 4, 3000, 8, true, 0, EVERY_DEVICE},
-                  {BF16, 3, 5001, 8, false, 0, EVERY_DEVICE},
-                  {TF32, 2, 66000, 1, true, 0, GPUS_ONLY},
-                  {F32, 1, 40000, 20, true, 0, EVERY_DEVICE},
-                  {F16, 2, 700, 130, true, NO_MATRIX, GPUS_ONLY},
-                  {TF32, 2, 700, 130, false, NO_MATRIX, GPUS_ONLY},
-                  {F32, 9, 1, 1024, true, 0, EVERY_DEVICE},
-                  {F32, 4, 1, 1030, false, 0, EVERY_DEVICE},
-                  {TF32, 2, 40, 1030, false, 0, GPUS_ONLY},
-                  {BF16, 9, 2, 2048, true, 0, GPUS_ONLY},
-                  {F16, 3, 20, 2048, false, NO_MATRIX, GPUS_ONLY},
-                  {F32, 2, 2, 2048, true, NO_MATRIX, EVERY_DEVICE},
-                  {F16, 2, 40, 2056, true, NO_MATRIX, GPUS_ONLY},
-                  {BF16, 2, 2, 4096, true, 0, GPUS_ONLY},
-                  {F32, 3, 1, 4096, false, NO_MATRIX, GPUS_ONLY},
-                  {BF16, 1, 40, 4096, false, NO_MATRIX, GPUS_ONLY}};
+    uint64_t absent;
+  } extremes[] = {{F32, 65536, 1, 2, true, EVERY_DEVICE, 0},
+                  {F16, 65536, 2, 3, false, GPUS_ONLY, 0},
+                  {F64, 300, 3, 70, false, EVERY_DEVICE, 0},
+                  {F32, 100, 1, 256, true, EVERY_DEVICE, 0},
+                  {BF16, 60, 2, 520, true, GPUS_ONLY, 0},
+                  {F32, 4, 3000, 8, true, EVERY_DEVICE, 0},
+                  {BF16, 3, 5001, 8, false, EVERY_DEVICE, 0},
+                  {TF32, 2, 66000, 1, true, GPUS_ONLY, 0},
+                  {F32, 1, 40000, 20, true, EVERY_DEVICE, 0},
+                  {F16, 2, 700, 130, true, GPUS_ONLY, NO_MATRIX},
+                  {TF32, 2, 700, 130, false, GPUS_ONLY, NO_MATRIX},
+                  {F32, 9, 1, 1024, true, EVERY_DEVICE, 0},
+                  {F32, 4, 1, 1030, false, EVERY_DEVICE, 0},
+                  {TF32, 2, 40, 1030, false, GPUS_ONLY, 0},
+                  {BF16, 9, 2, 2048, true, GPUS_ONLY, 0},
+                  {F16, 3, 20, 2048, false, GPUS_ONLY, NO_MATRIX},
+                  {F32, 2, 2, 2048, true, EVERY_DEVICE, NO_MATRIX},
+                  {F16, 2, 40, 2056, true, GPUS_ONLY, NO_MATRIX},
+                  {BF16, 2, 2, 4096, true, GPUS_ONLY, 0},
+                  {F32, 3, 1, 4096, false, GPUS_ONLY, NO_MATRIX},
+                  {BF16, 1, 40, 4096, false, GPUS_ONLY, NO_MATRIX}};
   for (int i = 0; i < COUNT_OF(extremes); i++) {
     rnn_case c = rnn_plain_case(form_of(kind, extremes[i].is_usual), extremes[i].precision,
                                 extremes[i].steps, extremes[i].batch, extremes[i].hidden);

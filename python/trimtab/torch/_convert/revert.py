@@ -47,7 +47,8 @@ def _check_has_equivalent(module: Any) -> None:
         raise Unfit("its class derives from one of trimtab's")
     if not binding.can_redirect(module):
         raise Unfit("its forward has been replaced, and may call trimtab's")
-    for name, stock in module.added.items() if not isinstance(module, NormModule) else ():
+    added: Any = {} if isinstance(module, NormModule) else module.added
+    for name, stock in added.items():
         if name != "update_selects" and getattr(module, name) != stock:
             raise Unfit(f"torch.nn has nothing like {name}={getattr(module, name)!r}")
 

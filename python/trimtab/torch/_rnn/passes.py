@@ -128,7 +128,7 @@ class _Layer(_LayerPass):
         return outputs
 
     @classmethod
-    def as_stock(cls, *arguments: Any) -> Tensors:  # type: ignore[override]
+    def as_stock(cls, *arguments: Any) -> Tensors:
         *sequences, options, _ = arguments[cls.inputs :]
         return *layer_as_stock(options, sequences, arguments[: cls.inputs]), None
 
@@ -235,7 +235,7 @@ class _LayerDoubleBackward(_LayerPass):
         return arguments[: 2 * cls.inputs + cls.results + 3]
 
     @classmethod
-    def composed(cls, *arguments: Any) -> Tensors:  # type: ignore[override]
+    def composed(cls, *arguments: Any) -> Tensors:
         return compose(arguments[-2], *cls.differentiable(arguments)).evaluate()
 
     @classmethod
