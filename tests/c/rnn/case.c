@@ -141,10 +141,13 @@ static void name_rule(text *name, const rnn_case *c) {
     text_add(name, " reset-%s%s", gru->reset_after ? "after" : "before",
              gru->update_selects_candidate ? " selects-candidate" : "");
   }
-  text_add(name, c->projection ? " P=%lld" : "", (long long)c->projection);
+  if (c->projection) {
+    text_add(name, " P=%lld", (long long)c->projection);
+  }
   text_add(name, "%s", c->has_peepholes ? " peepholes" : "");
-  text_add(name, c->output_activation != TRIMTAB_TANH ? " h=%s" : "",
-           activations[c->output_activation]);
+  if (c->output_activation != TRIMTAB_TANH) {
+    text_add(name, " h=%s", activations[c->output_activation]);
+  }
   if (gru->gate_activation != TRIMTAB_SIGMOID || gru->candidate_activation != TRIMTAB_TANH) {
     text_add(name, " f=%s g=%s", activations[gru->gate_activation],
              activations[gru->candidate_activation]);
