@@ -27,7 +27,7 @@ const tt_blas tt_linked_blas[TRIMTAB_CUDA + 1] = {
 #ifdef TT_HAS_OPENBLAS
     {openblas, .takes_compute_types = true},
 #else
-    {NULL},
+    {.multiply = NULL},
 #endif
 #ifdef TT_HAS_CUBLAS
     {tt_linked_cublas, .takes_16_bits = true, .takes_compute_types = true, .widens = true,
