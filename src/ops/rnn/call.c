@@ -227,7 +227,7 @@ trimtab_status tt_rnn_open_pass(tt_rnn_call *c, const tt_request *request, bool 
   TT_TRY(tt_rnn_view_weights(c, TT_SLOT(dweights), &c->dweights));
   tt_rnn_set_dtype(c, request->arguments[0].tensor->dtype);
   TT_TRY(tt_rnn_check_rows(c, request, is_one_step));
-  const bool can_read = c->call.context->device.type == TRIMTAB_CPU && !c->call.measure;
+  const bool can_read = tt_rnn_is_on_cpu(c) && !c->call.measure;
   return can_read ? check_indices(&c->sequences) : TRIMTAB_OK;
 }
 

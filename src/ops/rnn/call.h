@@ -193,6 +193,10 @@ static inline bool tt_rnn_sizes_fit(int64_t hidden, int64_t inputs) {
   return hidden >= 0 && hidden < 1 << 24 && inputs >= -1 && inputs < 1 << 27;
 }
 
+static inline bool tt_rnn_is_on_cpu(const tt_rnn_call *c) {
+  return c->call.context->device.type == TRIMTAB_CPU;
+}
+
 static inline bool tt_rnn_is_layer(const tt_rnn_call *c) { return c->sizes.inputs >= 0; }
 
 /* Whether some rows may belong to no sequence. */

@@ -17,13 +17,11 @@ static bool is_one_product(const tt_rnn_call *c, const tt_rnn_weight *weight) {
           tt_rnn_padded(c, c->sizes.hidden) == c->sizes.hidden);
 }
 
-static bool is_on_cpu(const tt_rnn_call *c) { return c->call.context->device.type == TRIMTAB_CPU; }
-
 /* A GPU finishes such a product in less time than the host takes to call cuBLAS. */
 static bool is_small_step(const tt_rnn_call *c, const tt_rnn_weight *weight) {
   enum { MOST_ROWS = 32, ROW_GROUP = 8, MOST_TERMS = 1 << 26 };
   const int64_t rows = tt_round_up(c->sequences.rows, ROW_GROUP);
-  return !is_on_cpu(c) && c->sequences.steps == 1 && rows > 0 && rows <= MOST_ROWS &&
+  return !tt_rnn_is_on_cpu(c) && c->sequences.steps == 1 && rows > 0 && rows <= MOST_ROWS &&
          weight->count * weight->units * weight->depth <= MOST_TERMS / rows;
 }
 
@@ -95,7 +93,7 @@ static tt_rnn_weight stage_weight(tt_rnn_call *c, const tt_rnn_weight *weight, b
 /* Sets each b to a gate's matrix, or its transpose. Says whether the back end takes them so. */
 static bool set_factors(const tt_rnn_call *c, tt_product *p, const tt_rnn_weight *weight,
                         bool transposes) {
-  const bool takes_depth = is_on_cpu(c) || is_small_step(c, weight);
+  const bool takes_depth = tt_rnn_is_on_cpu(c) || is_small_step(c, weight);
   bool fits = true;
   for (int i = 0; i < p->count; i++) {
     for (int term = 0; term < p->terms; term++) {

@@ -68,8 +68,6 @@ static trimtab_status read_packed(const tt_rnn_call *c, const trimtab_rnn_packed
   return tt_read_struct("packed", given, own);
 }
 
-static bool is_on_cpu(const tt_rnn_call *c) { return c->call.context->device.type == TRIMTAB_CPU; }
-
 /* ---- Packing. Its query gives the bytes of the packed weights. ---- */
 
 static void plan_pack(tt_rnn_call *c) {
@@ -131,7 +129,7 @@ static trimtab_status pack(tt_request *request) {
   c.is_idle = false;
   TT_TRY(tt_rnn_finish(&c, plan_pack));
   memcpy(given, &own, given->size < sizeof own ? given->size : sizeof own);
-  if (is_on_cpu(&c)) {
+  if (tt_rnn_is_on_cpu(&c)) {
     *(seal *)c.packed.seal = seal_of(&own);
   }
   return TRIMTAB_OK;
@@ -212,7 +210,8 @@ static trimtab_status step(tt_request *request) {
   TT_TRY(open_packed(&c, &packed));
   TT_TRY(check_memory(&c, request, &packed, request->pass->count, 0));
   const seal expected = seal_of(&packed);
-  if (is_on_cpu(&c) && !c.call.measure && memcmp(c.packed.seal, &expected, sizeof expected) != 0) {
+  if (tt_rnn_is_on_cpu(&c) && !c.call.measure &&
+      memcmp(c.packed.seal, &expected, sizeof expected) != 0) {
     return TT_INVALID(STALE);
   }
   if (packed.layout != c.rnn->layout) {

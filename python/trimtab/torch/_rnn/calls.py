@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from trimtab.torch._private import disable_dynamo
 from trimtab.torch._rnn.checks import check_input, check_operand
 from trimtab.torch._rnn.composed import layer_as_stock
-from trimtab.torch._rnn.options import CELLS, LSTM, Formula, Options
+from trimtab.torch._rnn.options import CELLS, LSTM, WEIGHTS, Formula, Options
 from trimtab.torch._rnn.passes import LAYERS
 from trimtab.torch._rnn.products import allows_tf32
 from trimtab.torch._rnn.sequences import Lengths, checked_lengths, checked_resets, end_to_end
@@ -19,8 +19,6 @@ from trimtab.torch._rnn.step import offer_step
 from trimtab.torch._stock import kernels_take
 
 States = Sequence[Any]  # h, and an LSTM's c; or none at all
-
-_CELL_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 
 
 class Call(NamedTuple):
@@ -54,7 +52,7 @@ class Call(NamedTuple):
             check_operand(name, state, shape, input)
         if resets is not None:
             states = _cleared(states, checked_resets(resets, input))
-        weights = self._read_weights(_CELL_WEIGHTS, features, input)
+        weights = self._read_weights(WEIGHTS, features, input)
         options = Options(*self.formula, input.is_cuda and allows_tf32(True))
         x, states = self._cast(input, states)
         if input.dim() == 1:

@@ -12,8 +12,8 @@ from trimtab._checks import choice
 Selection = Literal["state", "candidate"]
 Formula = tuple[int, int, int, int, bool, bool, float]  # the first fields of Options
 
+WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"  # that every cell has
 _SELECTS_CANDIDATE = {"state": False, "candidate": True}
-_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 
 
 class Cell(NamedTuple):
@@ -49,7 +49,7 @@ GRU = Cell(
     3,
     4,
     ("hx",),
-    _WEIGHTS,
+    WEIGHTS,
     (*_ACTIVATIONS, "reset_after", "update_selects_candidate"),
 )
 LSTM = Cell(
@@ -58,10 +58,10 @@ LSTM = Cell(
     4,
     5,
     ("hx", "cx"),
-    (*_WEIGHTS, "weight_hr"),
+    (*WEIGHTS, "weight_hr"),
     (*_ACTIVATIONS, "output_activation"),
 )
-RNN = Cell("rnn", _native.RNN_CELL, 1, 0, ("hx",), _WEIGHTS, ("candidate_activation",))
+RNN = Cell("rnn", _native.RNN_CELL, 1, 0, ("hx",), WEIGHTS, ("candidate_activation",))
 CELLS = GRU, LSTM, RNN  # by code
 
 

@@ -11,12 +11,12 @@ from torch.compiler import is_dynamo_compiling
 
 from trimtab.torch._kernel import bind
 from trimtab.torch._pass import Pass, Tensors, are_present
-from trimtab.torch._rnn.options import CELLS, LSTM, STEP_OPTIONS, Formula, Options
+from trimtab.torch._rnn.options import CELLS, LSTM, STEP_OPTIONS, WEIGHTS, Formula, Options
 from trimtab.torch._rnn.passes import LAYERS, ROWS
 from trimtab.torch._rnn.products import allows_tf32
 from trimtab.torch._tape import attach_tape
 
-_INPUTS = "hx", "cx", "weight_ih", "weight_hh", "bias_ih", "bias_hh"  # after x
+_INPUTS = "hx", "cx", *WEIGHTS  # after x
 
 
 class _Step(Pass):
