@@ -2,11 +2,23 @@
 
 #include "formula/pointwise.h"
 
+#define HAS_DENSE_SETTINGS
+INLINE tt_settings dense_settings(unsigned operands, tt_settings settings) {
+  settings.gate_is_input = operands & TT_INPUT(TT_PW_GATE);
+  return settings;
+}
+
 #include "cpu/traversals/family.h"
 
 /* clang-format off */
+#define RESULT(X, ...)                                                                             \
+  APPLIES(X, __VA_ARGS__) DENSE(X, FIRST, __VA_ARGS__) DENSE(X, BOTH, __VA_ARGS__)                 \
+  DENSE(X, FIRST_AND_THIRD, __VA_ARGS__)
+#define GRADIENTS(X, ...)                                                                          \
+  APPLIES(X, __VA_ARGS__) DENSE_ROWS(X, FIRST_AND_THIRD, __VA_ARGS__)                              \
+  DENSE_ROWS(X, THREE_TO_TWO, __VA_ARGS__)
 #define FIRST_ORDER(X, rule)                                                                       \
-  X(POINTWISE_FORWARD, rule, FLOATS, APPLIES) X(POINTWISE_BACKWARD, rule, FLOATS, APPLIES)
+  X(POINTWISE_FORWARD, rule, FLOATS, RESULT) X(POINTWISE_BACKWARD, rule, FLOATS, GRADIENTS)
 #define ALL_ORDERS(X, rule) FIRST_ORDER(X, rule) X(POINTWISE_DOUBLE_BACKWARD, rule, FLOATS, APPLIES)
 
 #define FORMULAS(X)                                                                                \

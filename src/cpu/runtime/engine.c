@@ -4,6 +4,8 @@
 #include "cpu/runtime/threads.h"
 #include "cpu/runtime/worker.h"
 
+#include <pthread.h>
+
 /* ---- Collecting partial sums ---- */
 
 typedef double wide_lane __attribute__((vector_size(LANES * sizeof(double))));
@@ -226,7 +228,11 @@ static void run_phase(const trimtab_context *context, phase ph, int64_t elements
   tt_parallel_stealing(context, tasks, elements, ph.backwards, do_tasks, &ph);
 }
 
-static const kernel *kernel_of(tt_form form) {
+static const kernel *kernels[TT_FORMULAS][TT_BINARY_KINDS][TRIMTAB_INT8 + 1];
+
+_Static_assert((int)TT_GELU_TANH < TT_BINARY_KINDS, "every rule is an index");
+
+static void index_kernels(void) {
   static const family *const families[] = {
 #if !IS_WHOLE
     &VARIANT(norm_forward),
@@ -242,15 +248,17 @@ static const kernel *kernel_of(tt_form form) {
     &VARIANT(binary)
   };
   for (size_t f = 0; f < sizeof families / sizeof families[0]; f++) {
-    for (const kernel *k = families[f]->kernels; k < families[f]->kernels + families[f]->count;
-         k++) {
-      if (k->form.formula == form.formula && k->form.rule == form.rule &&
-          k->form.dtype == form.dtype) {
-        return k;
-      }
+    const kernel *end = families[f]->kernels + families[f]->count;
+    for (const kernel *k = families[f]->kernels; k < end; k++) {
+      kernels[k->form.formula][k->form.rule][k->form.dtype] = k;
     }
   }
-  return NULL;
+}
+
+static const kernel *kernel_of(tt_form form) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  (void)pthread_once(&once, index_kernels);
+  return kernels[form.formula][form.rule][form.dtype];
 }
 
 static int64_t moved_bytes(const tt_job *job) {
@@ -285,6 +293,21 @@ static void redirect_input(tt_job *job) {
   }
 }
 
+static sweep_function *dense_sweep(const work *w) {
+  const tt_job *job = w->job;
+  const unsigned operands = tt_present_operands(job) & ~TT_EVERY(TT_PARAMETER);
+  const unsigned splats = operands & ~w->common_block.present;
+  if (job->reduces || job->traversal == TT_ROW_NORM || job->narrow_dtype != TRIMTAB_FLOAT32) {
+    return NULL;
+  }
+  for (int set = 0; set < DENSE_SETS; set++) {
+    if (DENSE_SET[set].operands == operands && DENSE_SET[set].splats == splats) {
+      return w->kernel->dense[set][w->tiling.traversal];
+    }
+  }
+  return NULL;
+}
+
 static void lay_out_work(work *w, tt_step *step) {
   tt_job *job = &step->job;
   *w = (work){.job = job,
@@ -300,6 +323,9 @@ static void lay_out_work(work *w, tt_step *step) {
   }
   tt_layout_of(job, &w->tiling, &w->layout);
   w->common_block = common_block(w, is_worth_streaming(w));
+  w->apply = dense_sweep(w);
+  w->is_dense = w->apply != NULL;
+  w->apply = w->is_dense ? w->apply : w->kernel->apply[w->tiling.traversal];
 }
 
 static void run_job(const trimtab_context *context, tt_step *step) {

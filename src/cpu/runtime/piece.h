@@ -10,6 +10,8 @@
 typedef struct work {
   const tt_job *job;
   const kernel *kernel;
+  sweep_function *apply; /* the one of its sweeps that suits the operands */
+  bool is_dense;
   tt_signature signature;
   tt_tiling tiling;
   tt_layout layout;

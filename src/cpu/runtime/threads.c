@@ -62,7 +62,9 @@ typedef struct sharing {
 } sharing;
 
 static sharing shares_of(int64_t items, int64_t elements) {
-  return (sharing){tt_min(tt_min(items, elements / TT_TASK_ELEMENTS), MOST_SHARES), items};
+  const int64_t worth = elements / TT_TASK_ELEMENTS;
+  const int64_t even = worth > 1 ? worth & -2 : worth; /* as most counts of threads are */
+  return (sharing){tt_min(tt_min(items, even), MOST_SHARES), items};
 }
 
 static int64_t first_item(sharing s, int64_t share) {

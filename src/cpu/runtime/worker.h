@@ -227,7 +227,7 @@ static inline void apply_piece(worker *self, const piece *p) {
     if (w->tiling.l1_rows > 0) {
       run_in_l1_blocks(self, p, b, r);
     } else {
-      sweep_run(w, p, w->kernel->apply[w->tiling.traversal], b, r);
+      sweep_run(w, p, w->apply, b, r);
     }
     for (int i = 0; i < dparams && runs > 1; i++) {
       if (w->job->dparam[i].to.data) {

@@ -8,8 +8,7 @@
 /* A row norm weighs each element as it reduces it. */
 typedef enum action { SHIFT, HASTEN, REDUCE, WEIGH, APPLY } action;
 
-/* A family may have a quicker reduction to try on a row first, and a test of the sums that it gave.
- */
+/* A family may have a quicker reduction into its first sum to try first, and a test of that sum. */
 #ifndef HASTENS
 #define hasten(input, sums) (void)0
 #define haste_held(sums) false
@@ -21,6 +20,7 @@ enum { TRIES_HASTE = true };
 /* A sweep's registers. */
 typedef struct cursor {
   formula_constants constants;
+  unsigned operands; /* those that it may have */
   bool is_fast, streams, is_splat[TT_MAX_INPUTS], writes[TT_MAX_OUTPUTS];
   bool is_narrow[TT_OPERANDS];
   trimtab_dtype narrow_dtype;
@@ -42,11 +42,12 @@ INLINE void begin(tt_form form, const block *given, bool is_fast, cursor *c) {
   const tt_settings settings = is_fast ? fast_settings(*given->settings) : *given->settings;
   c->constants = formula_constants_of(&settings);
   c->is_fast = is_fast;
+  c->operands = operands_on(form, is_fast);
   EACH(i, TT_MAX_INPUTS) {
     c->is_splat[i] = !is_fast && given->is_splat[i];
     c->moving[i] = given->moving[i];
   }
-  const unsigned written = operands_on(form, is_fast) & (is_fast ? ~0U : given->present);
+  const unsigned written = c->operands & (is_fast ? ~0U : given->present);
   EACH(i, TT_MAX_OUTPUTS) { c->writes[i] = written & TT_OUTPUT(i); }
   EACH(i, TT_OPERANDS) {
     c->row[i] = given->data[i];
@@ -78,16 +79,16 @@ INLINE bool is_splat(tt_form form, const cursor *c, int operand) {
   return tt_signature_of(form).broadcasts && operand < TT_MAX_INPUTS && c->is_splat[operand];
 }
 
-INLINE bool is_absent(tt_form form, const cursor *c, int input) {
-  return !(operands_on(form, c->is_fast) & TT_INPUT(input));
-}
+INLINE bool is_absent(const cursor *c, int input) { return !(c->operands & TT_INPUT(input)); }
 
 INLINE char *element_at(tt_form form, const cursor *c, int operand, int64_t at) {
   const trimtab_dtype dtype = operand < TT_MAX_INPUTS ? form.dtype : tt_output_dtype(form);
   const bool may_stay =
       operand < TT_MAX_INPUTS && (operand > 0 || tt_signature_of(form).broadcasts);
-  return c->row[operand] + (may_stay && !c->is_fast ? at & c->moving[operand] : at) *
-                               (c->is_narrow[operand] ? 2 : tt_dtype_bytes(dtype));
+  if (may_stay) {
+    at = !c->is_fast ? at & c->moving[operand] : c->is_splat[operand] ? 0 : at;
+  }
+  return c->row[operand] + at * (c->is_narrow[operand] ? 2 : tt_dtype_bytes(dtype));
 }
 
 /* With a count of 0 it is a splat. Out of line, since it is rare. */
@@ -119,7 +120,7 @@ INLINE void read_inputs(tt_form form, action now, const cursor *c, int64_t at, i
                         lane *input) {
   EACH(i, inputs_of(form, now)) {
     const char *from = element_at(form, c, i, at);
-    input[i] = is_absent(form, c, i) ? lane_of(0)
+    input[i] = is_absent(c, i) ? lane_of(0)
                : c->is_narrow[i]
                    ? load_narrow(c->narrow_dtype, from, is_splat(form, c, i) ? 0 : count)
                : __builtin_expect(is_splat(form, c, i), 0) ? lane_splat(form.dtype, from)
@@ -194,7 +195,7 @@ INLINE int sums_of(tt_form form, action now) {
 }
 
 INLINE int kept_sums(tt_form form, action now, const cursor *c) {
-  return now == APPLY ? tt_dparam_span(operands_on(form, c->is_fast)) : sums_of(form, now);
+  return now == APPLY ? tt_dparam_span(c->operands) : now == HASTEN ? 1 : sums_of(form, now);
 }
 
 INLINE void load_parameters(tt_form form, const tables *t, int64_t at, int count, cursor *c) {
@@ -214,7 +215,7 @@ typedef struct row_cursor {
 
 INLINE void prefetch_ahead(tt_form form, action now, const row_cursor *r, int64_t at, bool is_due) {
   EACH(i, inputs_of(form, now)) {
-    if (!is_absent(form, &r->c, i)) {
+    if (!is_absent(&r->c, i)) {
       prefetch(element_at(form, &r->c, i, at), r->ahead[i], is_due);
     }
   }

@@ -4,6 +4,7 @@
 #ifndef TT_CPU_TRAVERSALS_FAMILY_H
 #define TT_CPU_TRAVERSALS_FAMILY_H
 
+#include "cpu/traversals/dense.h"
 #include "cpu/traversals/outer.h"
 #include "cpu/traversals/prologue.h"
 #include "cpu/traversals/short_rows.h"
@@ -39,6 +40,13 @@
 #define APPLIES(X, ...)                                                                            \
   X(apply_rows, apply[TT_INNER_REDUCTION], apply_rows(form, false, fast, given), __VA_ARGS__)      \
   APPLIES_COLUMNS(X, __VA_ARGS__)
+#define DENSE_ROWS(X, set, ...)                                                                    \
+  X(dense_rows_##set, dense[set][TT_INNER_REDUCTION],                                              \
+    apply_dense(form, false, DENSE_SET[set], given), __VA_ARGS__)
+#define DENSE_COLUMNS(X, set, ...)                                                                 \
+  X(dense_columns_##set, dense[set][TT_OUTER_REDUCTION],                                           \
+    apply_dense(form, true, DENSE_SET[set], given), __VA_ARGS__)
+#define DENSE(X, set, ...) DENSE_ROWS(X, set, __VA_ARGS__) DENSE_COLUMNS(X, set, __VA_ARGS__)
 #define SHIFTS(X, ...)                                                                             \
   X(shift, shift_columns, sweep_columns(form, SHIFT, false, given), __VA_ARGS__)
 #define ROW_NORMS(X, ...)                                                                          \
@@ -62,7 +70,7 @@
 #define DEFINE_SWEEP(name, field, call, formula, rule, dtype)                                      \
   static void name##_##formula##_##rule##_##dtype(const block *given) {                            \
     const tt_form form = FORM(formula, rule, TRIMTAB_##dtype);                                     \
-    if (takes_fast_path(form, given)) {                                                            \
+    if (HAS_FAST_PATH(TT_##formula, rule, TRIMTAB_##dtype) && takes_fast_path(form, given)) {      \
       const bool fast = true;                                                                      \
       (void)fast, call;                                                                            \
     } else {                                                                                       \

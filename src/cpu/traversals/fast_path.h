@@ -4,17 +4,13 @@
 
 #include "cpu/traversals/kernel.h"
 
-INLINE bool has_fast_path(tt_form form) {
-  if (tt_is_norm(form.formula)) {
-    return form.dtype != TRIMTAB_FLOAT64 && form.rule < TT_SMOOTH;
-  }
-  const bool multiplies = form.rule == TRIMTAB_MUL || form.rule == TRIMTAB_DIV;
-  const bool adds = form.rule == TRIMTAB_ADD || form.rule == TRIMTAB_SUB;
-  const bool is_common = form.formula == TT_BINARY_FORWARD
-                             ? multiplies || adds
-                             : form.formula == TT_BINARY_BACKWARD && multiplies;
-  return is_common && tt_compute_dtype(form.dtype) == TRIMTAB_FLOAT32;
-}
+/* A macro, so that no other form's second copy is even inlined. That saves minutes of compiling. */
+#define HAS_FAST_PATH(formula, rule, dtype)                                                        \
+  ((formula) <= TT_NORM_DOUBLE_BACKWARD ? (dtype) != TRIMTAB_FLOAT64 && (int)(rule) < TT_SMOOTH    \
+   : (formula) == TT_BINARY_BACKWARD                                                               \
+       ? (dtype) != TRIMTAB_FLOAT64 && ((int)(rule) == TRIMTAB_MUL || (int)(rule) == TRIMTAB_DIV)  \
+       : !IS_WHOLE && ((formula) == TT_SUM_FORWARD || (formula) == TT_EXTREME_FORWARD ||           \
+                       (formula) == TT_L2_FORWARD))
 
 /* Those that the sweeps may have. The prologue has a sweep of its own. */
 INLINE unsigned operands_on(tt_form form, bool is_fast) {
@@ -28,7 +24,7 @@ INLINE int fast_outputs(tt_form form) {
 /* Makes constants of what takes_fast_path has tested. */
 INLINE tt_settings fast_settings(tt_settings settings) {
   settings.weight_offset = -0.0;
-  settings.is_parameter[0] = false;
+  settings.absolute = settings.lowest = settings.is_parameter[0] = false;
   settings.is_parameter[1] = true;
   return settings;
 }
@@ -36,7 +32,7 @@ INLINE tt_settings fast_settings(tt_settings settings) {
 INLINE bool takes_fast_path(tt_form form, const block *given) {
   const unsigned arrays = TT_EVERY(TT_PARAMETER) | TT_EVERY(TT_DPARAM);
   const unsigned all = operands_on(form, false), fast = operands_on(form, true);
-  if (!has_fast_path(form) || given->settings->weight_offset != 0) {
+  if (given->settings->weight_offset != 0 || given->settings->absolute || given->settings->lowest) {
     return false;
   }
   if ((all & ~TT_EVERY(TT_PARAMETER)) == (TT_INPUT(0) | TT_OUTPUT(0))) {

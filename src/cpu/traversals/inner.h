@@ -124,11 +124,16 @@ typedef lane row_sums[TT_MAX_SUMS];
 /* Sweeps rows from `at` to `end`. Neighbouring vectors go to different sums, if there are two. */
 INLINE void finish_rows(tt_form form, action now, bool is_row_norm, row_cursor *r, int rows,
                         int64_t at, int64_t end, row_sums *sums, row_sums *second_sums) {
-  if (rows == 1 && r->c.is_fast && !tt_is_smooth(form) && is_cached(r)) {
-    row_cursor quiet = *r; /* and its loop then tests nothing */
-    quiet.ahead[0] = quiet.fetches_outputs = quiet.c.streams = false;
+  if (r->c.is_fast && !tt_is_smooth(form) && is_cached(r)) {
+    row_cursor quiet[TT_MOST_ABREAST]; /* and its loop then tests nothing */
+    EACH(row, rows) {
+      quiet[row] = r[row];
+      quiet[row].ahead[0] = quiet[row].fetches_outputs = quiet[row].c.streams = false;
+    }
     for (; at + 2 * (int64_t)LANES <= end; at += 2 * (int64_t)LANES) {
-      visit_pair_along(form, now, is_row_norm, &quiet, at, *sums, *second_sums);
+      EACH(row, rows) {
+        visit_pair_along(form, now, is_row_norm, &quiet[row], at, sums[row], second_sums[row]);
+      }
     }
   }
   for (; at + 2 * (int64_t)LANES <= end; at += 2 * (int64_t)LANES) {
@@ -244,16 +249,17 @@ INLINE void load_slot(tt_form form, action now, bool is_row_norm, row_cursor *r,
 
 /* A reduction waits only for memory, which serves several streams faster than one. So it cuts its
  * rows into bunches, and takes one of each at a time. Returns how many rows that settled. */
-INLINE int64_t reduce_bunches(tt_form form, const block *given) {
+INLINE int64_t reduce_bunches(tt_form form, bool is_fast, const block *given) {
   const int bunches = tt_signature_of(form).shifted ? TT_MOST_ABREAST / 2 : TT_MOST_ABREAST;
   const int64_t step = given->rows / bunches;
   bool stand = true;
   for (int64_t first = 0; stand && first < step; first++) {
     row_cursor r[TT_MOST_ABREAST];
     EACH(row, bunches) {
-      begin_rows(form, given, false, &r[row]);
+      begin_rows(form, given, is_fast, &r[row]);
       skip_rows(given, first + row * step, &r[row].c);
-      r[row].ahead[0] = ROW_AHEAD / bunches;
+      r[row].ahead[0] = HARDWARE_KEEPS_UP ? 0 : ROW_AHEAD / bunches;
+      r[row].fetches_outputs = false;
     }
     stand = reduce_abreast(form, TRIES_HASTE ? HASTEN : REDUCE, false, r, given->width,
                            (tt_range){given->slot + first, bunches}, step);
@@ -263,7 +269,8 @@ INLINE int64_t reduce_bunches(tt_form form, const block *given) {
 
 INLINE void reduce_rows(tt_form form, bool is_row_norm, bool is_fast, const block *given) {
   const int64_t width = given->width, end = given->slot + given->rows;
-  const int64_t settled = tt_signature_of(form).outputs == 0 ? reduce_bunches(form, given) : 0;
+  const int64_t settled =
+      tt_signature_of(form).outputs == 0 ? reduce_bunches(form, is_fast, given) : 0;
   row_cursor r;
   begin_rows(form, given, is_fast, &r);
   skip_rows(given, settled, &r.c);

@@ -21,6 +21,9 @@ enum {
   ROW_AHEAD = 8192 /* bytes that a reduction prefetches, shared among the rows that go abreast */
 };
 
+/* With narrow vectors the loops are slow enough for hardware to fetch from L3 in time. */
+enum { HARDWARE_KEEPS_UP = VECTOR_BYTES < 64 };
+
 enum { RAW_INPUT = TT_MAX_INPUTS - 1 }; /* where a prologue finds input 0 as it was given */
 
 typedef real table[TABLE_PITCH]; /* a value for each slot */
@@ -65,6 +68,23 @@ typedef struct block {
   const tt_settings *settings;
 } block;
 
+/* The inputs and outputs that dense.h has loops for. Beside a parameter, a splat makes an outer
+ * product. */
+typedef struct dense_set {
+  unsigned operands, splats;
+} dense_set;
+
+enum { FIRST, SECOND, BOTH, FIRST_AND_THIRD, FIRST_SPLAT, SECOND_SPLAT, THREE_TO_TWO, DENSE_SETS };
+
+static const dense_set DENSE_SET[DENSE_SETS] = {
+    [FIRST] = {TT_INPUT(0) | TT_OUTPUT(0), 0},
+    [SECOND] = {TT_INPUT(1) | TT_OUTPUT(0), 0},
+    [BOTH] = {TT_INPUT(0) | TT_INPUT(1) | TT_OUTPUT(0), 0},
+    [FIRST_AND_THIRD] = {TT_INPUT(0) | TT_INPUT(2) | TT_OUTPUT(0), 0},
+    [FIRST_SPLAT] = {TT_INPUT(0) | TT_OUTPUT(0), TT_INPUT(0)},
+    [SECOND_SPLAT] = {TT_INPUT(1) | TT_OUTPUT(0), TT_INPUT(1)},
+    [THREE_TO_TWO] = {TT_INPUT(0) | TT_INPUT(1) | TT_INPUT(2) | TT_OUTPUT(0) | TT_OUTPUT(1), 0}};
+
 typedef void sweep_function(const block *given);
 typedef void merge_function(sheet into, const real *other, int64_t count);
 
@@ -73,7 +93,7 @@ typedef struct kernel {
   /* By traversal. Reducing adds to `sums` in an outer reduction, and otherwise sets them and the
    * shift. */
   sweep_function *prologue[3], *reduce[3], *apply[3];
-  sweep_function *shift_columns;
+  sweep_function *shift_columns, *dense[DENSE_SETS][2];
   void (*open)(tables *t, int64_t count);
   /* Sets `state` from `sums`, or merges them into it. Only those of a row norm come weighed. */
   void (*close)(const tt_settings *settings, tables *t, int64_t count, bool weighs, bool merges);

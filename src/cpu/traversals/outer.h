@@ -81,13 +81,17 @@ INLINE void step_pair_down(tt_form form, action now, const block *given, row_cur
   skip_rows(given, 1, second);
 }
 
-INLINE void visit_pair_down(tt_form form, action now, const block *given, row_cursor r,
+/* Returns whether the sums stand. Haste must hold before and after, and then changes no bit. */
+INLINE bool visit_pair_down(tt_form form, action now, const block *given, row_cursor r,
                             int64_t rows, bool unrolls, int64_t at) {
   const int64_t slot = given->slot + at;
   cursor second = r.c;
   lane sums[2][TT_MAX_SUMS] = {{{0}}};
   load_column(form, now, r.tables, slot, LANES, &r.c, sums[0]);
   load_column(form, now, r.tables, slot + LANES, LANES, &second, sums[1]);
+  if (now == HASTEN && !(haste_held(sums[0]) && haste_held(sums[1]))) {
+    return false;
+  }
   if (unrolls) {
     EACH(row, TT_MOST_ABREAST) { step_pair_down(form, now, given, &r, &second, at, sums); }
   } else {
@@ -95,8 +99,12 @@ INLINE void visit_pair_down(tt_form form, action now, const block *given, row_cu
       step_pair_down(form, now, given, &r, &second, at, sums);
     } while (--rows > 0);
   }
+  if (now == HASTEN && !(haste_held(sums[0]) && haste_held(sums[1]))) {
+    return false;
+  }
   store_column(form, now, r.tables, slot, LANES, &r.c, sums[0]);
   store_column(form, now, r.tables, slot + LANES, LANES, &second, sums[1]);
+  return true;
 }
 
 INLINE bool is_light(tt_form form) {
@@ -118,7 +126,10 @@ INLINE void sweep_columns(tt_form form, action now, bool is_fast, const block *g
     const tt_range rows = {b.earlier_rows + done, tt_min(abreast, b.rows - done)};
     const bool unrolls = is_unrolled && rows.count == TT_MOST_ABREAST;
     for (int64_t at = 0; unrolls && at < paired; at += 2 * (int64_t)LANES) {
-      visit_pair_down(form, now, &b, r, rows.count, true, at);
+      if (!(TRIES_HASTE && now == REDUCE &&
+            visit_pair_down(form, HASTEN, &b, r, rows.count, true, at))) {
+        visit_pair_down(form, now, &b, r, rows.count, true, at);
+      }
     }
     for (int64_t at = 0; !unrolls && at < paired; at += 2 * (int64_t)LANES) {
       visit_pair_down(form, now, &b, r, rows.count, false, at);

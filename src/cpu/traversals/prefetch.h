@@ -23,10 +23,18 @@ static inline void fetch_bytes_ahead(block *b, int64_t bytes) {
   }
 }
 
+/* Where hardware keeps up with L3, it also does with memory for a gradient's several inputs. */
+static inline bool leaves_rows_to_hardware(const work *w) {
+  return HARDWARE_KEEPS_UP && (w->moved_bytes <= L3_BYTES || w->signature.dparams > 0);
+}
+
 /* An L1 block's first sweep fetches the cache lines that its second will write, and the second the
  * next L1 block. Long rows read and write so nearly at once that in L3 the hardware keeps up. Where
  * they are written past the caches, both sweeps fetch inputs. */
 static inline void look_l1_blocks_ahead(const work *w, bool applies, block *b) {
+  if (leaves_rows_to_hardware(w)) {
+    return;
+  }
   const bool is_short = w->job->channels < TT_SHORT_ROW;
   const bool is_far = w->moved_bytes > (is_short ? L2_BYTES : L3_BYTES / 2);
   b->fetches_outputs = is_far && !applies && !b->streams;
@@ -67,9 +75,11 @@ static inline void look_rows_ahead(const work *w, const piece *p, bool applies, 
 
 /* L1 blocks look ahead for themselves, before each sweep. */
 static inline void look_ahead(const work *w, const piece *p, bool applies, block *b) {
-  if (w->tiling.traversal == TT_OUTER_REDUCTION) {
+  if (w->is_dense) {
+    fetch_bytes_ahead(b, w->moved_bytes > L3_BYTES ? COLUMNS_AHEAD / 2 : 0);
+  } else if (w->tiling.traversal == TT_OUTER_REDUCTION) {
     look_columns_ahead(w, p, applies, b);
-  } else if (w->tiling.l1_rows == 0) {
+  } else if (w->tiling.l1_rows == 0 && !leaves_rows_to_hardware(w)) {
     look_rows_ahead(w, p, applies, b);
   }
 }

@@ -45,7 +45,7 @@ INLINE void visit_position(tt_form form, bool is_row_norm, const tables *t, posi
   EACH(i, is_row_norm ? tt_signature_of(form).parameters : 0) {
     c->parameter[i] = lane_of(t->parameter[i][at]);
   }
-  EACH(i, inputs_of(form, REDUCE)) { input[i] = is_absent(form, c, i) ? lane_of(0) : bunch[i][at]; }
+  EACH(i, inputs_of(form, REDUCE)) { input[i] = is_absent(c, i) ? lane_of(0) : bunch[i][at]; }
 }
 
 INLINE lane shift_across(tt_form form, bool is_row_norm, row_cursor *r, positions *bunch,
@@ -90,12 +90,12 @@ INLINE void reduce_short_rows(tt_form form, bool is_row_norm, bool is_fast, cons
     positions bunch[TT_MAX_INPUTS];
     EACH(i, inputs_of(form, REDUCE)) {
       const trimtab_dtype dtype = r.c.is_narrow[i] ? r.c.narrow_dtype : form.dtype;
-      if (given->moving[i] && !is_absent(form, &r.c, i)) {
+      if (given->moving[i] && !is_absent(&r.c, i)) {
         read_positions(dtype, r.c.row[i], given->stride[i], rows, width, bunch[i]);
       } else if (is_splat(form, &r.c, i)) {
         read_positions(dtype, r.c.row[i], given->stride[i], rows, 1, bunch[i]);
         spread((real *)&bunch[i][1], (real *)bunch[i], LANES, 1, width - 1);
-      } else if (!is_absent(form, &r.c, i)) {
+      } else if (!is_absent(&r.c, i)) {
         fill_values((real *)bunch[i], 0, width * LANES);
       }
     }

@@ -13,6 +13,7 @@ enum {
   RUN_ELEMENTS = 4096,   /* elements that repay the closing of a run */
   TILE_ELEMENTS = 32768, /* and the finalizing of a tile */
   STREAM_ELEMENTS = 65536, /* contiguous elements that keep memory busy in a single sweep */
+  NARROWEST_BYTES = 256,   /* of a tile of columns */
   POSITION_QUANTUM = 64    /* whole vectors and cache lines in any type */
 };
 
@@ -31,6 +32,7 @@ typedef struct shape {
   int64_t tasks;       /* as many as the job is worth */
   int64_t task_elements;
   bool sweeps_twice, only_reads;
+  bool is_dense;   /* it has no table but its parameters */
   bool adds_up;    /* it reduces, or has a parameter gradient */
   bool sums_outer; /* some parameter gradient does */
 } shape;
@@ -79,8 +81,6 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
   s.element_bytes = tt_dtype_bytes(job->form.dtype);
   s.real_bytes = tt_dtype_bytes(tt_cpu_compute_dtype(job->form));
   s.only_reads = tt_signature_of(job->form).outputs == 0;
-  const bool is_wide = job->traversal == TT_OUTER_REDUCTION && s.only_reads;
-  s.slots = (is_wide ? TT_WIDE_SLOT_BYTES : TT_SLOT_BYTES) / s.real_bytes;
 
   int64_t inputs = 0;
   for (int i = 0; i < TT_MAX_INPUTS; i++) {
@@ -94,6 +94,15 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
     s.adds_up |= job->dparam[i].to.data != NULL;
     s.sums_outer |= job->dparam[i].to.data != NULL && tt_sums_bands(job, i);
   }
+
+  /* The fewer the tables, the more of each row they take, which streams better. */
+  const bool has_coefficients = tt_signature_of(job->form).coefficients > 0;
+  s.is_dense = !s.adds_up && !has_coefficients;
+  const bool is_outer = job->traversal == TT_OUTER_REDUCTION;
+  s.slots = (is_outer && s.is_dense                            ? TT_PACK_BYTES
+             : is_outer && (s.only_reads || !has_coefficients) ? TT_WIDE_SLOT_BYTES
+                                                               : TT_SLOT_BYTES) /
+            s.real_bytes;
 
   tiling->traversal = job->traversal;
   tiling->channel_slots = 1;
@@ -112,22 +121,26 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
 
   const int64_t channel_elements = job->segments * job->length;
   s.group_bytes = job->group_size * channel_elements * s.element_bytes * tt_max(inputs, 1);
-  s.tasks = clamp(job->outer * job->channels * channel_elements / TT_TASK_ELEMENTS, 1, MANY_TASKS);
-  s.task_elements = job->outer * job->channels * channel_elements / s.tasks;
   s.sweeps_twice = job->reduces && tiling->applies && !job->is_shared;
+  /* A task that only streams is over so soon that, with enough of them, larger ones pay. */
+  const int64_t worth = tt_elements_of(job) / TT_TASK_ELEMENTS;
+  const bool is_light = (s.only_reads || s.is_dense) && worth > ENOUGH_TASKS;
+  s.tasks = clamp(is_light ? tt_max(worth / 4, ENOUGH_TASKS) : worth, 1, MANY_TASKS);
+  s.task_elements = tt_elements_of(job) / s.tasks;
   return s;
 }
 
 /* Enough layers to fill a few vectors. */
 static int64_t layers_of(const tt_job *job, const shape *s, const tt_tiling *tiling) {
   const int64_t width = s->channels * tiling->channel_slots;
+  const int64_t most = tt_min(s->slots, TT_WIDE_SLOT_BYTES / s->real_bytes);
   if (tiling->traversal != TT_OUTER_REDUCTION || job->segments < TT_RUN_STEPS / 2 ||
-      2 * width > s->slots) {
+      2 * width > most) {
     return 1;
   }
-  const int64_t layers = tt_max(8 * s->lanes / width, 1);
+  const int64_t layers = tt_max((s->is_dense ? most / 2 : 8 * s->lanes) / width, 1);
   const int64_t whole = tt_round_up(layers, copies_to_fill(width, s->lanes));
-  return whole * width <= s->slots ? whole : layers;
+  return whole * width <= most ? whole : layers;
 }
 
 /* A group that stays in cache has room for few others, so each run would have only a row or two. */
@@ -148,8 +161,15 @@ static int64_t tile_groups(const tt_job *job, const shape *s, tt_traversal trave
   const int64_t in_l1 = L1_BYTES / s->group_bytes, in_l2 = L2_BYTES / s->group_bytes;
   const int64_t per_outer = s->channels / s->group_size, share = job->outer * per_outer / s->tasks;
   switch (traversal) {
-  case TT_OUTER_REDUCTION: /* a narrow tile would reach only a few of the cache's sets */
-    return tt_max(in_l1, per_outer);
+  case TT_OUTER_REDUCTION: {
+    /* A narrow tile reaches only a few of the cache's sets. But in a small job, that costs less
+     * than the further phases that parts would need. */
+    const int64_t even = job->outer * per_outer / tt_round_up(s->tasks, 2);
+    const bool narrows = s->sweeps_twice && s->tasks > 1 && s->tasks < ENOUGH_TASKS &&
+                         even < per_outer &&
+                         even * s->group_size * s->element_bytes >= NARROWEST_BYTES;
+    return narrows ? even : tt_max(in_l1, per_outer);
+  }
   case TT_INNER_REDUCTION:
     if (!s->sweeps_twice) {
       const int64_t elements = tt_min(STREAM_ELEMENTS, s->task_elements);
@@ -222,6 +242,7 @@ static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling
     tiling->run =
         has_plain_sums ? chain_steps(job->segments / tiling->layers) * tiling->layers : longest_run;
     segments = tt_round_up(clamp(segments, fewest, PART_RUNS * longest_run), tiling->layers);
+    tiling->run = s->adds_up ? tiling->run : segments;
   } else if (tiling->traversal == TT_INNER_REDUCTION) {
     const int64_t stretch = TT_RUN_STEPS * s->lanes;
     segments = clamp(PART_RUNS / tt_divide_up(s->length, stretch), 1, segments);
