@@ -86,14 +86,19 @@ def div(
     return _arithmetic(choice("rounding_mode", rounding_mode, _DIVISIONS), x, y, axis=axis, out=out)
 
 
+# Not public as they are, since they have no gradients.
+_less = operator_of_kind(_arithmetic, _native.LESS, "less", "")
+_equal = operator_of_kind(_arithmetic, _native.EQUAL, "equal", "")
+
+
 def less(x: Array | float, y: Array | float, *, axis: int | None = None, out: Out = None) -> Array:
     """x < y. See `add`."""
-    return _arithmetic(_native.LESS, x, y, axis=axis, out=out).run(["z"]).get("z")
+    return _less(x, y, axis=axis, out=out)
 
 
 def equal(x: Array | float, y: Array | float, *, axis: int | None = None, out: Out = None) -> Array:
     """x == y. See `add`."""
-    return _arithmetic(_native.EQUAL, x, y, axis=axis, out=out).run(["z"]).get("z")
+    return _equal(x, y, axis=axis, out=out)
 
 
 def _read_operands(x: Array, y: Array, out: Out, *, wants_float: bool) -> Call:

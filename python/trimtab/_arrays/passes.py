@@ -8,10 +8,13 @@ from typing import Any, ClassVar, Concatenate, Generic, NamedTuple, ParamSpec, T
 
 from trimtab._arrays.call import Call, Out, Setting, operands_of
 from trimtab._arrays.hosts import Array
+from trimtab._arrays.recipes import Recipe, recipe_of, signature_of
 from trimtab._arrays.views import Form, View
 
 Arguments = ParamSpec("Arguments")
 Pass = TypeVar("Pass", bound="Results")
+
+MOST_RECIPES = 256  # for each operator
 
 
 @dataclass
@@ -144,12 +147,23 @@ class Operator(Generic[Arguments, Pass]):
         self.__signature__ = signature(plan).replace(return_annotation=Signature.empty)
         self.__module__ = "trimtab"
         self._plan = plan
+        self._recipes: dict[tuple[object, ...], Recipe] = {}
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Array:
-        plan = self._plan(*args, **kwargs)
-        outputs = plan.run(plan.returned)
-        returned = tuple(outputs.get(name) for name in plan.returned)
-        return returned if len(returned) > 1 else returned[0]
+        arguments = *args, *kwargs.values()
+        described = signature_of(arguments)
+        key = (*described, *kwargs) if described else ()
+        recipe = self._recipes.get(key)
+        returned = recipe and recipe.follow(arguments)
+        if not returned:
+            plan = self._plan(*args, **kwargs)
+            outputs = plan.run(plan.returned)
+            returned = [outputs.get(name) for name in plan.returned]
+            if key and (recipe := recipe_of(plan.call, arguments, plan.returned)):
+                if len(self._recipes) >= MOST_RECIPES:
+                    self._recipes.clear()
+                self._recipes[key] = recipe
+        return tuple(returned) if len(returned) > 1 else returned[0]
 
     def forward(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Pass:
         """The same call. It gives all its outputs by name, and a `backward` method."""

@@ -1,0 +1,78 @@
+"""A repeated call on NumPy arrays skips its planning, and behaves as the first did."""
+
+import numpy as np
+import pytest
+from array_cases import assert_close, normal
+
+import trimtab
+from trimtab._arrays import passes
+
+
+def twice(function, *args, **kwargs):
+    function(*args, **kwargs)
+    return function(*args, **kwargs)
+
+
+def test_a_repeated_call_is_not_planned_and_gives_new_arrays(monkeypatch):
+    first, second, y = (np.moveaxis(normal(2, 3, 5), -1, 1) for _ in range(3))
+    earlier = trimtab.mul(first, y)
+    monkeypatch.setattr(passes.Plan, "run", None)
+    later = trimtab.mul(second, y)
+    assert_close(earlier, first * y)
+    assert_close(later, second * y)
+    assert later.strides == second.strides
+    assert later.flags.writeable
+
+
+def test_whatever_a_plan_depends_on_tells_calls_apart():
+    x, y = normal(4, 4), normal(4, 4)
+    for _ in range(2):
+        assert_close(trimtab.sub(x, x), 0 * x)
+        assert_close(trimtab.sub(x, y), x - y)
+        assert_close(trimtab.sub(x=y, y=x), y - x)
+        assert_close(trimtab.sub(y=y, x=x), x - y)
+        assert_close(trimtab.sub(x.T, y), x.T - y)
+        assert_close(trimtab.sub(x, y.astype(np.float16)), x - y.astype(np.float16))
+        for axis in 0, 1, (0, 1), None:
+            assert_close(trimtab.sum(x, axis), x.sum(axis))
+        for zero in 0.0, -0.0:
+            assert (np.signbit(trimtab.mul(x, zero)) == np.signbit(x * zero)).all()
+        whole = np.arange(4)
+        for number in 1, 1.0:
+            assert trimtab.add(whole, number).dtype == (whole + number).dtype
+        assert (trimtab.less(x, y) == (x < y)).all()
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1, 4, 1)])
+def test_awkward_shapes(shape):
+    x = np.ones(shape)
+    assert np.array_equal(twice(trimtab.add, x, 2), x + 2)
+
+
+def test_a_repeated_call_writes_the_arrays_that_it_is_given():
+    x = normal(6, 3)
+    for _ in range(2):
+        mean, variance, out = np.zeros(3, x.dtype), np.ones(3, x.dtype), np.empty_like(x)
+        assert trimtab.batch_norm(x, running_mean=mean, running_variance=variance, out=out) is out
+        assert_close(mean, 0.1 * x.mean(0))
+        assert_close(out, (x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5))
+    assert twice(trimtab.batch_norm, x, out=False) is None
+
+
+def test_a_repeated_call_still_checks_what_it_writes():
+    x, out = normal(8), normal(8)
+    twice(trimtab.add, x, 1, out=out)
+    x.flags.writeable = False
+    assert_close(trimtab.add(x, 1, out=out), x + 1)
+    with pytest.raises(ValueError, match="z: is read-only"):
+        trimtab.add(out, 1, out=x)
+    both = normal(9)
+    with pytest.raises(ValueError, match="overlaps"):
+        trimtab.add(both[:8], 1, out=both[1:])
+
+
+def test_changing_numbers_leave_a_bounded_number_of_recipes():
+    x = normal(2)
+    for number in range(2 * passes.MOST_RECIPES):
+        assert_close(trimtab.add(x, number), x + number)
+    assert len(trimtab.add._recipes) <= passes.MOST_RECIPES
