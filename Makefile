@@ -76,7 +76,7 @@ ifndef PYTHON
 endif
 
 bench: $(call environment,bench) package $(BUILD)/onednn/lib/libdnnl.so.3
-	cmake --build $(BUILD)/python --target bench_streaming
+	cmake --build $(BUILD)/python --target bench_c
 	BUILD=$(BUILD) $(python) -m bench $(ARGS)
 
 tune: $(call environment,bench) package

@@ -1,4 +1,3 @@
-# The Python extension hides the library's symbols, so the C loop links a copy of its own.
-add_library(bench_streaming MODULE families/streaming.c)
-target_link_libraries(bench_streaming PRIVATE trimtab_internal)
-target_link_options(bench_streaming PRIVATE LINKER:--exclude-libs,ALL)
+# The Python extension hides the library's symbols, so calls from C go to the shared library.
+add_library(bench_c MODULE families/streaming.c torch_threads.c)
+target_link_libraries(bench_c PRIVATE trimtab_shared)

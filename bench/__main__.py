@@ -13,6 +13,7 @@ from typing import TypeVar
 import torch
 
 import trimtab.torch
+from bench.interfaces.measure import measure_trial
 from bench.machines import Machine
 from bench.machines.cpu import Cpu
 from bench.machines.cuda import Cuda
@@ -24,6 +25,8 @@ from bench.overhead import measure_overhead
 from bench.peers import compiled
 from bench.record import Record
 from bench.report import Report
+from bench.report.calls import CallReport
+from bench.report.interfaces import InterfaceReport
 from bench.report.memory import MemoryReport
 from bench.report.models import ModelReport
 from bench.report.overhead import print_overhead
@@ -58,7 +61,7 @@ def main() -> int:
         report.print_summary(results[-len(lines) :])
         print()
 
-    if timed := options.rows + options.sweep:
+    if timed := options.rows + options.calls + options.sweep:
         print_legend()
         if "compiled" in options.peers:
             compiled.warm_cache(timed, machine.device)
@@ -79,6 +82,13 @@ def main() -> int:
         options.scaling, partial(measure_growth, machine=machine), ScalingReport, record.scaling
     )
     run_table(options.sweep, measure_row, partial(SweepReport, options.peers), record.sweep)
+    run_table(options.calls, measure_row, partial(CallReport, options.peers), record.calls)
+    run_table(
+        options.interfaces,
+        partial(measure_trial, routes=options.routes, machine=machine),
+        partial(InterfaceReport, options.routes),
+        record.interfaces,
+    )
 
     print(f"{record.hardware}. Code path: {record.code_path}. PyTorch {record.pytorch}.")
     return int(record.has_failure)

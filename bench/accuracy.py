@@ -24,12 +24,17 @@ def relative_error(results: Tensors, expected: Tensors) -> float:
     for result, exact in zip(results, expected, strict=True):
         if result.shape != exact.shape:
             return math.inf
+        if result.dtype == torch.bool:
+            errors.append(float((result != exact).any()))
+            continue
         if result.dtype == torch.int8:
             errors.append(float((result.short() - exact).abs().max()) * INT8_STEP)
             continue
-        difference = result.detach() - exact
+        difference = result.detach() - exact.detach()
         for order in (2, math.inf):
-            distance, size = (torch.linalg.vector_norm(t, order) for t in (difference, exact))
+            distance, size = (
+                torch.linalg.vector_norm(t, order) for t in (difference, exact.detach())
+            )
             errors.append(float(distance / size))
     return math.inf if any(map(math.isnan, errors)) else max(errors)
 

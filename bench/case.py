@@ -1,9 +1,9 @@
 """What a family of operators tells the benchmark about itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import ClassVar, Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -43,8 +43,9 @@ class Traffic:
 class Case(Protocol):
     """One operator at one shape, dtype and layout. It must pickle, to reach a compile worker."""
 
-    # The positions of the inputs whose gradients the double backward gives, besides dy's.
-    second_order_inputs: ClassVar[tuple[int, ...]]
+    @property
+    def second_order_inputs(self) -> tuple[int, ...]:
+        """The positions of those whose gradients the double backward gives, besides dy's."""
 
     @property
     def name(self) -> str: ...
@@ -80,7 +81,10 @@ class Row:
     note: str = ""  # says what is timed; neighbours with the same note share a table
     tolerance: float | None = None  # in place of the dtype's
     repeats: int = 1  # how many times one call of trimtab's does the work
+    weight: int = 1  # how often the models make this call
     captured: bool = True  # in a CUDA graph; or else the host's time counts too
+    # Gives trimtab's calls, one for each draw, if they do not go through PyTorch.
+    prepare: Callable[[Any, Pass, Sequence[Draw]], list[Call]] | None = None
     matmul_tf32: bool = True  # PyTorch's setting for products outside cuDNN
 
     @property

@@ -20,13 +20,22 @@ class Draw:
         dtype: torch.dtype,
         *,
         deviation: float = 1,
-        channels_last: bool = False,
+        centre: float = 0,
+        layout: str = "",
     ) -> Tensor:
+        """About `centre`, or as likely about its negative."""
         values = torch.empty(shape, dtype=dtype, device=self._device)
         values.normal_(std=deviation, generator=self._generator)
+        if centre:
+            values += values.new_tensor(centre).copysign(values)
         if self._widen:
             return values.double()
-        return values.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else values
+        if layout == "sliced":
+            return torch.nn.functional.pad(values, (1, 2))[..., 1:-2]
+        if layout == "swapped":
+            return values.transpose(1, 2).contiguous().transpose(1, 2)
+        fastest = {"last": 1, "transposed": -2}.get(layout, -1)
+        return values.movedim(fastest, -1).contiguous().movedim(-1, fastest)
 
     def gradient_for(self, output: Tensor, dtype: torch.dtype) -> Tensor:
         """It takes the output's layout, so that no contender pays to transpose it."""

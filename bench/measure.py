@@ -28,6 +28,7 @@ class Result(Outcome):
 
     case: str
     pass_name: str
+    weight: int = 1
     error: float | None = None
     time: float | None = None
     floor: float | None = None
@@ -39,7 +40,7 @@ class Result(Outcome):
 
 
 def measure(row: Row, peers: Mapping[str, Peer], machine: Machine) -> Result:
-    result = Result(row.case.name, row.pass_.value)
+    result = Result(row.case.name, row.pass_.value, row.weight)
     matmul = torch.backends.cuda.matmul
     before, matmul.allow_tf32 = matmul.allow_tf32, row.matmul_tf32
     attempt(partial(_check_and_time, row, peers, machine, result), result)
@@ -70,7 +71,7 @@ def _check_and_time(row: Row, peers: Mapping[str, Peer], machine: Machine, resul
     def error_of(calls: list[Call]) -> float:
         return accuracy.relative_error(calls[0](), expected)
 
-    calls = prepare_calls(case.trimtab, case, pass_, draws())
+    calls = (row.prepare or partial(prepare_calls, case.trimtab))(case, pass_, draws())
     result.error, limit = error_of(calls), row.tolerance or accuracy.tolerance(case.dtype)
     if result.error > limit:
         result.failure = f"wrong result: the error is {result.error:.1e}, over {limit:.1e}"

@@ -8,9 +8,11 @@ from typing import TypeVar
 
 import torch
 
-from bench import overhead, sweep
+from bench import calls, overhead, sweep
 from bench.case import Pass, Row
 from bench.families import all_rows
+from bench.interfaces.features import Trial, trials
+from bench.interfaces.routes import ROUTES
 from bench.memory import Budget, budgets
 from bench.models import WORKLOADS, Workload
 from bench.peers import PEERS, Peer
@@ -19,9 +21,10 @@ from bench.sweep.names import parse_case
 from bench.sweep.shapes import random_cases
 
 TIMED_TABLES = ("speed", "overhead", "models")
-TABLES = (*TIMED_TABLES, "memory", "scaling", "sweep")
+TABLES = (*TIMED_TABLES, "memory", "scaling")
+OTHER_TABLES = ("calls", "interfaces", "sweep")  # which run only when they are named
 
-Line = TypeVar("Line", Row, Workload, Budget, Growth)
+Line = TypeVar("Line", Row, Workload, Budget, Growth, Trial)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Options:
     memory: list[Budget]
     scaling: list[Growth]
     sweep: list[Row]
+    calls: list[Row]
+    interfaces: list[Trial]
+    routes: list[str]
     peers: dict[str, Peer]
     compile_seconds: int
     autotunes: bool
@@ -61,7 +67,7 @@ def parse_options() -> Options:
         parser.error(f"--case: {error}")
     tables = ["sweep"] if cases else arguments.tables
     # Inductor would take an hour over the models on a few cores.
-    usual = [name for name in TABLES[:-1] if name != "models" or device_type == "cuda"]
+    usual = [name for name in TABLES if name != "models" or device_type == "cuda"]
     tables = tables or (TIMED_TABLES if arguments.patterns else usual)
     cases = cases or random_cases(device_type, arguments.seed, arguments.count)
     names = [overhead.NAME] if "overhead" in tables else []
@@ -83,6 +89,11 @@ def parse_options() -> Options:
         memory=select("memory", budgets(rows)),
         scaling=select("scaling", (each for each in growths(device_type) if is_wanted(each.usual))),
         sweep=select("sweep", filter(is_wanted, sweep.rows(cases, device_type))),
+        calls=select(
+            "calls", filter(is_wanted, calls.rows(device_type, arguments.half, arguments.count))
+        ),
+        interfaces=select("interfaces", trials(device_type)),
+        routes=[n for n in arguments.interfaces if n != "trimtab_inductor" or "compiled" in peers],
         peers={peer: known[peer] for peer in peers},
         compile_seconds=arguments.compile_seconds if "compiled" in peers else 0,
         autotunes=not arguments.no_autotuning,
@@ -120,8 +131,8 @@ def _parser() -> argparse.ArgumentParser:
     tables.add_argument(
         "--tables",
         nargs="+",
-        choices=TABLES,
-        help="default: all but the sweep and, on the CPU, the models; "
+        choices=TABLES + OTHER_TABLES,
+        help=f"default: all but {', '.join(OTHER_TABLES)} and, on the CPU, models; "
         f"or with a pattern {', '.join(TIMED_TABLES)}",
     )
     tables.add_argument(
@@ -136,8 +147,15 @@ def _parser() -> argparse.ArgumentParser:
         "--count",
         type=int,
         default=12,
-        help="the sweep's shapes for each of its six families (default: %(default)s)",
+        help="shapes for each family, in the sweep and among the calls (default: %(default)s)",
     )
+    parser.add_argument(
+        "--half",
+        choices=calls.HALVES,
+        default="report",
+        help="of the models' calls; kernels are tuned on the other (default: %(default)s)",
+    )
+    parser.add_argument("--interfaces", nargs="+", choices=list(ROUTES), default=list(ROUTES))
     parser.add_argument("--device", choices=list(PEERS), help="default: cuda if there is a GPU")
     parser.add_argument("--passes", nargs="+", choices=passes, default=passes)
     parser.add_argument(

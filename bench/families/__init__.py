@@ -4,6 +4,7 @@ from bench.case import Row
 from bench.families import (
     arithmetic,
     blocks,
+    from_c,
     int8,
     loops,
     norms,
@@ -13,7 +14,18 @@ from bench.families import (
     streaming,
 )
 
-FAMILIES = (norms, int8, arithmetic, reductions, residuals, blocks, recurrent, streaming, loops)
+FAMILIES = (
+    norms,
+    int8,
+    arithmetic,
+    reductions,
+    residuals,
+    blocks,
+    from_c,
+    recurrent,
+    streaming,
+    loops,
+)
 
 
 def all_rows(device_type: str) -> list[Row]:

@@ -12,7 +12,8 @@ import trimtab.torch
 from bench import targets
 from bench.case import Pass, Row, Tensors, Traffic, show_operand
 from bench.draw import Draw
-from bench.families.norms import EPSILON, GROUPS, Norm
+from bench.families.norms import GROUPS, Norm
+from bench.spellings import EPSILON
 
 BLOCK = 32
 # A power of two, so that the draw and its float64 copy round to the same steps.

@@ -13,9 +13,9 @@ import trimtab.torch
 from bench import targets
 from bench.case import GENERAL_PEERS, Pass, Row, Tensors, Traffic, show_operand
 from bench.draw import Draw
+from bench.spellings import EPSILON
 
 GROUPS = 32
-EPSILON = 1e-5
 PASSES = (Pass.FORWARD, Pass.BACKWARD, Pass.DOUBLE_BACKWARD)
 READS_AND_WRITES = {Pass.FORWARD: (1, 1), Pass.BACKWARD: (2, 1), Pass.DOUBLE_BACKWARD: (3, 2)}
 # None of them has a double backward.
@@ -56,7 +56,7 @@ class Norm:
         return *GENERAL_PEERS, *specialised
 
     def inputs(self, draw: Draw) -> Tensors:
-        x = draw.normal(self.shape, self.dtype, channels_last=self.channels_last)
+        x = draw.normal(self.shape, self.dtype, layout="last" * self.channels_last)
         # Mixed-precision training keeps batch norm's parameters and statistics in float32.
         dtype = float32 if self.kind == "batch" else self.dtype
         weight, bias = (draw.normal(self.shape[1:2], dtype) for _ in range(2))

@@ -4,9 +4,8 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import product
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, bfloat16, float16, float32, nn
@@ -16,8 +15,8 @@ import trimtab.torch
 from bench import targets
 from bench.case import Pass, Row, Tensors, show_operand
 from bench.draw import Draw
+from bench.spellings import layer_on
 
-WEIGHT_NAMES = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 # For each of ONNX's gates, its place in PyTorch's order.
 ONNX_GATES = {"gru": (1, 0, 2), "lstm": (0, 3, 1, 2), "rnn": (0,)}
 CUDNN_PEERS = ("cudnn-standard", "cudnn-static", "cudnn-dynamic", "cudnn-small-h")
@@ -91,18 +90,6 @@ class Recurrent:
 
     def traffic(self, pass_: Pass) -> None:
         return None
-
-
-@lru_cache(maxsize=8)  # holds all of a row's contenders, so that no timed call builds a module
-def layer_on(weights: Tensors, module: type[nn.RNNBase], **options: bool) -> nn.RNNBase:
-    """A `module` that has these very tensors as its parameters."""
-    first = weights[0]
-    arguments: dict[str, Any] = {"device": first.device, "dtype": first.dtype, **options}
-    layer = module(input_size=first.shape[1], hidden_size=first.shape[1], **arguments)
-    for name, weight in zip(WEIGHT_NAMES, weights, strict=True):
-        setattr(layer, name, weight)
-    layer.flatten_parameters()
-    return layer.train(first.requires_grad)
 
 
 def _reset_before(*inputs: Tensor) -> Tensor:

@@ -3,15 +3,10 @@
 
 #include <stdlib.h>
 
-/* Of PyTorch's stable C ABI. It fails only if the task throws. */
-typedef int32_t (*torch_parallel_for)(int64_t begin, int64_t end, int64_t grain, trimtab_task task,
-                                      void *task_state);
-
 static const trimtab_gru gru = TRIMTAB_GRU_INIT;
 static const trimtab_lstm lstm = TRIMTAB_LSTM_INIT;
 
 static struct {
-  torch_parallel_for parallel_for;
   trimtab_context context;
   trimtab_rnn_packed packed;
   bool is_lstm;
@@ -24,11 +19,6 @@ static struct {
 #define CALL(name, ...)                                                                            \
   (stream.is_lstm ? trimtab_lstm_##name(&stream.context, &lstm, __VA_ARGS__)                       \
                   : trimtab_gru_##name(&stream.context, &gru, __VA_ARGS__))
-
-static void run_on_torch_threads(void *pool, int64_t count, trimtab_task task, void *task_state) {
-  (void)pool;
-  (void)stream.parallel_for(0, count, 1, task, task_state);
-}
 
 static trimtab_tensor matrix(float *data, int64_t rows, int64_t columns) {
   return trimtab_dense(data, TRIMTAB_FLOAT32, 2, (int64_t[]){rows, columns});
@@ -45,8 +35,8 @@ static void resize(void **memory, size_t bytes) {
 }
 
 /* Packs the weights and notes the operands, in place of the last stream's. */
-TRIMTAB_API const char *open_stream(torch_parallel_for parallel_for, int64_t gates, int64_t batch,
-                                    int64_t hidden, float *x, float *input_weight,
+TRIMTAB_API const char *open_stream(trimtab_parallel_for parallel_for, void *pool, int64_t gates,
+                                    int64_t batch, int64_t hidden, float *x, float *input_weight,
                                     float *recurrent_weight, float *input_bias,
                                     float *recurrent_bias, float *h, float *h_next, float *c_next) {
   const trimtab_tensor matrices[] = {matrix(input_weight, gates * hidden, hidden),
@@ -59,8 +49,8 @@ TRIMTAB_API const char *open_stream(torch_parallel_for parallel_for, int64_t gat
   weights.input_bias = &biases[0];
   weights.recurrent_bias = &biases[1];
 
-  stream.parallel_for = parallel_for;
-  stream.context.parallel_for = run_on_torch_threads;
+  stream.context.parallel_for = parallel_for;
+  stream.context.pool = pool;
   stream.x = matrix(x, batch, hidden);
   stream.h = matrix(h, batch, hidden);
   stream.h_next = matrix(h_next, batch, hidden);

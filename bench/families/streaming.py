@@ -1,18 +1,18 @@
 """One streaming step, called from C: the case and its target."""
 
-import ctypes
 from ctypes import c_int64, c_void_p
 from dataclasses import dataclass
 from functools import lru_cache
 
-import torch
 from torch import Tensor, float32, nn
 
 from bench import targets
-from bench.build import STREAMING_LIBRARY
+from bench.build import library
+from bench.c_api import torch_threads
 from bench.case import Call, Pass, Row, Tensors, show_operand
 from bench.draw import Draw
-from bench.families.recurrent import Recurrent, layer_on
+from bench.families.recurrent import Recurrent
+from bench.spellings import layer_on
 
 REPEATS = 200
 NOTE = (
@@ -50,17 +50,13 @@ class Step(Recurrent):
 @lru_cache(maxsize=1)
 def _pack(gates: int, x: Tensor, *weights_and_state: Tensor) -> Call:
     """Gives the call that repeats the step on these tensors."""
-    if not STREAMING_LIBRARY.exists():
-        raise FileNotFoundError(f"there is no {STREAMING_LIBRARY}, which `make bench` builds")
-    library = ctypes.CDLL(str(STREAMING_LIBRARY))
-    library.open_stream.restype = library.repeat_step.restype = ctypes.c_char_p
     h_next, c_next = x.new_empty(2, *x.shape)
     addresses = (c_void_p(tensor.data_ptr()) for tensor in (x, *weights_and_state, h_next, c_next))
-    parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
-    _check(library.open_stream(parallel_for, *map(c_int64, (gates, *x.shape[1:])), *addresses))
+    sizes = map(c_int64, (gates, *x.shape[1:]))
+    _check(library().open_stream(*torch_threads(), *sizes, *addresses))
 
     def run() -> Tensors:
-        _check(library.repeat_step(REPEATS))
+        _check(library().repeat_step(REPEATS))
         return (h_next,)
 
     return run

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import re
+import time
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
@@ -31,6 +32,7 @@ class Cpu:
             self.description += f", {self.cache_bytes / 2**20:.0f} MiB last-level cache"
         if not _keep_freed_memory():
             self.description += " (no mallopt, so times may include page faults)"
+        _spread_threads()
 
     def operand_sets(self, traffic: Traffic) -> int:
         return 1
@@ -73,6 +75,13 @@ class Cpu:
 
     def synchronize(self) -> None:
         torch.cpu.synchronize()
+
+
+def _spread_threads() -> None:
+    """A new thread may share its parent's core for a second, and a tiny call then takes 4 ms."""
+    values, deadline = torch.ones(2**20), time.perf_counter() + 1.5
+    while time.perf_counter() < deadline:
+        values.neg_()
 
 
 def _keep_freed_memory() -> bool:

@@ -33,3 +33,19 @@ WORKLOADS = (
     Workload("mobilenet_penalty", _torchvision("mobilenet_v2", 32, 128, penalty=True)),
     Workload("critic_penalty", zoo.critic),
 )
+
+# These are not timed. They add to the shapes of `bench.calls`.
+OTHER_WORKLOADS = (
+    Workload("densenet121", _torchvision("densenet121", 64)),
+    Workload("mobilenet_v3", _torchvision("mobilenet_v3_large", 256)),
+    Workload("regnet_y", _timm("regnety_032", 128)),
+    Workload("inception_v3", _timm("inception_v3", 96, 299)),
+    Workload("efficientnet_v2", _timm("efficientnetv2_s", 64, 288)),
+    Workload("resnet_v2_gn", _timm("resnetv2_50d_gn", 64)),
+    Workload("swin_tiny", _timm("swin_tiny_patch4_window7_224", 128)),
+    Workload("poolformer", _timm("poolformer_s24", 128)),
+    Workload("eva02_base", _timm("eva02_base_patch14_224", 64)),
+    Workload("bert", partial(zoo.text, "Bert", 48, 384)),
+    Workload("gpt2", partial(zoo.text, "GPT2", 16, 1024, use_cache=False)),
+    Workload("qwen3", partial(zoo.text, "Qwen3", 4, 2048, num_hidden_layers=4, use_cache=False)),
+)

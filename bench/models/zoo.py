@@ -13,7 +13,7 @@ Built = tuple[nn.Module, Step]
 
 
 def _size(on_gpu: int, on_cpu: int = 2) -> int:
-    return on_gpu if torch.get_default_device().type == "cuda" else on_cpu
+    return on_cpu if torch.get_default_device().type == "cpu" else on_gpu
 
 
 def _last(operand: Any, dtype: torch.dtype = float32) -> Any:
@@ -45,6 +45,14 @@ def llama() -> Built:
     )
     tokens = torch.randint(1000, (_size(8), _size(2048)))
     return transformers.LlamaModel(config).to(bfloat16), Step("training", (tokens,))
+
+
+def text(family: str, batch: int, length: int, **sizes: Any) -> Built:
+    transformers = import_module("transformers")
+    model = getattr(transformers, f"{family}Model")(
+        getattr(transformers, f"{family}Config")(**sizes)
+    )
+    return model, Step("training", (torch.randint(1000, (_size(batch), _size(length))),), {}, True)
 
 
 def dit() -> Built:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from bench.case import Call, Case, Pass, Tensors
 from bench.draw import Draw
-from bench.families.norms import EPSILON
 from bench.peers.cudnn import DATA_TYPES, call, create, handle, use_current_stream
+from bench.spellings import EPSILON
 
 # From cudnn_ops.h and cudnn_graph.h.
 MODES = {"cudnn-spatial": 1, "cudnn-persistent": 2}

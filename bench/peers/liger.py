@@ -6,8 +6,9 @@ from torch import Tensor
 
 from bench.case import Call, Case, Pass, Tensors
 from bench.draw import Draw
-from bench.families.norms import EPSILON, Norm
+from bench.families.norms import Norm
 from bench.passes import prepare_calls
+from bench.spellings import EPSILON
 
 
 def prepare(case: Case, pass_: Pass, draws: Sequence[Draw]) -> list[Call]:

@@ -9,9 +9,10 @@ from torch import Tensor
 from bench.case import Call, Case, Pass, Tensors
 from bench.draw import Draw
 from bench.families.arithmetic import Arithmetic
-from bench.families.norms import EPSILON, Norm
+from bench.families.norms import Norm
 from bench.families.reductions import Reduction
 from bench.peers.onednn_api import Primitive, followed_by
+from bench.spellings import EPSILON
 
 # From dnnl_types.h.
 FORWARD_TRAINING, BACKWARD = 64, 128

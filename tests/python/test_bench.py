@@ -2,15 +2,19 @@
 
 import math
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
-from bench import accuracy, memory, scaling, sweep
+from bench import accuracy, calls, memory, scaling, sweep
 from bench.case import Pass, Row
+from bench.described import parse
 from bench.draw import Draw
 from bench.families import all_rows
 from bench.families.norms import Norm
 from bench.families.recurrent import Recurrent
+from bench.interfaces import measure as interfaces
+from bench.interfaces.features import trials
 from bench.machines.cpu import Cpu
 from bench.measure import Result
 from bench.models import WORKLOADS, kernels
@@ -70,6 +74,31 @@ def test_every_peer_is_asked_for_and_every_name_is_a_peer(device_type: str) -> N
     rows = all_rows(device_type) + sweep.rows(random_cases(device_type, 0, 2), device_type)
     named = {peer for row in rows for peer in row.peers}
     assert set(PEERS[device_type]) <= named <= {*PEERS["cpu"], *PEERS["cuda"]}
+
+
+def test_a_recorded_call_can_be_made_from_its_name() -> None:
+    assert len(calls.recorded()) > 300
+    for case in calls.recorded():
+        assert parse(case.name) == replace(case, training=True)
+
+
+@each_machine
+def test_no_shape_is_both_tuned_on_and_reported(device_type: str) -> None:
+    shapes = [{c.x.shape for c in calls.recorded() if calls.half_of(c) == h} for h in calls.HALVES]
+    assert not shapes[0] & shapes[1]
+    for half in calls.HALVES:
+        families = {calls.family_of(case.function) for case in calls.heaviest(device_type, half, 2)}
+        assert families == set(calls.GOALS)
+
+
+def test_every_feature_is_right_through_the_eager_interfaces(
+    cpu: Cpu, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(interfaces, "interleave", lambda calls, _: dict.fromkeys(calls, 1.0))
+    for trial in (each for each in trials("cpu") if each.input == "tiny"):
+        result = interfaces.measure_trial(trial, ("functions", "convert", "arrays"), cpu)
+        assert (result.name, result.failure) == (trial.name, None)
+        assert {"functions", "arrays"} <= set(result.times)
 
 
 def test_only_a_large_slow_shape_is_a_cliff(capsys: pytest.CaptureFixture[str]) -> None:
