@@ -1,1 +1,1 @@
-"""Turns what `--json` wrote into the tables and charts of the docs."""
+"""Turns what `--json` wrote into the tables of the docs."""

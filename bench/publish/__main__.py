@@ -1,10 +1,10 @@
-"""Rewrites one machine's tables and chart in the docs, from runs that --json saved."""
+"""Rewrites one machine's tables in the docs, from runs that --json saved."""
 
 import argparse
 from pathlib import Path
 
-from bench.publish import chart, pages, tables
-from bench.publish.runs import processor, read_runs
+from bench.publish import pages, tables
+from bench.publish.runs import read_runs
 
 GPU_PATHS = ("hopper", "ampere")
 
@@ -16,13 +16,11 @@ def main() -> None:
         record = read_runs(parser.parse_args().runs)
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    machine = "GPU" if record.code_path in GPU_PATHS else "CPU"
-    own, shared = tables.own_tables(record), tables.shared_lines(record)
+    machine, device_type = ("GPU", "cuda") if record.code_path in GPU_PATHS else ("CPU", "cpu")
+    kinds = tables.whole_kinds(record.rows, device_type)
+    whole, lines = tables.whole_tables(record, kinds), tables.summaries(kinds)
     for page in pages.PAGES:
-        page.write_text(pages.rewrite(page.read_text(), machine, own, shared))
-    if speed_ups := chart.speed_ups(record):
-        title = processor(record.hardware)
-        chart.draw(title, speed_ups, pages.DOCS / f"speed-{machine.lower()}.svg")
+        page.write_text(pages.rewrite(page.read_text(), machine, whole, lines))
     print(f"Now check the text around the tables: {record.hardware}, PyTorch {record.pytorch}.")
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from bench.measure import Result
-from bench.report.speed import over_target
+from bench.report.speed import speed_up_of
 
 # Its first line is the heading.
 Cells = list[list[str]]
@@ -17,13 +17,14 @@ def show_time(microseconds: float) -> str:
 
 
 def show_ratio(ratio: float) -> str:
-    return f"{ratio:.2f}"
+    return f"{ratio:.{2 if round(ratio, 2) < 10 else 0}f}"
 
 
 def show_spread(ratios: Sequence[float]) -> str:
-    """The geometric mean and the range."""
-    figures = statistics.geometric_mean(ratios), min(ratios), max(ratios)
-    return "{} ({} to {})".format(*(f"{r:.{1 if round(r, 1) < 10 else 0}f}" for r in figures))
+    """The geometric mean, and the least."""
+    if not ratios:
+        return "-"
+    return f"{show_ratio(statistics.geometric_mean(ratios))} ({show_ratio(min(ratios))})"
 
 
 def best_time(result: Result, peers: str | tuple[str, ...] = "") -> float | None:
@@ -46,21 +47,19 @@ def peer(*names: str) -> Column:
     return each_pass(lambda result: best_time(result, names))
 
 
-def worst_error(passes: Sequence[Result]) -> str:
-    error = max(result.error or 0 for result in passes)
-    return f"{error:.0e}".replace("e-0", "e-") if error else "0"
-
-
 own_time = each_pass(lambda result: result.time)
 floor = each_pass(lambda result: result.floor)
-time_over_target = each_pass(over_target, show_ratio)
+speed_up = each_pass(speed_up_of, show_ratio)
 
 
 def tabulate(results: Iterable[Result], columns: Mapping[str, Column]) -> Cells:
-    """Leaves out the columns that would be empty."""
     cases = defaultdict(list)
     for result in results:
         cases[result.case].append(result)
-    filled = {title: [column(each) for each in cases.values()] for title, column in columns.items()}
-    kept = ([title, *cells] for title, cells in filled.items() if set(cells) != {"-"})
+    lines = ([column(each) for column in columns.values()] for each in cases.values())
+    return without_empty_columns([list(columns), *lines])
+
+
+def without_empty_columns(cells: Cells) -> Cells:
+    kept = (column for column in zip(*cells, strict=True) if set(column[1:]) != {"-"})
     return [list(line) for line in zip(*kept, strict=True)]

@@ -7,25 +7,23 @@ from pathlib import Path
 from bench.publish.cells import Cells
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = (DOCS.parent / "README.md", DOCS / "performance.md")
+PAGES = (DOCS.parent / "README.md", DOCS / "performance.md", DOCS / "timings.md")
 TABLE = re.compile(r"^<!-- (?P<name>.+) -->\n(?P<table>(?:\|.*\n)+)", re.MULTILINE)
 
 
-def rewrite(page: str, machine: str, own: Mapping[str, Cells], shared: Mapping[str, Cells]) -> str:
-    """A machine's own tables are named after it. In a shared one, its lines start with its name."""
+def rewrite(
+    page: str, machine: str, whole: Mapping[str, Cells], summaries: Mapping[str, Cells]
+) -> str:
+    """A machine's tables are named after it. A summary keeps the lines that the run lacks."""
 
     def replacement(found: re.Match[str]) -> str:
-        name, lines = found["name"], found["table"].splitlines()
-        if cells := own.get(name.removeprefix(f"{machine} ")):
-            lines = list(map(_line, (cells[0], ["---"] * len(cells[0]), *cells[1:])))
-        elif name in shared:
-            others = [line for line in lines[2:] if not line.startswith(f"| {machine} |")]
-            ours = [_line([machine, *each]) for each in shared[name]]
-            if name == "goals":  # a run may have only some of its tables
-                old = [line for line in lines[2:] if line not in others]
-                ours = list({line.split("|")[2]: line for line in old + ours}.values())
-            lines[2:] = ours + others if machine == "GPU" else others + ours
-        return "\n".join((f"<!-- {name} -->", *lines, ""))
+        name, lines = found["name"].removeprefix(f"{machine} "), found["table"].splitlines()
+        if cells := whole.get(name) or summaries.get(name):
+            body = list(map(_line, cells[1:]))
+            if name in summaries:
+                body = list({line.split("|")[1]: line for line in lines[2:] + body}.values())
+            lines = [_line(cells[0]), _line(["---"] * len(cells[0])), *body]
+        return "\n".join((f"<!-- {found['name']} -->", *lines, ""))
 
     return TABLE.sub(replacement, page)
 

@@ -6,16 +6,21 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from bench.interfaces.measure import TrialResult
 from bench.measure import Result
 from bench.models.result import BACKEND, EAGER, INDUCTOR, ModelResult, speed_up
 from bench.overhead import Overhead
 from bench.record import Record
 from bench.report import divide
+from bench.report.speed import speed_up_of
 
 Line = TypeVar("Line")
 
+CHECKED = "rows", "models", "sweep", "calls", "interfaces"
+
 # By a word in the case's name. The first that fits counts.
 FAMILIES = {
+    "norms from C": ("C",),
     "blocks": ("block",),
     "residuals": ("residual", "embedding"),
     "int8 group norm": ("int8",),
@@ -37,21 +42,21 @@ def family_of(case: str) -> str:
 
 
 def read_runs(paths: Sequence[Path]) -> Record:
-    """A line that several runs have comes, whole, from the one with its median time/target."""
+    """A line that several runs have comes, whole, from the one with its median ratio."""
     runs = [json.loads(path.read_text()) for path in paths]
     first = runs[0]
     machine = processor(first["hardware"])
     for path, run in zip(paths, runs, strict=True):
         if run["code_path"] != first["code_path"] or processor(run["hardware"]) != machine:
             raise ValueError(f"{path} is from another machine than {paths[0]}")
-        if any(line["failure"] for table in ("rows", "models", "sweep") for line in run[table]):
+        if any(line["failure"] for table in CHECKED for line in run[table]):
             raise ValueError(f"{path} has a line that failed")
 
     def results(table: str) -> list[Result]:
         return _medians(
             (Result(**line) for run in runs for line in run[table]),
             lambda line: f"{line.case} {line.pass_name}",
-            lambda line: divide(line.time, line.target or 1),
+            lambda line: divide(1, speed_up_of(line)) or line.time,
         )
 
     return Record(
@@ -60,6 +65,8 @@ def read_runs(paths: Sequence[Path]) -> Record:
         first["pytorch"],
         rows=results("rows"),
         sweep=results("sweep"),
+        calls=results("calls"),
+        interfaces=_trials(TrialResult(**line) for run in runs for line in run["interfaces"]),
         overhead=_medians(
             (Overhead(**line) for run in runs for line in run["overhead"]),
             lambda line: f"{line.name} {line.host}",
@@ -75,6 +82,20 @@ def read_runs(paths: Sequence[Path]) -> Record:
 
 def processor(hardware: str) -> str:
     return hardware.split(",")[0]
+
+
+def _trials(trials: Iterable[TrialResult]) -> list[TrialResult]:
+    """Each interface of a trial has a median of its own."""
+    merged: dict[str, TrialResult] = {}
+    pairs = _medians(
+        ((trial, route) for trial in trials for route in trial.times),
+        lambda pair: f"{pair[0].name} {pair[1]}",
+        lambda pair: -pair[0].speed_ups[pair[1]],
+    )
+    for trial, route in pairs:
+        into = merged.setdefault(trial.name, TrialResult(trial.feature, trial.input, trial.mode))
+        into.times[route], into.peer_times[route] = trial.times[route], trial.peer_times[route]
+    return list(merged.values())
 
 
 def _medians(
