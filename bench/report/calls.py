@@ -29,7 +29,7 @@ def call_cells(results: Sequence[Result]) -> list[list[str]]:
 
 def _ratios(numerators: Sequence[float], denominators: Sequence[float]) -> str:
     pairs = zip(numerators, denominators, strict=True)
-    return " / ".join(f"{a / b:.2f}" if a else "-" for a, b in pairs)
+    return " / ".join(f"{a / b:.2f}" if a and b else "-" for a, b in pairs)
 
 
 class CallReport(SpeedReport):
