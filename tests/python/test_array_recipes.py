@@ -1,11 +1,15 @@
 """A repeated call on NumPy arrays skips its planning, and behaves as the first did."""
 
+import weakref
+
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 from array_cases import assert_close, normal
 
 import trimtab
-from trimtab._arrays import passes
+from trimtab._arrays import passes, recipes
 
 
 def twice(function, *args, **kwargs):
@@ -73,6 +77,69 @@ def test_a_repeated_call_still_checks_what_it_writes():
 
 def test_changing_numbers_leave_a_bounded_number_of_recipes():
     x = normal(2)
-    for number in range(2 * passes.MOST_RECIPES):
+    for number in range(2 * recipes.MOST_RECIPES):
         assert_close(trimtab.add(x, number), x + number)
-    assert len(trimtab.add._recipes) <= passes.MOST_RECIPES
+    assert len(trimtab.add._recipes) <= recipes.MOST_RECIPES
+
+
+def test_repeated_gradient_passes_are_not_planned_and_keep_their_own_arrays(monkeypatch):
+    def start():
+        x, weight, residual, dy, ddx = arrays = [
+            normal(*shape) for shape in ((4, 6), (6,), (4, 6), (4, 6), (4, 6))
+        ]
+        return arrays, trimtab.layer_norm.forward(x, weight, residual=residual)
+
+    def finish(arrays, forward):
+        backward = forward.backward(arrays[3])
+        second = backward.double_backward(arrays[4])
+        x, weight, residual, dy, ddx = (torch.tensor(a).double().requires_grad_() for a in arrays)
+        y = F.layer_norm(x + residual, (6,), weight)
+        first = torch.autograd.grad(y, (x, weight, residual), dy, create_graph=True)
+        expected = y, *first, *torch.autograd.grad(first[0], (x, weight, dy), ddx)
+        made = backward.dx, backward.dweight, backward.dresidual
+        made = forward.y, *made, second.dx, second.dweight, second.ddy
+        for result, each in zip(made, expected, strict=True):
+            assert_close(result, each.detach().numpy())
+        assert backward.dbias is None
+
+    finish(*start())
+    monkeypatch.setattr(passes.Plan, "run", None)
+    monkeypatch.setattr(passes.Tape, "_plan_and_run", None)
+    for started in start(), start():
+        finish(*started)
+
+
+def test_a_repeated_forward_pass_still_knows_what_is_overwritten():
+    x, y, dz = (normal(5) for _ in range(3))
+    for _ in range(2):
+        trimtab.mul.forward(x, y, out=normal(5)).backward(dz)
+        with pytest.raises(ValueError, match="x: was overwritten by z"):
+            trimtab.mul.forward(x, y, out=x).backward(dz)
+        forward = trimtab.mul.forward(x, y)
+        forward.backward(dz)
+        forward.backward(dz, out={"dx": x, "dy": False})
+        with pytest.raises(ValueError, match="x: was overwritten by dx"):
+            forward.backward(dz)
+
+
+def test_running_statistics_cannot_overwrite_what_a_repeated_pass_keeps():
+    x, weight = normal(6, 3), normal(3)
+    running = {"running_mean": np.zeros(3, x.dtype), "running_variance": np.ones(3, x.dtype)}
+    twice(trimtab.batch_norm.forward, x, weight, **running)
+    with pytest.raises(ValueError, match="overlaps"):
+        trimtab.batch_norm.forward(x, weight, **running | {"running_mean": weight})
+
+
+def test_gradients_that_need_converting_are_converted_each_time():
+    x, y = normal(3, 4), normal(4)
+    for dz in 2.0, 2.0, np.full((3, 4), 2, np.float16), np.full((3, 4), 2, np.float16):
+        forward = trimtab.sum.forward(x) if isinstance(dz, float) else trimtab.add.forward(x, y)
+        assert_close(forward.backward(dz).dx, np.full_like(x, 2))
+
+
+def test_a_recipe_keeps_no_array_alive():
+    x = normal(3, 11)
+    forward = trimtab.rms_norm.forward(x)
+    arrays = [weakref.ref(each) for each in (x, forward.y, forward.backward(normal(3, 11)).dx)]
+    del x, forward
+    assert [each() for each in arrays] == [None] * 3

@@ -36,6 +36,7 @@ class Call:
         self.forms = forms or {}  # of the forward pass's arrays, in a later one
         self.inputs: dict[str, View] = {}
         self.outputs: dict[str, View] = {}
+        self.passes: list[tuple[str, dict[str, object], dict[str, View]]] = []  # that have run
 
     @classmethod
     def of(cls, function: str, out: Out, updated: Collection[str] = (), **arguments: Any) -> "Call":
@@ -146,6 +147,7 @@ class Call:
     def run_pass(self, function: str, options: dict[str, object], views: dict[str, View]) -> None:
         where = self.host.device, self.host.stream(), get_num_threads()
         _native.run(function, options, self._tensors(views), *where, self._workspace)
+        self.passes.append((function, options, views))
 
     def _tensors(self, views: dict[str, View]) -> dict[str, object]:
         return {name: views[name].capsule for name in views} | self.setting.numbers

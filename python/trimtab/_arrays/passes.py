@@ -1,20 +1,19 @@
 """An operator's three passes, and what each hands to the next."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial, update_wrapper
 from inspect import Signature, signature
+from itertools import product, repeat
 from typing import Any, ClassVar, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 from trimtab._arrays.call import Call, Out, Setting, operands_of
 from trimtab._arrays.hosts import Array
-from trimtab._arrays.recipes import Recipe, recipe_of, signature_of
+from trimtab._arrays.recipes import Recipes, key_of
 from trimtab._arrays.views import Form, View
 
 Arguments = ParamSpec("Arguments")
 Pass = TypeVar("Pass", bound="Results")
-
-MOST_RECIPES = 256  # for each operator
 
 
 @dataclass
@@ -22,7 +21,7 @@ class _Kept:
     """An input of the later passes. All the tapes that follow from one share it."""
 
     name: str  # the caller's name for it
-    view: View | None  # None once it is lost
+    array: Array  # None once it is lost
     fate: str = "left out"
 
 
@@ -43,13 +42,49 @@ class Tape(NamedTuple):
     forms: Mapping[str, Form]  # of x, which are also those of dx and ddx, and so on
     kept: dict[str, _Kept]
     habits: Habits
+    recipes: Recipes  # of the gradient passes. Tapes that follow from one recipe share them.
 
     def run(self, results: type[Pass], out: Out, **arriving: Array | None) -> Pass:
+        arguments = [*[each.array for each in self.kept.values()], *arriving.values()]
+        repeats = out is None and not self.habits.partly_written
+        key = key_of(arguments, (results, *self.kept)) if repeats else None
+        if (recipe := self.recipes.get(key)) and (made := recipe.follow(arguments)):
+            return results(self._adding(arriving), *made)
+        call, outputs = self._plan_and_run(results, out, arriving)
+        made = [outputs.get(name) for name in results._names]
+        self.recipes.note(key, call, arguments, made)
+        tape = self._adding(
+            {name: call.inputs[name].array for name in call.inputs.keys() & arriving}
+        )
+        tape.forget_overwritten(call.inputs, call.outputs)
+        return results(tape, *made)
+
+    def holding(self, arrays: Iterable[Array]) -> "Tape":
+        """The same with other arrays, in the order of `kept`."""
+        pairs = zip(self.kept.items(), arrays, strict=False)
+        kept = {name: _Kept(each.name, array) for (name, each), array in pairs}
+        return Tape(self.setting, self.forms, kept, self.habits, self.recipes)
+
+    def forget_overwritten(self, read: Mapping[str, View], outputs: Mapping[str, View]) -> None:
+        """`read` has the views of what is kept."""
+        if self.habits.is_linear:
+            return
+        for (own, view), (name, written) in product(read.items(), outputs.items()):
+            if view is not written and view.address == written.address and all(view.form.shape):
+                self.kept[own].array, self.kept[own].fate = None, f"overwritten by {name}"
+
+    def _adding(self, gradients: Mapping[str, Array]) -> "Tape":
+        added = {name: _Kept(name, each) for name, each in gradients.items() if each is not None}
+        return Tape(self.setting, self.forms, self.kept | added, self.habits, self.recipes)
+
+    def _plan_and_run(
+        self, results: type[Pass], out: Out, arriving: Mapping[str, Array]
+    ) -> tuple[Call, dict[str, Array]]:
         call = self.habits.call(results._function, self.setting, out, self.forms)
         for name, kept in self.kept.items():
-            if kept.view is None:
+            if kept.array is None:
                 raise ValueError(f"{kept.name}: was {kept.fate}, and this pass needs it")
-            call.read(name, kept.view.array)
+            call.read(name, kept.array)
         for name, gradient in arriving.items():
             if gradient is not None:
                 self._receive(call, name, gradient)
@@ -60,15 +95,7 @@ class Tape(NamedTuple):
 
         names = [name for name in results._names if name.lstrip("d") in self.forms]
         optional = self.habits.on_request if "double" in results._function else ()
-        outputs = call.run(names, [name for name in names if name not in optional], make)
-        added = {name: _Kept(name, call.inputs[name]) for name in arriving if name in call.inputs}
-        return self._replace(kept=self.kept | added).record(results, call, outputs)
-
-    def record(self, results: type[Pass], call: Call, outputs: dict[str, Array]) -> Pass:
-        if not self.habits.is_linear:
-            for name, written in call.outputs.items():
-                self._forget_overwritten(name, written)
-        return results(self, *map(outputs.get, results._names))
+        return call, call.run(names, [name for name in names if name not in optional], make)
 
     def _receive(self, call: Call, name: str, gradient: Array) -> None:
         own = name.removeprefix("extra_").lstrip("d")
@@ -79,12 +106,6 @@ class Tape(NamedTuple):
         call.read(name, call.allocate(Form((), dtype), gradient) if is_number else gradient)
         if own not in self.habits.any_float:
             call.convert(name, dtype)
-
-    def _forget_overwritten(self, name: str, written: View) -> None:
-        for kept in self.kept.values():
-            view = kept.view if kept.view is not written else None
-            if view and view.address == written.address and all(view.form.shape):
-                kept.view, kept.fate = None, f"overwritten by {name}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,8 +148,14 @@ class Plan(Generic[Pass]):
         forms |= {name: self._form(name) for name in self._outputs() if f"d{name}" in later}
         outputs = self.run({*self.returned, *keeps.values()})
         views = call.inputs | call.outputs
-        kept = {name: _Kept(source, views.get(source)) for name, source in keeps.items()}
-        return Tape(call.setting, forms, kept, self.habits).record(self.results, call, outputs)
+        read = {name: views[source] for name, source in keeps.items() if source in views}
+        kept = {
+            name: _Kept(source, read[name].array if name in read else None)
+            for name, source in keeps.items()
+        }
+        tape = Tape(call.setting, forms, kept, self.habits, Recipes())
+        tape.forget_overwritten(read, call.outputs)
+        return self.results(tape, *map(outputs.get, self.results._names))
 
     def _outputs(self) -> list[str]:
         return [name for name in self.results._names if name not in self.absent]
@@ -147,27 +174,35 @@ class Operator(Generic[Arguments, Pass]):
         self.__signature__ = signature(plan).replace(return_annotation=Signature.empty)
         self.__module__ = "trimtab"
         self._plan = plan
-        self._recipes: dict[tuple[object, ...], Recipe] = {}
+        self._recipes = Recipes()
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Array:
         arguments = *args, *kwargs.values()
-        described = signature_of(arguments)
-        key = (*described, *kwargs) if described else ()
-        recipe = self._recipes.get(key)
+        recipe = self._recipes.get(key := key_of(arguments, kwargs))
         returned = recipe and recipe.follow(arguments)
         if not returned:
             plan = self._plan(*args, **kwargs)
-            outputs = plan.run(plan.returned)
-            returned = [outputs.get(name) for name in plan.returned]
-            if key and (recipe := recipe_of(plan.call, arguments, plan.returned)):
-                if len(self._recipes) >= MOST_RECIPES:
-                    self._recipes.clear()
-                self._recipes[key] = recipe
+            returned = list(map(plan.run(plan.returned).get, plan.returned))
+            self._recipes.note(key, plan.call, arguments, returned)
         return tuple(returned) if len(returned) > 1 else returned[0]
 
     def forward(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Pass:
         """The same call. It gives all its outputs by name, and a `backward` method."""
-        return self._plan(*args, **kwargs).run_and_record()
+        arguments = *args, *kwargs.values()
+        # Only an output that the caller gives can overwrite what the tape keeps.
+        key = key_of(arguments, (Tape, *kwargs)) if kwargs.get("out") is None else None
+        if (recipe := self._recipes.get(key)) and (made := recipe.follow(arguments)):
+            kind: type[Pass]
+            kind, tape = recipe.tape
+            return kind(tape.holding(made), *made[len(tape.kept) :])
+        plan = self._plan(*args, **kwargs)
+        results = plan.run_and_record()
+        tape = results._tape
+        made = [each.array for each in tape.kept.values()]
+        made += [getattr(results, name) for name in results._names]
+        empty = plan.results, tape.holding(repeat(None))
+        self._recipes.note(key, plan.call, arguments, made, empty)
+        return results
 
     def __repr__(self) -> str:
         return f"trimtab.{self._plan.__name__}"

@@ -2,7 +2,7 @@
 recipe, which later calls with the same shapes, strides, dtypes and options follow."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,14 +11,18 @@ from trimtab._arrays.call import Call
 from trimtab._arrays.hosts import Array
 from trimtab._threads import get_num_threads
 
+Key = tuple[object, ...] | None
+
+MOST_RECIPES = 256  # for each operator
+
 _CONSTANTS = frozenset({type(None), bool, int, str})
 _CPU = _native.CPU, 0
 
 
-def signature_of(arguments: Sequence[Any]) -> list[object] | None:
+def key_of(arguments: Sequence[Any], names: Iterable[object]) -> Key:
     """All that a plan depends on, or None if an argument is of another kind."""
     ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
-    signature: list[object] = []
+    signature = [*names]
     for each in arguments:
         kind = type(each)
         if kind is ndarray:
@@ -31,22 +35,23 @@ def signature_of(arguments: Sequence[Any]) -> list[object] | None:
             signature += kind, each
         else:
             return None
-    return signature
+    return tuple(signature)
 
 
 class Recipe(NamedTuple):
+    """An array goes by its place among the arguments, then the new arrays, and then None."""
+
     function: str
     options: dict[str, object]
     numbers: dict[str, float]
-    given: list[tuple[str, int]]  # operands, by their place among the arguments and then the new
+    given: list[tuple[str, int]]
     new: list[Callable[[], Array]]
     returned: list[int]
+    tape: Any  # for `forward`: the class of its results, and a tape with no arrays on it
 
     def follow(self, arguments: Sequence[Any]) -> list[Array] | None:
         """None if NumPy will not export one of the arrays as writable."""
-        arrays = [*arguments]
-        for make in self.new:
-            arrays.append(make())
+        arrays = [*arguments, *[make() for make in self.new], None]
         tensors: dict[str, object] = {**self.numbers}
         try:
             for name, place in self.given:
@@ -57,24 +62,36 @@ class Recipe(NamedTuple):
         return [arrays[place] for place in self.returned]
 
 
-def recipe_of(call: Call, arguments: Sequence[Any], returned: Sequence[str]) -> Recipe | None:
-    """Of a call that has run. It has none if it copied an input, or if one array had two roles."""
-    arrays = [(id(each), place) for place, each in enumerate(arguments) if hasattr(each, "strides")]
-    places = dict(arrays)
-    copied = any(id(each.array) not in places for each in call.inputs.values())
-    if copied or len(places) < len(arrays) or not call.outputs.keys() >= set(returned):
-        return None
-    new = [each.array for each in call.outputs.values() if id(each.array) not in places]
-    places |= {id(each): place for place, each in enumerate(new, len(arguments))}
-    given = {name: places[id(each.array)] for name, each in (call.inputs | call.outputs).items()}
-    return Recipe(
-        call.function,
-        call.options,
-        call.setting.numbers,
-        list(given.items()),
-        [partial(type(each), each.shape, each.dtype, None, 0, each.strides) for each in new],
-        [given[name] for name in returned],
-    )
+class Recipes(dict[Key, Recipe]):
+    def note(
+        self,
+        key: Key,
+        call: Call,
+        arguments: Sequence[Any],
+        returned: Sequence[Array],
+        tape: Any = None,
+    ) -> None:
+        """Takes a call that has run, if it was one pass, copied nothing, and had no array twice."""
+        arrays = [(id(each), at) for at, each in enumerate(arguments) if hasattr(each, "strides")]
+        places = dict(arrays)
+        if key is None or len(call.passes) != 1 or len(places) < len(arrays):
+            return
+        function, options, views = call.passes[0]
+        new = [each.array for each in call.outputs.values() if id(each.array) not in places]
+        places |= {id(each): at for at, each in enumerate([*new, None], len(arguments))}
+        if any(id(each.array) not in places for each in (call.inputs | views).values()):
+            return
+        if len(self) >= MOST_RECIPES:
+            self.clear()
+        self[key] = Recipe(
+            function,
+            options,
+            call.setting.numbers,
+            [(name, places[id(each.array)]) for name, each in views.items()],
+            [partial(type(each), each.shape, each.dtype, None, 0, each.strides) for each in new],
+            [places[id(each)] for each in returned],
+            tape,
+        )
 
 
 def _workspace(size: int) -> object:
