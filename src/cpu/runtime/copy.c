@@ -11,8 +11,8 @@
 #include "plan/cpu/tiling.h"
 
 enum {
-  RECTANGLE_ELEMENTS = 4096,
   TRANSPOSED_SIDE = 64, /* whole cache lines of both views, which together stay in L1 */
+  RECTANGLE_ELEMENTS = TRANSPOSED_SIDE * TRANSPOSED_SIDE,
   CHUNK_BYTES = 16
 };
 
@@ -42,25 +42,30 @@ typedef struct copy_plan {
   axis axes[TRIMTAB_MAX_RANK + 1]; /* columns, rows, then the rest from the inside out */
 } copy_plan;
 
+/* Given a list of elements in its place, gcc moves each through an integer register. */
+#ifdef __clang__
+#define SHUFFLE(type, a, b, ...) (chunk) __builtin_shufflevector((type)(a), (type)(b), __VA_ARGS__)
+#else
+#define SHUFFLE(type, a, b, ...)                                                                   \
+  (chunk) __builtin_shuffle((type)(a), (type)(b), (type){__VA_ARGS__})
+#endif
+
 /* Alternates the elements of a and b, from the lower or the upper half of each. */
-INLINE chunk interleave(chunk a, chunk b, int bytes, int half) {
+INLINE chunk interleave(chunk a, chunk b, int bytes, bool is_upper) {
   if (bytes == 1) {
-    const chunk_of_16 x = (chunk_of_16)a, y = (chunk_of_16)b;
-    const int i = 8 * half;
-    return (chunk)(chunk_of_16){x[i],     y[i],     x[i + 1], y[i + 1], x[i + 2], y[i + 2],
-                                x[i + 3], y[i + 3], x[i + 4], y[i + 4], x[i + 5], y[i + 5],
-                                x[i + 6], y[i + 6], x[i + 7], y[i + 7]};
+    return is_upper
+               ? SHUFFLE(chunk_of_16, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30,
+                         15, 31)
+               : SHUFFLE(chunk_of_16, a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
   }
   if (bytes == 2) {
-    const int i = 4 * half;
-    return (chunk){a[i], b[i], a[i + 1], b[i + 1], a[i + 2], b[i + 2], a[i + 3], b[i + 3]};
+    return is_upper ? SHUFFLE(chunk, a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+                    : SHUFFLE(chunk, a, b, 0, 8, 1, 9, 2, 10, 3, 11);
   }
   if (bytes == 4) {
-    const chunk_of_4 x = (chunk_of_4)a, y = (chunk_of_4)b;
-    const int i = 2 * half;
-    return (chunk)(chunk_of_4){x[i], y[i], x[i + 1], y[i + 1]};
+    return is_upper ? SHUFFLE(chunk_of_4, a, b, 2, 6, 3, 7) : SHUFFLE(chunk_of_4, a, b, 0, 4, 1, 5);
   }
-  return (chunk)(chunk_of_2){((chunk_of_2)a)[half], ((chunk_of_2)b)[half]};
+  return is_upper ? SHUFFLE(chunk_of_2, a, b, 1, 3) : SHUFFLE(chunk_of_2, a, b, 0, 2);
 }
 
 /* Shuffling a square's chunks like a deck of cards, log2(side) times, transposes it. */
@@ -186,16 +191,18 @@ static void cut_rectangles(copy_plan *plan) {
   for (int i = 1; i < plan->rank; i++) {
     fastest = axes[i].from != 0 && llabs(axes[i].from) < llabs(axes[fastest].from) ? i : fastest;
   }
-  int64_t width = RECTANGLE_ELEMENTS;
+  /* Only a conversion needs its whole rectangle in L1. Longer sides stream better. */
+  const int64_t side = plan->convert ? TRANSPOSED_SIDE : 2 * TRANSPOSED_SIDE;
+  int64_t width = side * side;
   if (fastest > 0) {
     const axis rows = axes[fastest];
     axes[fastest] = axes[1];
     axes[1] = rows;
-    width /= tt_min(rows.cut.extent, TRANSPOSED_SIDE);
+    width /= tt_min(rows.cut.extent, side);
   }
   axes[0].cut = tt_cut_evenly(axes[0].cut.extent, width, TRANSPOSED_SIDE / 2);
   axes[1].cut =
-      tt_cut_evenly(axes[1].cut.extent, RECTANGLE_ELEMENTS / axes[0].cut.step, TRANSPOSED_SIDE / 2);
+      tt_cut_evenly(axes[1].cut.extent, side * side / axes[0].cut.step, TRANSPOSED_SIDE / 2);
 }
 
 void tt_cpu_copy(const trimtab_context *context, const tt_copy *copy, tt_converter *convert) {
