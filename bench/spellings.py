@@ -48,12 +48,13 @@ def stock(function: str, given: Named, options: Named) -> Any:
 def trimtab_torch(function: str, given: Named, options: Named) -> Any:
     if function not in (*NORMS, "pointwise"):
         return _plain(tt, function, given, options)
-    keywords = {name: options[name] for name in ("activation", "dim") if name in options}
+    keywords = _among(options, "activation", "dim")
     if "dtype" in options:
         keywords["out_dtype"] = getattr(torch, options["dtype"])
     if function == "pointwise":
-        return partial(tt.pointwise, *map(given.get, ("x", "bias", "gate", "skip")), **keywords)
-    keywords |= {name: given[name] for name in BLOCK if name in given}
+        others = map(given.get, ("bias", "gate", "skip"))
+        return partial(tt.pointwise, given["x"], *others, **keywords)
+    keywords |= _among(given, *BLOCK)
     keywords |= {"return_sum": True} if "sum" in options else {}
     return partial(_norm(tt, function, given, options), **keywords)
 
@@ -77,9 +78,7 @@ def module(function: str, given: Named, options: Named) -> nn.Module | None:
 
 def trimtab_arrays(function: str, given: Named, options: Named) -> Any:
     """It keeps the operator as `func`, for the gradient passes."""
-    keywords = {
-        name: options[name] for name in ("activation", "groups", "dtype") if name in options
-    }
+    keywords = _among(options, "activation", "groups", "dtype")
     if function in REDUCTIONS:
         keywords |= {"axis": options["dim"], "keepdims": "keepdim" in options}
     elif "dim" in options:
@@ -173,6 +172,11 @@ def _stock_norm(function: str, given: Named, options: Named) -> Tensor:
     return _stock_norm(function, rows, {}).movedim(-1, options["dim"]).contiguous()
 
 
+def _among(named: Named, *names: str) -> dict[str, Any]:
+    return {name: named[name] for name in names if name in named}
+
+
 def _activate(t: Tensor, options: Named) -> Tensor:
     name = options.get("activation")
-    return t if name is None else (_ACTIVATIONS.get(name) or getattr(F, name))(t)
+    activate: Any = name and (_ACTIVATIONS.get(name) or getattr(F, name))
+    return activate(t) if name else t

@@ -92,7 +92,7 @@ def _described(node: Node) -> Iterator[Described]:
             operands = {"x": operands["y"], "y": operands["x"]}
         operands["y"] = operands["y"]._replace(dtype=operands["x"].dtype)
     elif function in REDUCTIONS and given.get("dim") is not None:
-        dim = given["dim"]
+        dim: Any = given["dim"]
         options["dim"] = dim if isinstance(dim, int) else tuple(dim)
     elif not isinstance(target, FusedPointwise):
         return

@@ -15,6 +15,8 @@ from bench.spellings import EPSILON
 
 NOTE = "Both are called through their C APIs, with outputs that were allocated beforehand."
 _NAMES = "x", "weight", "bias", "running_mean", "running_variance"
+_ROWS = (8, 768), (197, 384), (110, 2321), (512, 768), (3136, 96)
+_IMAGES = (2, 512, 7, 7), (11, 288, 9, 10), (8, 24, 56, 56), (6, 752, 18, 18), (32, 64, 56, 56)
 
 
 @dataclass(frozen=True)
@@ -25,20 +27,12 @@ class FromC(Norm):
 
 
 CASES = [
-    FromC(kind, shape, dtype, channels_last=kind == "batch")
+    case
     for dtype in (float32, bfloat16)
-    for kind, shape in (
-        ("layer", (8, 768)),
-        ("layer", (197, 384)),
-        ("layer", (110, 2321)),
-        ("layer", (512, 768)),
-        ("layer", (3136, 96)),
-        ("rms", (1726, 1536)),
-        ("batch", (2, 512, 7, 7)),
-        ("batch", (11, 288, 9, 10)),
-        ("batch", (8, 24, 56, 56)),
-        ("batch", (6, 752, 18, 18)),
-        ("batch", (32, 64, 56, 56)),
+    for case in (
+        *(FromC("layer", shape, dtype) for shape in _ROWS),
+        FromC("rms", (1726, 1536), dtype),
+        *(FromC("batch", shape, dtype, channels_last=True) for shape in _IMAGES),
     )
 ]
 
