@@ -237,6 +237,15 @@ def test_layouts_follow_the_operands_and_not_the_gradient(device):
     assert_equal(upstream, before)
 
 
+@pytest.mark.parametrize("shape", [(70, 100), (3, 50, 333), (130, 4100)])
+def test_the_halves_of_one_tensor(device, shape):
+    x, y = torch.randn(*shape[:-1], 2 * shape[-1], device=device).requires_grad_().chunk(2, -1)
+    z, dz = tt.mul(x, y), torch.randn(shape, device=device)
+    for made, expected in zip((z, *grad(z, (x, y), dz)), (x * y, dz * y, dz * x), strict=True):
+        assert_equal(made, expected)
+    assert_equal(tt.sub(2, x), 2 - x)
+
+
 def test_add_passes_its_gradient_on(device):
     x, y, dz = (torch.randn(3, 4, device=device, requires_grad=True) for _ in range(3))
     assert [each.data_ptr() for each in grad(tt.add(x, y), (x, y), dz)] == [dz.data_ptr()] * 2

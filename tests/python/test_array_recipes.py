@@ -84,10 +84,8 @@ def test_changing_numbers_leave_a_bounded_number_of_recipes():
 
 def test_repeated_gradient_passes_are_not_planned_and_keep_their_own_arrays(monkeypatch):
     def start():
-        x, weight, residual, dy, ddx = arrays = [
-            normal(*shape) for shape in ((4, 6), (6,), (4, 6), (4, 6), (4, 6))
-        ]
-        return arrays, trimtab.layer_norm.forward(x, weight, residual=residual)
+        arrays = [normal(4, 6), normal(6), normal(4, 6), normal(4, 6), normal(4, 6)]
+        return arrays, trimtab.layer_norm.forward(*arrays[:2], residual=arrays[2])
 
     def finish(arrays, forward):
         backward = forward.backward(arrays[3])

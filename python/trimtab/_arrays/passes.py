@@ -53,9 +53,8 @@ class Tape(NamedTuple):
         call, outputs = self._plan_and_run(results, out, arriving)
         made = [outputs.get(name) for name in results._names]
         self.recipes.note(key, call, arguments, made)
-        tape = self._adding(
-            {name: call.inputs[name].array for name in call.inputs.keys() & arriving}
-        )
+        read = {name: call.inputs[name].array for name in arriving if name in call.inputs}
+        tape = self._adding(read)
         tape.forget_overwritten(call.inputs, call.outputs)
         return results(tape, *made)
 
@@ -192,9 +191,9 @@ class Operator(Generic[Arguments, Pass]):
         # Only an output that the caller gives can overwrite what the tape keeps.
         key = key_of(arguments, (Tape, *kwargs)) if kwargs.get("out") is None else None
         if (recipe := self._recipes.get(key)) and (made := recipe.follow(arguments)):
-            kind: type[Pass]
             kind, tape = recipe.tape
-            return kind(tape.holding(made), *made[len(tape.kept) :])
+            results: Pass = kind(tape.holding(made), *made[len(tape.kept) :])
+            return results
         plan = self._plan(*args, **kwargs)
         results = plan.run_and_record()
         tape = results._tape

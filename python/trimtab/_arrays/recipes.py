@@ -51,7 +51,7 @@ class Recipe(NamedTuple):
 
     def follow(self, arguments: Sequence[Any]) -> list[Array] | None:
         """None if NumPy will not export one of the arrays as writable."""
-        arrays = [*arguments, *[make() for make in self.new], None]
+        arrays: list[Array] = [*arguments, *[make() for make in self.new], None]
         tensors: dict[str, object] = {**self.numbers}
         try:
             for name, place in self.given:
@@ -77,6 +77,7 @@ class Recipes(dict[Key, Recipe]):
         if key is None or len(call.passes) != 1 or len(places) < len(arrays):
             return
         function, options, views = call.passes[0]
+        ndarray = sys.modules["numpy"].ndarray
         new = [each.array for each in call.outputs.values() if id(each.array) not in places]
         places |= {id(each): at for at, each in enumerate([*new, None], len(arguments))}
         if any(id(each.array) not in places for each in (call.inputs | views).values()):
@@ -88,7 +89,7 @@ class Recipes(dict[Key, Recipe]):
             options,
             call.setting.numbers,
             [(name, places[id(each.array)]) for name, each in views.items()],
-            [partial(type(each), each.shape, each.dtype, None, 0, each.strides) for each in new],
+            [partial(ndarray, each.shape, each.dtype, None, 0, each.strides) for each in new],
             [places[id(each)] for each in returned],
             tape,
         )

@@ -264,7 +264,7 @@ static const kernel *kernel_of(tt_form form) {
 static int64_t moved_bytes(const tt_job *job) {
   int64_t bytes = 0;
   for (int i = 0; i < TT_OPERANDS; i++) {
-    bytes += tt_operand_at(job, i)->data ? tt_operand_bytes(job, i) : 0;
+    bytes += tt_operand_at(job, i)->data ? tt_operand_step(job, i) : 0;
   }
   return bytes * tt_elements_of(job);
 }

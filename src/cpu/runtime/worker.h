@@ -90,51 +90,6 @@ static inline void open_run(worker *self, const piece *p, block *b, run r, bool 
   }
 }
 
-/* Leaves each group's state at the start of the state tables. Needs load_saved. */
-static inline sheet reduce_piece(worker *self, const piece *p) {
-  const work *w = self->work;
-  const kernel *k = w->kernel;
-  block *b = open_block(self, p, false);
-  if (!w->signature.shifted || w->has_prologue) { /* moments have no parameter in them */
-    load_parameters(self, p);
-  }
-  load_coefficients(self, p, w->signature.saved);
-  for (int64_t index = 0; index < p->runs; index++) {
-    const run r = run_of(w, p, index);
-    if (w->has_prologue) {
-      sweep_run(w, p, k->prologue[w->tiling.traversal], b, r);
-    }
-    open_run(self, p, b, r, index == 0);
-    sweep_run(w, p, k->reduce[w->tiling.traversal], b, r);
-    k->close(&w->job->settings, &self->tables, p->slots.count * p->layers,
-             w->tiling.traversal != TT_ROW_NORM, index > 0);
-  }
-  const sheet state = {(real *)self->tables.state, TABLE_PITCH};
-  merge_layers(k->merge, state, p->slots.count, p->layers);
-  merge_groups(k->merge, state, w->signature.state, p->tile->count, p->group_slots);
-  return state;
-}
-
-static inline void deliver_results(const worker *self, const tile *t) {
-  const tt_job *job = self->work->job;
-  for (int i = 0; i < self->work->signature.results; i++) {
-    if (job->result[i].to.data) {
-      write_array(&job->result[i], t->outers, t->groups, self->tables.result[i]);
-    }
-  }
-}
-
-/* `states` has a layer for each part. Needs load_saved, and adds the other group coefficients. */
-static inline void finalize_tile(worker *self, const tile *t, sheet states, int64_t parts) {
-  const work *w = self->work;
-  if (states.values) {
-    merge_layers(w->kernel->merge, states, t->count, parts);
-  }
-  w->kernel->finalize(&w->job->settings, states, self->group_coefficient, self->tables.result,
-                      t->count);
-  deliver_results(self, t);
-}
-
 /* Sends the slots' values of parameter gradient `i` to its output, or to the partial sums in
  * scratch. */
 static inline void deliver_dparam(const work *w, const piece *p, int i, real *values) {
@@ -163,6 +118,69 @@ static inline void deliver_dparam(const work *w, const piece *p, int i, real *va
       memcpy(to, values, (size_t)p->channels.count * sizeof(real));
     }
   }
+}
+
+/* Adds up the runs' sums of each parameter gradient, and sends them on after the last. */
+static inline void keep_summed_dparams(worker *self, const piece *p, int64_t index) {
+  const work *w = self->work;
+  for (int i = 0; i < w->signature.dparams; i++) {
+    if (w->job->dparam[i].to.data) {
+      const real *sums = self->tables.sums[w->signature.sum_of_dparam[i]];
+      real *total = self->tables.dparam[i];
+      (index == 0 ? copy_values : add_values)(total, sums, p->slots.count * p->layers);
+      if (index == p->runs - 1) {
+        deliver_dparam(w, p, i, total);
+      }
+    }
+  }
+}
+
+/* Leaves each group's state at the start of the state tables. Needs load_saved. */
+static inline sheet reduce_piece(worker *self, const piece *p) {
+  const work *w = self->work;
+  const kernel *k = w->kernel;
+  block *b = open_block(self, p, false);
+  if (!w->signature.shifted || w->has_prologue) { /* moments have no parameter in them */
+    load_parameters(self, p);
+  }
+  load_coefficients(self, p, w->signature.saved);
+  for (int64_t index = 0; index < p->runs; index++) {
+    const run r = run_of(w, p, index);
+    if (w->has_prologue) {
+      sweep_run(w, p, k->prologue[w->tiling.traversal], b, r);
+    }
+    open_run(self, p, b, r, index == 0);
+    sweep_run(w, p, k->reduce[w->tiling.traversal], b, r);
+    if (w->tiling.sums_are_dparams) {
+      keep_summed_dparams(self, p, index);
+    }
+    k->close(&w->job->settings, &self->tables, p->slots.count * p->layers,
+             w->tiling.traversal != TT_ROW_NORM, index > 0);
+  }
+  const sheet state = {(real *)self->tables.state, TABLE_PITCH};
+  merge_layers(k->merge, state, p->slots.count, p->layers);
+  merge_groups(k->merge, state, w->signature.state, p->tile->count, p->group_slots);
+  return state;
+}
+
+static inline void deliver_results(const worker *self, const tile *t) {
+  const tt_job *job = self->work->job;
+  for (int i = 0; i < self->work->signature.results; i++) {
+    if (job->result[i].to.data) {
+      write_array(&job->result[i], t->outers, t->groups, self->tables.result[i]);
+    }
+  }
+}
+
+/* `states` has a layer for each part. Needs load_saved, and adds the other group coefficients. */
+static inline void finalize_tile(worker *self, const tile *t, sheet states, int64_t parts) {
+  const work *w = self->work;
+  if (states.values) {
+    merge_layers(w->kernel->merge, states, t->count, parts);
+  }
+  w->kernel->finalize(&w->job->settings, states, self->group_coefficient, self->tables.result,
+                      t->count);
+  deliver_results(self, t);
 }
 
 /* Reduces, finalizes and applies a run of whole rows, a few at a time. Needs load_saved. */
@@ -205,7 +223,7 @@ static inline void run_in_l1_blocks(worker *self, const piece *p, block *b, run 
 static inline void apply_piece(worker *self, const piece *p) {
   const work *w = self->work;
   tables *t = &self->tables;
-  const int dparams = w->signature.dparams;
+  const int dparams = w->tiling.sums_are_dparams ? 0 : w->signature.dparams;
   const bool is_row_norm = w->tiling.traversal == TT_ROW_NORM;
   const int64_t width = is_row_norm ? p->channels.count : p->slots.count * p->layers;
   block *b = open_block(self, p, true);
@@ -214,6 +232,9 @@ static inline void apply_piece(worker *self, const piece *p) {
   }
   load_parameters(self, p);
   load_coefficients(self, p, w->tiling.l1_rows > 0 ? 0 : w->signature.coefficients);
+  for (int i = dparams; i < w->signature.dparams; i++) {
+    fill_values(t->dparam[i], 0, width); /* a sweep may add to them all the same */
+  }
   const bool cuts_rows = is_row_norm && b->dparam_count > 0;
   const int64_t runs = cuts_rows ? tt_divide_up(p->slots.count, w->tiling.run_rows) : p->runs;
   for (int64_t index = 0; index < runs; index++) {

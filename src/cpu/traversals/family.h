@@ -33,10 +33,10 @@
 #define REDUCES(X, ...)                                                                            \
   X(reduce_rows, reduce[TT_INNER_REDUCTION], reduce_any_rows(form, false, fast, given),            \
     __VA_ARGS__)                                                                                   \
-  X(reduce_columns, reduce[TT_OUTER_REDUCTION], sweep_columns(form, REDUCE, fast, given),          \
+  X(reduce_columns, reduce[TT_OUTER_REDUCTION], sweep_columns(form, REDUCE, fast, false, given),   \
     __VA_ARGS__)
 #define APPLIES_COLUMNS(X, ...)                                                                    \
-  X(apply_columns, apply[TT_OUTER_REDUCTION], sweep_columns(form, APPLY, fast, given), __VA_ARGS__)
+  X(apply_columns, apply[TT_OUTER_REDUCTION], apply_columns(form, fast, given), __VA_ARGS__)
 #define APPLIES(X, ...)                                                                            \
   X(apply_rows, apply[TT_INNER_REDUCTION], apply_rows(form, false, fast, given), __VA_ARGS__)      \
   APPLIES_COLUMNS(X, __VA_ARGS__)
@@ -48,7 +48,7 @@
     apply_dense(form, true, DENSE_SET[set], given), __VA_ARGS__)
 #define DENSE(X, set, ...) DENSE_ROWS(X, set, __VA_ARGS__) DENSE_COLUMNS(X, set, __VA_ARGS__)
 #define SHIFTS(X, ...)                                                                             \
-  X(shift, shift_columns, sweep_columns(form, SHIFT, false, given), __VA_ARGS__)
+  X(shift, shift_columns, sweep_columns(form, SHIFT, false, false, given), __VA_ARGS__)
 #define ROW_NORMS(X, ...)                                                                          \
   X(reduce_rows_of_norm, reduce[TT_ROW_NORM], reduce_any_rows(form, true, fast, given),            \
     __VA_ARGS__)                                                                                   \

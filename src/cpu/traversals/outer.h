@@ -93,7 +93,7 @@ INLINE bool visit_pair_down(tt_form form, action now, const block *given, row_cu
     return false;
   }
   if (unrolls) {
-    EACH(row, TT_MOST_ABREAST) { step_pair_down(form, now, given, &r, &second, at, sums); }
+    EACH(row, rows) { step_pair_down(form, now, given, &r, &second, at, sums); }
   } else {
     do {
       step_pair_down(form, now, given, &r, &second, at, sums);
@@ -111,24 +111,28 @@ INLINE bool is_light(tt_form form) {
   return !tt_is_smooth(form) && tt_signature_of(form).sums <= 3;
 }
 
-INLINE void sweep_columns(tt_form form, action now, bool is_fast, const block *given) {
+INLINE void sweep_columns(tt_form form, action now, bool is_fast, bool drops_dparams,
+                          const block *given) {
   const block b = *given; /* which no store can change */
   const int64_t paired = now == SHIFT ? 0 : b.width & -(2 * (int64_t)LANES);
   row_cursor r;
   begin_rows(form, &b, is_fast, &r);
+  r.c.operands &= drops_dparams ? ~TT_EVERY(TT_DPARAM) : ~0U;
   /* Stores past the caches are slow unless they fill whole cache lines, and close to each other. */
   r.c.streams &= now == APPLY && pair_bytes(form) >= TT_CACHE_LINE;
   const bool scatters = r.c.streams && b.stride[0] > b.width * tt_dtype_bytes(form.dtype);
   /* Unrolled, each load has one stride, which hardware prefetches. Heavy formulas gain nothing. */
   const bool is_unrolled = is_light(form) && (is_fast || tt_signature_of(form).outputs == 0);
-  const int64_t abreast = scatters ? 1 : TT_MOST_ABREAST;
+  /* With no sums to store, more rows would only run out of registers for their addresses. */
+  const int most =
+      is_unrolled && now == APPLY && kept_sums(form, now, &r.c) == 0 ? 2 : TT_MOST_ABREAST;
+  const int64_t abreast = scatters ? 1 : most;
   for (int64_t done = 0; done < b.rows; done += abreast) {
     const tt_range rows = {b.earlier_rows + done, tt_min(abreast, b.rows - done)};
-    const bool unrolls = is_unrolled && rows.count == TT_MOST_ABREAST;
+    const bool unrolls = is_unrolled && rows.count == most;
     for (int64_t at = 0; unrolls && at < paired; at += 2 * (int64_t)LANES) {
-      if (!(TRIES_HASTE && now == REDUCE &&
-            visit_pair_down(form, HASTEN, &b, r, rows.count, true, at))) {
-        visit_pair_down(form, now, &b, r, rows.count, true, at);
+      if (!(TRIES_HASTE && now == REDUCE && visit_pair_down(form, HASTEN, &b, r, most, true, at))) {
+        visit_pair_down(form, now, &b, r, most, true, at);
       }
     }
     for (int64_t at = 0; !unrolls && at < paired; at += 2 * (int64_t)LANES) {
@@ -138,6 +142,15 @@ INLINE void sweep_columns(tt_form form, action now, bool is_fast, const block *g
       visit_down(form, now, &b, r, rows, at);
     }
     skip_rows(&b, rows.count, &r.c);
+  }
+}
+
+/* A form whose sums may serve as its dparams has a copy of its fast path without them. */
+INLINE void apply_columns(tt_form form, bool is_fast, const block *given) {
+  if (is_fast && tt_signature_of(form).summed && given->dparam_count == 0) {
+    sweep_columns(form, APPLY, true, true, given);
+  } else {
+    sweep_columns(form, APPLY, is_fast, false, given);
   }
 }
 

@@ -95,14 +95,10 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
     s.sums_outer |= job->dparam[i].to.data != NULL && tt_sums_bands(job, i);
   }
 
-  /* The fewer the tables, the more of each row they take, which streams better. */
-  const bool has_coefficients = tt_signature_of(job->form).coefficients > 0;
-  s.is_dense = !s.adds_up && !has_coefficients;
-  const bool is_outer = job->traversal == TT_OUTER_REDUCTION;
-  s.slots = (is_outer && s.is_dense                            ? TT_PACK_BYTES
-             : is_outer && (s.only_reads || !has_coefficients) ? TT_WIDE_SLOT_BYTES
-                                                               : TT_SLOT_BYTES) /
-            s.real_bytes;
+  /* The more of each row that a tile of columns takes, the better it streams. */
+  s.is_dense = !s.adds_up && tt_signature_of(job->form).coefficients == 0;
+  const int64_t column_bytes = s.is_dense ? TT_PACK_BYTES : TT_WIDE_SLOT_BYTES;
+  s.slots = (job->traversal == TT_OUTER_REDUCTION ? column_bytes : TT_SLOT_BYTES) / s.real_bytes;
 
   tiling->traversal = job->traversal;
   tiling->channel_slots = 1;
@@ -122,6 +118,9 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
   const int64_t channel_elements = job->segments * job->length;
   s.group_bytes = job->group_size * channel_elements * s.element_bytes * tt_max(inputs, 1);
   s.sweeps_twice = job->reduces && tiling->applies && !job->is_shared;
+  const unsigned dparams = tt_present_operands(job) & TT_EVERY(TT_DPARAM);
+  tiling->sums_are_dparams = s.sweeps_twice && tiling->traversal == TT_OUTER_REDUCTION &&
+                             !(dparams & ~tt_signature_of(job->form).summed);
   /* A task that only streams is over so soon that, with enough of them, larger ones pay. */
   const int64_t worth = tt_elements_of(job) / TT_TASK_ELEMENTS;
   const bool is_light = (s.only_reads || s.is_dense) && worth > ENOUGH_TASKS;
@@ -143,9 +142,11 @@ static int64_t layers_of(const tt_job *job, const shape *s, const tt_tiling *til
   return whole * width <= most ? whole : layers;
 }
 
-/* A group that stays in cache has room for few others, so each run would have only a row or two. */
+/* A group that stays in cache has room for few others, and a lone channel has none. Each run would
+ * then have only a row or two. */
 static bool stacks_segments(const tt_job *job, const shape *s, tt_traversal traversal) {
-  return traversal == TT_INNER_REDUCTION && s->sweeps_twice && s->group_size == 1 &&
+  const bool has_few_rows = s->sweeps_twice || (s->is_dense && s->channels == 1);
+  return traversal == TT_INNER_REDUCTION && has_few_rows && s->group_size == 1 &&
          job->segments >= TT_MOST_ABREAST && s->length <= TT_RUN_STEPS * s->lanes &&
          job->segments * s->length >= RUN_ELEMENTS;
 }
@@ -228,7 +229,7 @@ static int64_t chain_steps(int64_t terms) {
  * more to repay one. */
 static int64_t parts_wanted(const shape *s, tt_traversal traversal) {
   const int64_t repaid = s->tasks * s->task_elements / COLUMN_PART_ELEMENTS;
-  return traversal == TT_OUTER_REDUCTION ? clamp(repaid, ENOUGH_TASKS, s->tasks) : s->tasks;
+  return traversal == TT_OUTER_REDUCTION ? clamp(repaid, ENOUGH_TASKS / 2, s->tasks) : s->tasks;
 }
 
 /* Cuts each tile at least `ways` ways where it can, and as often as accuracy needs. */

@@ -18,12 +18,12 @@ enum {
   TT_SLOT_BYTES = 1280,      /* of one table; all of them together stay in L1 */
   TT_PACK_BYTES = 16384,     /* of one parameter in a row norm: the most that are taken whole */
   TT_PIECE_BYTES = 4096,     /* and of a piece of a longer row */
-  TT_WIDE_SLOT_BYTES = 4096, /* in a reduction over columns, which has few: a page of each row */
+  TT_WIDE_SLOT_BYTES = 4096, /* in an outer reduction: a page of each row */
   TT_RUN_STEPS = 256,        /* the most elements that a lane adds one after another */
   /* And into a sum with no shift. Equal terms all round the same way, a rounding for every four. */
   TT_CHAIN_STEPS = 48,
   TT_SHORT_ROW = 256,      /* a row of fewer elements costs much beside them */
-  TT_MOST_ABREAST = 4,     /* rows that a reduction, or any job of columns, takes side by side */
+  TT_MOST_ABREAST = 4,     /* rows that a reduction, or a job of columns, takes side by side */
   TT_TASK_ELEMENTS = 16384 /* fewer are not worth waking a thread for */
 };
 
@@ -55,6 +55,7 @@ typedef struct tt_tiling {
   int64_t run_rows; /* whose parameter gradients are added up in one run */
   int64_t l1_rows;  /* rows, or 0 if a tile is swept as one */
   bool applies;
+  bool sums_are_dparams; /* the first sweep's sums serve, so the second takes none */
   /* One task reduces, finalizes and applies a whole tile. If not, each is a phase of its own. */
   bool fused;
   bool cached; /* a tile stays in cache between its sweeps, with room for the next */
