@@ -103,7 +103,7 @@ INLINE lane shift_along(tt_form form, bool is_row_norm, row_cursor *r, int64_t w
     const int64_t at = (int64_t)i * LANES;
     if (i == 0 || at < sampled) {
       const int count = lanes_left(at, sampled);
-      lane input[TT_MAX_INPUTS];
+      lane input[TT_MAX_INPUTS] = {{0}};
       if (is_row_norm) {
         load_parameters(form, r->tables, at, count, &r->c);
       }

@@ -1,4 +1,4 @@
-"""Swaps trimtab's modules into a model, and then fuses them with their activations."""
+"""Gives a model's modules their runners, and then fuses them with their activations."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable
@@ -267,7 +267,7 @@ def _is_activation(module: object) -> bool:
 
 def _sounds_convertible(module: nn.Module) -> bool:
     """Only for the report: it is named as a norm or a recurrent layer, and is no wrapper of one."""
-    pattern = "(Norm|(?<![a-z])norm)(ali[sz]ation)?(?![a-z])|GRU|LSTM"
+    pattern = "(Norm|(?<![a-z])norm)(ali[sz]ation)?(?![a-z])|GRU|LSTM|RNN"
     own, *inner = (re.search(pattern, type(each).__name__) is not None for each in module.modules())
     return own and not any(inner)
 
