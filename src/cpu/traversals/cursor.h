@@ -209,6 +209,7 @@ INLINE void load_parameters(tt_form form, const tables *t, int64_t at, int count
 typedef struct row_cursor {
   cursor c;
   tables *tables;
+  int64_t first_parameter; /* where they go by position */
   int64_t ahead[TT_OPERANDS];
   bool dparams, fetches_outputs;
 } row_cursor;
@@ -224,6 +225,7 @@ INLINE void prefetch_ahead(tt_form form, action now, const row_cursor *r, int64_
 INLINE void begin_rows(tt_form form, const block *given, bool is_fast, row_cursor *r) {
   begin(form, given, is_fast, &r->c);
   r->tables = given->tables;
+  r->first_parameter = 0;
   r->dparams = given->dparam_count > 0;
   r->fetches_outputs = given->fetches_outputs;
   EACH(i, TT_OPERANDS) { r->ahead[i] = given->ahead[i]; }

@@ -21,7 +21,7 @@ INLINE void apply_dense(tt_form form, bool is_outer, dense_set set, const block 
   EACH(i, TT_MAX_INPUTS) { r.c.is_splat[i] = set.splats & TT_INPUT(i); }
   EACH(i, TT_MAX_OUTPUTS) { r.c.writes[i] = set.operands & TT_OUTPUT(i); }
   EACH(i, TT_OPERANDS) { r.c.is_narrow[i] = false; }
-  r.tables = (tables *)((real *)b.tables + (is_outer ? b.slot : 0));
+  r.first_parameter = is_outer ? b.slot : 0;
   for (int64_t row = 0; row < b.rows; row++, skip_rows(&b, 1, &r.c)) {
     row_sums unused = {{0}};
     if (!is_outer) {

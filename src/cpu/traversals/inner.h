@@ -41,7 +41,7 @@ INLINE void visit_along(tt_form form, action now, bool is_row_norm, row_cursor *
   const int word_count = sums_of(form, now);
   lane next[TT_MAX_SUMS];
   if (is_row_norm) {
-    load_parameters(form, r->tables, at, count, &r->c);
+    load_parameters(form, r->tables, r->first_parameter + at, count, &r->c);
   }
   EACH(i, word_count) {
     next[i] = by_position ? lane_load(REAL_DTYPE, &r->tables->dparam[i][at]) : sums[i];
@@ -62,8 +62,8 @@ INLINE void visit_pair_along(tt_form form, action now, bool is_row_norm, row_cur
   lane dparam[2][TT_MAX_DPARAMS] = {{{0}}};
   prefetch_pair(form, now, is_row_norm, r, at);
   if (is_row_norm) {
-    load_parameters(form, r->tables, at, LANES, &r->c);
-    load_parameters(form, r->tables, at + LANES, LANES, &second);
+    load_parameters(form, r->tables, r->first_parameter + at, LANES, &r->c);
+    load_parameters(form, r->tables, r->first_parameter + at + LANES, LANES, &second);
   }
   EACH(i, 2 * dparams) {
     dparam[i % 2][i / 2] =
