@@ -194,8 +194,12 @@ INLINE int sums_of(tt_form form, action now) {
   return now == APPLY ? tt_signature_of(form).dparams : tt_signature_of(form).sums;
 }
 
+/* No loop counts to this: clang would learn it too late to unroll. */
 INLINE int kept_sums(tt_form form, action now, const cursor *c) {
-  return now == APPLY ? tt_dparam_span(c->operands) : now == HASTEN ? 1 : sums_of(form, now);
+  return now == APPLY    ? tt_dparam_span(c->operands)
+         : now == HASTEN ? 1
+         : now == SHIFT  ? 0
+                         : sums_of(form, now);
 }
 
 INLINE void load_parameters(tt_form form, const tables *t, int64_t at, int count, cursor *c) {

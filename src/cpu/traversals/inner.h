@@ -231,8 +231,8 @@ INLINE void apply_row(tt_form form, bool is_row_norm, row_cursor *r, int64_t wid
     finish_rows(form, APPLY, is_row_norm, r, 1, at, tt_min(at + stretch, width), &part, &part);
     EACH(i, dparams) { dparam[i] += part[i]; }
   }
-  if (r->dparams) {
-    EACH(i, is_row_norm ? 0 : kept_sums(form, APPLY, &r->c)) {
+  EACH(i, dparams) {
+    if (r->dparams && i < kept_sums(form, APPLY, &r->c)) {
       r->tables->dparam[i][slot] += lane_sum(dparam[i])[0];
     }
   }

@@ -38,8 +38,10 @@ INLINE void load_column(tt_form form, action now, tables *t, int64_t slot, int c
   EACH(i, coefficients_of(form, now)) {
     c->coefficient[i] = table_load(&t->coefficient[i][slot], count);
   }
-  EACH(i, now == SHIFT ? 0 : kept_sums(form, now, c)) {
-    sums[i] = table_load(sums_at(now, t, i, slot), count);
+  EACH(i, sums_of(form, now)) {
+    if (i < kept_sums(form, now, c)) {
+      sums[i] = table_load(sums_at(now, t, i, slot), count);
+    }
   }
 }
 
@@ -47,8 +49,11 @@ INLINE void store_column(tt_form form, action now, tables *t, int64_t slot, int 
                          const cursor *c, const lane *sums) {
   if (now == SHIFT) {
     table_store(&t->coefficient[0][slot], c->coefficient[0], count);
-  } else {
-    EACH(i, kept_sums(form, now, c)) { table_store(sums_at(now, t, i, slot), sums[i], count); }
+  }
+  EACH(i, sums_of(form, now)) {
+    if (i < kept_sums(form, now, c)) {
+      table_store(sums_at(now, t, i, slot), sums[i], count);
+    }
   }
 }
 
@@ -93,7 +98,11 @@ INLINE bool visit_pair_down(tt_form form, action now, const block *given, row_cu
     return false;
   }
   if (unrolls) {
-    EACH(row, rows) { step_pair_down(form, now, given, &r, &second, at, sums); }
+    EACH(row, TT_MOST_ABREAST) {
+      if (row < rows) {
+        step_pair_down(form, now, given, &r, &second, at, sums);
+      }
+    }
   } else {
     do {
       step_pair_down(form, now, given, &r, &second, at, sums);
