@@ -6,7 +6,8 @@ from pathlib import Path
 from bench.publish import pages, tables
 from bench.publish.runs import read_runs
 
-GPU_PATHS = ("hopper", "ampere")
+# The names of the docs' tables start so, by code path.
+MACHINES = {"hopper": "GPU", "ampere": "GPU", "avx2": "AVX2"}
 
 
 def main() -> None:
@@ -16,8 +17,8 @@ def main() -> None:
         record = read_runs(parser.parse_args().runs)
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    machine, device_type = ("GPU", "cuda") if record.code_path in GPU_PATHS else ("CPU", "cpu")
-    kinds = tables.whole_kinds(record.rows, device_type)
+    machine = MACHINES.get(record.code_path, "CPU")
+    kinds = tables.whole_kinds(record.rows, "cuda" if machine == "GPU" else "cpu")
     whole, lines = tables.whole_tables(record, kinds), tables.summaries(kinds)
     for page in pages.PAGES:
         page.write_text(pages.rewrite(page.read_text(), machine, whole, lines))

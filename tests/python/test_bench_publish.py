@@ -134,4 +134,6 @@ def test_the_docs_have_a_place_for_each_table_of_rows_and_for_no_unknown_one():
         made |= {f"{machine} {name}" for name in tables.whole_tables(record, kinds)}
         of_rows |= {f"{machine} {name}" for name in (*kinds, *tables.summaries(kinds))}
     text = "".join(page.read_text() for page in pages.PAGES)
-    assert of_rows <= set(re.findall(r"<!-- (.+) -->\n\|", text)) <= made | of_rows
+    names = re.findall(r"<!-- (.+) -->\n\|", text)
+    assert of_rows <= set(names)
+    assert {name.replace("AVX2", "CPU") for name in names} <= made | of_rows
