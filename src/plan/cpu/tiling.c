@@ -69,7 +69,7 @@ static tt_cut cut_by(int64_t extent, int64_t step) {
  * tile takes up to a page of each segment, as far as that leaves enough tiles. */
 static int64_t wider_slots(const tt_job *job, const shape *s) {
   const int64_t share = job->outer * job->channels * job->length / ENOUGH_TASKS;
-  return clamp(share, s->slots, TT_WIDE_SLOT_BYTES / s->real_bytes);
+  return tt_max(s->slots, tt_min(share, TT_WIDE_SLOT_BYTES / s->real_bytes));
 }
 
 static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
