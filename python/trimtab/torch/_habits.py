@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from trimtab.torch._layouts import Strides
+from trimtab.torch._layouts import Strides, strides_of
 from trimtab.torch._private import FakeTensorMode, are_transforms_active
 from trimtab.torch._stock import constant_when_compiled
 
@@ -76,6 +76,11 @@ def norm_layout(kind: str, x: Tensor, strides: Strides, uses_cudnn: Callable[[],
 def has_layout(strides: Strides, layout: Layout) -> bool:
     is_fresh = strides.is_fresh_last if layout == "channels_last" else strides.is_fresh_first
     return is_fresh or layout == "kept"
+
+
+def group_norm_keeps_layout(x: Tensor) -> bool:
+    strides = strides_of(x)
+    return has_layout(strides, norm_layout("group", x, strides, uses_cudnn=lambda: False))
 
 
 def shared_layout(x: Tensor) -> Layout:

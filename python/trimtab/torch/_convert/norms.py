@@ -151,15 +151,24 @@ class StockNorm(NormRunner):
         self.is_synchronised = cls is nn.SyncBatchNorm
 
     def _run_alone(self, module: Any, x: Any) -> Any:
-        """A layer norm's result is contiguous whatever its input, so most need no other habit."""
-        if self.kind == "layer" and not is_dynamo_compiling() and type(x) is Tensor:
-            own, is_widened = module._parameters, habits.norm_dtype("layer", x) is not x.dtype
-            if "weight" in own and "bias" in own and not is_widened and is_unpatched("layer_norm"):
-                operands = own["weight"], own["bias"], None, None
+        """Most layer and group norms need no habit but their layout, and are offered at once."""
+        kind, own, y = self.kind, module._parameters, None
+        if (
+            kind in ("layer", "group")
+            and not is_dynamo_compiling()
+            and type(x) is Tensor
+            and "weight" in own
+            and "bias" in own
+            and habits.norm_dtype(kind, x) is x.dtype
+            and is_unpatched(self.function)
+        ):
+            operands = own["weight"], own["bias"], None, None
+            if kind == "layer":
                 options, shape = _contiguous_layer_norm(module.eps), module.normalized_shape
-                if (y := offer(options, x, None, operands, False, False, shape)) is not None:
-                    return y
-        return self.normalise(module, x)
+                y = offer(options, x, None, operands, False, False, shape)
+            elif habits.group_norm_keeps_layout(x):
+                y = offer(_plain_group_norm(module.eps, module.num_groups), x, None, operands)
+        return self.normalise(module, x) if y is None else y
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         args, residual = super()._positional(args, kwargs), kwargs.pop("residual", None)
@@ -198,6 +207,11 @@ def row_shape(norm: nn.Module, weight: Tensor | None) -> tuple[int, ...] | None:
 @lru_cache(64)
 def _contiguous_layer_norm(eps: float) -> Options:
     return Options(KIND_CODES["layer"], activation_code(None), 0.0, eps, contiguous_output=True)
+
+
+@lru_cache(64)
+def _plain_group_norm(eps: float, groups: int) -> Options:
+    return Options(KIND_CODES["group"], activation_code(None), 0.0, eps, num_groups=groups)
 
 
 def stock_layout(kind: str, module: Any, x: Tensor, strides: Strides) -> Layout:
