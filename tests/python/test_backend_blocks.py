@@ -213,7 +213,8 @@ def test_a_norm_over_the_channels(norm, layout, device):
 
 def test_a_norm_over_the_channels_makes_no_transposed_copy(device):
     x, w, b = doubles(device, SHAPE, 4, 4)
-    assert not copies(compiled(CHANNEL_NORMS["packed"])[0], x, w, b)
+    for each in (x, last(x)):
+        assert not copies(compiled(CHANNEL_NORMS["packed"])[0], each, w, b)
     assert not left_to_pytorch(permuted, last(x), w, b) & {"permute", "copy_"}
 
 

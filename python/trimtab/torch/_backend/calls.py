@@ -263,8 +263,8 @@ class FusedNorm:
             given = {**given, "input": total, "residual": None, "gate": None, "input_bias": None}
             return self._run(self._plan(total, given), given)
         is_row_major = plan.order == tuple(range(x.dim())) and self.is_over_rows
-        if plan.order is not None and (self.only_axis or not is_row_major):
-            x, is_row_major = _copy_in_order(x, plan.order), False
+        if plan.order is not None and not is_row_major:
+            x = _copy_in_order(x, plan.order)
         is_widened = plan.y_dtype == NO_DTYPE and not (self.returns_sum and residual is not None)
         if x.dtype is not self.dtype and is_widened:
             x = x.to(torch.promote_types(x.dtype, self.dtype))
