@@ -13,7 +13,7 @@ INLINE tt_settings dense_settings(unsigned operands, tt_settings settings) {
 
 /* clang-format off */
 #define USUAL(X, ...)                                                                              \
-  APPLIES(X, __VA_ARGS__) DENSE(X, FIRST, __VA_ARGS__) DENSE_ROWS(X, BOTH, __VA_ARGS__)
+  APPLIES(X, __VA_ARGS__) DENSE(X, FIRST, __VA_ARGS__) DENSE(X, BOTH, __VA_ARGS__)
 #define RESULT(X, ...)                                                                             \
   USUAL(X, __VA_ARGS__) DENSE(X, SECOND, __VA_ARGS__)                                              \
   DENSE_COLUMNS(X, FIRST_SPLAT, __VA_ARGS__) DENSE_COLUMNS(X, SECOND_SPLAT, __VA_ARGS__)

@@ -322,6 +322,8 @@ static void lay_out_work(work *w, tt_step *step) {
     redirect_input(job);
   }
   tt_layout_of(job, &w->tiling, &w->layout);
+  w->has_planes = w->tiling.traversal == TT_OUTER_REDUCTION && w->layout.slots.rank > 1 &&
+                  !tt_is_norm(job->form.formula);
   w->common_block = common_block(w, is_worth_streaming(w));
   w->apply = dense_sweep(w);
   w->is_dense = w->apply != NULL;

@@ -4,6 +4,7 @@
 #define TT_CPU_RUNTIME_PIECE_H
 
 #include "cpu/traversals/kernel.h"
+#include "plan/cpu/axes.h"
 #include "plan/share.h"
 
 /* What the threads of a job share. */
@@ -17,7 +18,7 @@ typedef struct work {
   tt_layout layout;
   char *scratch;
   const tt_sums *sums; /* of a shared job */
-  bool has_prologue;
+  bool has_prologue, has_planes;
   bool reduces;        /* in this call, which may be a second half */
   int64_t moved_bytes; /* in all its operands */
   block common_block;
@@ -96,22 +97,27 @@ static inline run row_norm_run_of(const work *w, const piece *p, int64_t index) 
                range_within((tt_range){0, p->slots.count}, w->tiling.run_rows, index)};
 }
 
-/* The part of a block that is the same all through a job. */
+/* The part of a block that is the same all through a job, with the job's first elements. */
 static inline block common_block(const work *w, bool streams) {
   const tt_job *job = w->job;
-  block b = {.present = tt_present_operands(job),
+  static _Alignas(TT_CACHE_LINE) char zeros[VECTOR_BYTES];
+  const tt_axes *slots = &w->layout.slots;
+  block b = {.planes = 1,
+             .present = tt_present_operands(job),
              .prepares = job->prepares,
              .streams = streams,
              .narrow_dtype = job->narrow_dtype,
              .settings = &job->settings};
   for (int i = 0; i < TT_OPERANDS; i++) {
+    b.data[i] = tt_operand_at(job, i)->data ? tt_operand_at(job, i)->data : zeros;
     b.is_narrow[i] = tt_operand_at(job, i)->is_narrow;
     b.stride[i] = w->tiling.traversal == TT_OUTER_REDUCTION
                       ? w->layout.segments.strides[0][i] * w->tiling.layers
-                      : (w->tiling.stacks ? &w->layout.segments : &w->layout.slots)->strides[0][i];
+                      : (w->tiling.stacks ? &w->layout.segments : slots)->strides[0][i];
+    b.plane_stride[i] = w->has_planes ? slots->strides[1][i] : 0;
   }
-  for (int i = 0; i < TT_MAX_OUTPUTS; i++) {
-    b.streams &= b.stride[TT_MAX_INPUTS + i] % stream_alignment(job->form) == 0;
+  for (int i = TT_MAX_INPUTS; i < TT_OPERANDS; i++) {
+    b.streams &= (b.stride[i] | b.plane_stride[i]) % stream_alignment(job->form) == 0;
   }
   for (int i = 0; i < TT_MAX_INPUTS; i++) {
     b.is_splat[i] = job->input[i].is_splat;
@@ -123,10 +129,8 @@ static inline block common_block(const work *w, bool streams) {
 
 /* Points `data` at a position of a segment. Returns how many segments on are evenly spaced. */
 static inline int64_t find_segment(const work *w, int64_t segment, int64_t position, char **data) {
-  static _Alignas(TT_CACHE_LINE) char zeros[VECTOR_BYTES];
   for (int i = 0; i < TT_OPERANDS; i++) {
-    char *first = tt_operand_at(w->job, i)->data;
-    data[i] = first ? first + position * tt_operand_step(w->job, i) : zeros;
+    data[i] = w->common_block.data[i] + position * w->layout.steps[i];
   }
   return tt_advance(&w->layout.segments, segment, data);
 }
@@ -135,10 +139,16 @@ static inline int64_t find_segment(const work *w, int64_t segment, int64_t posit
  * layers. */
 static inline void sweep_slots(const work *w, const piece *p, sweep_function *sweep, block *b,
                                char *const *data, tt_range slots, tt_range layers) {
+  const tt_axes *axes = &w->layout.slots;
   const int64_t end = slots.first + slots.count;
-  for (int64_t slot = slots.first, count = 0; slot < end; slot += count) {
+  for (int64_t slot = slots.first, count = 0; slot < end; slot += count * b->planes) {
     memcpy(b->data, data, sizeof b->data);
-    count = tt_min(tt_advance(&w->layout.slots, p->slots.first + slot, b->data), end - slot);
+    count = tt_min(tt_advance(axes, p->slots.first + slot, b->data), end - slot);
+    b->planes = 1;
+    if (w->has_planes && count == axes->extents[0]) {
+      const int64_t plane = (p->slots.first + slot) / count % axes->extents[1];
+      b->planes = tt_min(axes->extents[1] - plane, (end - slot) / count);
+    }
     b->slot = layers.first * p->slots.count + slot;
     if (w->tiling.traversal == TT_OUTER_REDUCTION) {
       b->width = count * layers.count;

@@ -66,6 +66,10 @@ INLINE void skip_rows(const block *given, int64_t rows, cursor *c) {
   EACH(i, TT_OPERANDS) { c->row[i] += rows * given->stride[i]; }
 }
 
+INLINE void skip_plane(const block *given, cursor *c) {
+  EACH(i, TT_OPERANDS) { c->row[i] += given->plane_stride[i]; }
+}
+
 /* Into L1 only if it is `due` soon: a cache line that arrives early pushes out one that is still
  * needed.
  */

@@ -77,9 +77,9 @@ INLINE void visit_pair_along(tt_form form, action now, bool is_row_norm, row_cur
   }
 }
 
-/* Sums about one shift add. Those of any other formula are states already. */
+/* Plain sums add, as do those about one shift. Any other formula's are states already. */
 INLINE void combine_sums(tt_form form, lane *sums, const lane *other) {
-  if (tt_signature_of(form).shifted) {
+  if (tt_signature_of(form).shifted || tt_signature_of(form).additive) {
     EACH(i, tt_signature_of(form).sums) { sums[i] += other[i]; }
   } else {
     formula_merge(form, sums, other);
@@ -119,17 +119,20 @@ INLINE bool is_cached(const row_cursor *r) {
   return r->ahead[0] == 0 && !r->fetches_outputs && !r->c.streams;
 }
 
+/* Makes constants of what is_cached has tested, so that a loop tests nothing. */
+INLINE row_cursor quieted(row_cursor r) {
+  r.ahead[0] = r.fetches_outputs = r.c.streams = false;
+  return r;
+}
+
 typedef lane row_sums[TT_MAX_SUMS];
 
 /* Sweeps rows from `at` to `end`. Neighbouring vectors go to different sums, if there are two. */
 INLINE void finish_rows(tt_form form, action now, bool is_row_norm, row_cursor *r, int rows,
                         int64_t at, int64_t end, row_sums *sums, row_sums *second_sums) {
   if (r->c.is_fast && !tt_is_smooth(form) && is_cached(r)) {
-    row_cursor quiet[TT_MOST_ABREAST]; /* and its loop then tests nothing */
-    EACH(row, rows) {
-      quiet[row] = r[row];
-      quiet[row].ahead[0] = quiet[row].fetches_outputs = quiet[row].c.streams = false;
-    }
+    row_cursor quiet[TT_MOST_ABREAST];
+    EACH(row, rows) { quiet[row] = quieted(r[row]); }
     for (; at + 2 * (int64_t)LANES <= end; at += 2 * (int64_t)LANES) {
       EACH(row, rows) {
         visit_pair_along(form, now, is_row_norm, &quiet[row], at, sums[row], second_sums[row]);
@@ -216,7 +219,9 @@ INLINE bool reduce_abreast(tt_form form, action now, bool is_row_norm, row_curso
       EACH(i, word_count) { partner[i] = lane_partner(sums[row][i], level); }
       combine_sums(form, sums[row], partner);
     }
-    EACH(i, word_count) { r->tables->sums[i][slots.first + row * step] = sums[row][i][0]; }
+    EACH(i, word_count) { /* haste leaves the others at 0, and this spares their additions */
+      r->tables->sums[i][slots.first + row * step] = now == HASTEN && i > 0 ? 0 : sums[row][i][0];
+    }
     stand &= now != HASTEN || haste_held(sums[row]);
   }
   return stand;
@@ -253,13 +258,15 @@ INLINE int64_t reduce_bunches(tt_form form, bool is_fast, const block *given) {
   const int bunches = tt_signature_of(form).shifted ? TT_MOST_ABREAST / 2 : TT_MOST_ABREAST;
   const int64_t step = given->rows / bunches;
   bool stand = true;
-  for (int64_t first = 0; stand && first < step; first++) {
+  row_cursor top;
+  begin_rows(form, given, is_fast, &top);
+  top.ahead[0] = HARDWARE_KEEPS_UP ? 0 : ROW_AHEAD / bunches;
+  top.fetches_outputs = false;
+  for (int64_t first = 0; stand && first < step; first++, skip_rows(given, 1, &top.c)) {
     row_cursor r[TT_MOST_ABREAST];
     EACH(row, bunches) {
-      begin_rows(form, given, is_fast, &r[row]);
-      skip_rows(given, first + row * step, &r[row].c);
-      r[row].ahead[0] = HARDWARE_KEEPS_UP ? 0 : ROW_AHEAD / bunches;
-      r[row].fetches_outputs = false;
+      r[row] = top;
+      skip_rows(given, row * step, &r[row].c);
     }
     stand = reduce_abreast(form, TRIES_HASTE ? HASTEN : REDUCE, false, r, given->width,
                            (tt_range){given->slot + first, bunches}, step);

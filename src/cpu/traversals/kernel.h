@@ -4,7 +4,7 @@
 
 #include "cpu/runtime/variant.h"
 #include "cpu/simd/lane.h"
-#include "plan/cpu/axes.h"
+#include "plan/cpu/tiling.h"
 
 /* The spare cache line takes whole vectors at any slot, and keeps tables in different sets of L1.
  * Those sets repeat with each page, so room for wide tables does not crowd the usual ones. */
@@ -57,6 +57,8 @@ typedef struct block {
    * cost half as much again as a copy does. */
   int64_t moving[TT_MAX_INPUTS];
   int64_t rows, width;
+  /* Columns, except a norm's, may repeat those rows evenly. Each plane has the next slots. */
+  int64_t planes, plane_stride[TT_OPERANDS];
   int64_t slot;         /* the first */
   int64_t earlier_rows; /* in an outer reduction, those of this run that these slots have seen */
   int dparam_count;     /* of the first parameter gradients, which include all that are wanted */

@@ -5,6 +5,8 @@
 
 #include "cpu/traversals/cursor.h"
 
+enum { NARROW_ABREAST = 64 };
+
 /* A running mean, so that it does not matter how the rows are cut into blocks. */
 INLINE void move_shift(tt_form form, cursor *c, int64_t earlier_rows, int64_t at, int count) {
   lane input[TT_MAX_INPUTS];
@@ -63,6 +65,9 @@ INLINE void visit_down(tt_form form, action now, const block *given, row_cursor 
   const int count = lanes_left(at, given->width);
   lane sums[TT_MAX_SUMS] = {{0}};
   load_column(form, now, r.tables, given->slot + at, count, &r.c, sums);
+  if (TRIES_HASTE && now == REDUCE) { /* or the spare lanes' zeros would seem out of range */
+    sums[0] = lane_splice(sums[0], lane_of(1), count);
+  }
   for (int64_t row = 0; row < rows.count; row++, skip_rows(given, 1, &r.c)) {
     if (now == SHIFT) {
       move_shift(form, &r.c, rows.first + row, at, count);
@@ -120,37 +125,46 @@ INLINE bool is_light(tt_form form) {
   return !tt_is_smooth(form) && tt_signature_of(form).sums <= 3;
 }
 
+INLINE void sweep_plane(tt_form form, action now, const block *b, row_cursor r) {
+  const int64_t paired = now == SHIFT ? 0 : b->width & -(2 * (int64_t)LANES);
+  const bool scatters = r.c.streams && b->stride[0] > b->width * tt_dtype_bytes(form.dtype);
+  /* Unrolled, each load has one stride, which hardware prefetches. Heavy formulas gain nothing. */
+  const bool is_unrolled = is_light(form) && (r.c.is_fast || tt_signature_of(form).outputs == 0);
+  /* With no sums to store, more rows would only run out of registers for their addresses. */
+  const int most =
+      is_unrolled && now == APPLY && kept_sums(form, now, &r.c) == 0 ? 2 : TT_MOST_ABREAST;
+  /* With no pair of vectors to work on meanwhile, each trip to the tables would be waited for. */
+  const int64_t abreast = scatters ? 1 : b->width < 2 * (int64_t)LANES ? NARROW_ABREAST : most;
+  for (int64_t done = 0; done < b->rows; done += abreast) {
+    const tt_range rows = {b->earlier_rows + done, tt_min(abreast, b->rows - done)};
+    const bool unrolls = is_unrolled && rows.count == most;
+    for (int64_t at = 0; unrolls && at < paired; at += 2 * (int64_t)LANES) {
+      if (!(TRIES_HASTE && now == REDUCE && visit_pair_down(form, HASTEN, b, r, most, true, at))) {
+        visit_pair_down(form, now, b, r, most, true, at);
+      }
+    }
+    for (int64_t at = 0; !unrolls && at < paired; at += 2 * (int64_t)LANES) {
+      visit_pair_down(form, now, b, r, rows.count, false, at);
+    }
+    for (int64_t at = paired; at < b->width; at += LANES) {
+      visit_down(form, now, b, r, rows, at);
+    }
+    skip_rows(b, rows.count, &r.c);
+  }
+}
+
 INLINE void sweep_columns(tt_form form, action now, bool is_fast, bool drops_dparams,
                           const block *given) {
-  const block b = *given; /* which no store can change */
-  const int64_t paired = now == SHIFT ? 0 : b.width & -(2 * (int64_t)LANES);
+  block b = *given; /* which no store can change */
   row_cursor r;
   begin_rows(form, &b, is_fast, &r);
   r.c.operands &= drops_dparams ? ~TT_EVERY(TT_DPARAM) : ~0U;
   /* Stores past the caches are slow unless they fill whole cache lines, and close to each other. */
   r.c.streams &= now == APPLY && pair_bytes(form) >= TT_CACHE_LINE;
-  const bool scatters = r.c.streams && b.stride[0] > b.width * tt_dtype_bytes(form.dtype);
-  /* Unrolled, each load has one stride, which hardware prefetches. Heavy formulas gain nothing. */
-  const bool is_unrolled = is_light(form) && (is_fast || tt_signature_of(form).outputs == 0);
-  /* With no sums to store, more rows would only run out of registers for their addresses. */
-  const int most =
-      is_unrolled && now == APPLY && kept_sums(form, now, &r.c) == 0 ? 2 : TT_MOST_ABREAST;
-  const int64_t abreast = scatters ? 1 : most;
-  for (int64_t done = 0; done < b.rows; done += abreast) {
-    const tt_range rows = {b.earlier_rows + done, tt_min(abreast, b.rows - done)};
-    const bool unrolls = is_unrolled && rows.count == most;
-    for (int64_t at = 0; unrolls && at < paired; at += 2 * (int64_t)LANES) {
-      if (!(TRIES_HASTE && now == REDUCE && visit_pair_down(form, HASTEN, &b, r, most, true, at))) {
-        visit_pair_down(form, now, &b, r, most, true, at);
-      }
-    }
-    for (int64_t at = 0; !unrolls && at < paired; at += 2 * (int64_t)LANES) {
-      visit_pair_down(form, now, &b, r, rows.count, false, at);
-    }
-    for (int64_t at = paired; at < b.width; at += LANES) {
-      visit_down(form, now, &b, r, rows, at);
-    }
-    skip_rows(&b, rows.count, &r.c);
+  for (int64_t planes = tt_is_norm(form.formula) ? 1 : b.planes; planes > 0; planes--) {
+    sweep_plane(form, now, &b, r);
+    skip_plane(&b, &r.c);
+    b.slot += b.width;
   }
 }
 

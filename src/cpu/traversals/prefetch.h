@@ -41,11 +41,12 @@ static inline void look_l1_blocks_ahead(const work *w, bool applies, block *b) {
   fetch_rows_ahead(b, w->tiling.l1_rows * (b->streams && !is_short ? 2 : is_far && applies));
 }
 
-/* A few rows on, or once a tile is in cache, the one beside it. */
+/* A few rows on; or the tile beside it, once this one is in cache or if it has so few. */
 static inline void look_columns_ahead(const work *w, const piece *p, bool applies, block *b) {
   const int64_t row_bytes = p->slots.count * p->layers * tt_dtype_bytes(w->job->form.dtype);
   b->fetches_columns = w->moved_bytes > L2_BYTES;
-  if (applies && w->tiling.cached && w->tiling.groups.count > 1) {
+  const bool is_shallow = w->job->segments <= TT_MOST_ABREAST;
+  if (((applies && w->tiling.cached) || is_shallow) && w->tiling.groups.count > 1) {
     fetch_bytes_ahead(b, row_bytes);
   } else {
     fetch_rows_ahead(b, tt_max(tt_divide_up(COLUMNS_AHEAD, row_bytes) + 1, TT_MOST_ABREAST));

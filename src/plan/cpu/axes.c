@@ -51,6 +51,9 @@ static void wrap_all(const tt_job *job, int first, int count, tt_axes *axes) {
 
 void tt_layout_of(const tt_job *job, const tt_tiling *tiling, tt_layout *layout) {
   tt_axes *slots = &layout->slots, *segments = &layout->segments;
+  for (int i = 0; i < TT_OPERANDS; i++) {
+    layout->steps[i] = stride_of(job, i, CONTIGUOUS);
+  }
   slots->rank = segments->rank = 0;
   slots->block_gap = job->block_gap;
   segments->block_gap = 0;

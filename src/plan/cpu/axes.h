@@ -14,6 +14,7 @@ typedef struct tt_axes {
 } tt_axes;
 
 typedef struct tt_layout {
+  int64_t steps[TT_OPERANDS]; /* from one position to the next */
   tt_axes slots, segments;
   bool layers_touch; /* each segment starts where the last one ends */
 } tt_layout;
@@ -28,20 +29,22 @@ static inline int64_t tt_operand_step(const tt_job *job, int operand) {
 /* Moves each operand's pointer on by `index`. Returns how many indices from there on are evenly
  * spaced, by strides[0]. */
 static inline int64_t tt_advance(const tt_axes *axes, int64_t index, char **data) {
-  int64_t stretch = 0;
-  for (int axis = 0; axis < axes->rank; axis++) {
+  const int64_t first = index < axes->extents[0] ? index : index % axes->extents[0];
+  for (int axis = 0; axis < axes->rank && index > 0; axis++) {
     const int64_t extent = axes->extents[axis], rest = index < extent ? 0 : index / extent;
     const int64_t digit = index - rest * extent;
-    const bool has_gaps = axis == 0 && axes->block_gap != 0;
-    const int64_t gaps = has_gaps ? digit / TT_BLOCK_CHANNELS * axes->block_gap : 0;
-    for (int i = 0; i < TT_OPERANDS; i++) {
-      data[i] += digit * axes->strides[axis][i] + (axes->strides[axis][i] != 0 ? gaps : 0);
+    for (int i = 0; i < TT_OPERANDS && digit > 0; i++) {
+      data[i] += digit * axes->strides[axis][i];
     }
-    stretch = axis == 0 ? extent - digit : stretch;
-    stretch = has_gaps ? tt_min(stretch, TT_BLOCK_CHANNELS - digit % TT_BLOCK_CHANNELS) : stretch;
     index = rest;
   }
-  return stretch;
+  if (axes->block_gap == 0) {
+    return axes->extents[0] - first;
+  }
+  for (int i = 0; i < TT_OPERANDS; i++) {
+    data[i] += axes->strides[0][i] != 0 ? first / TT_BLOCK_CHANNELS * axes->block_gap : 0;
+  }
+  return tt_min(axes->extents[0] - first, TT_BLOCK_CHANNELS - first % TT_BLOCK_CHANNELS);
 }
 
 #endif

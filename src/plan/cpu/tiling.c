@@ -1,5 +1,7 @@
 #include "plan/cpu/tiling.h"
 
+#include "plan/cpu/axes.h"
+
 enum {
   L1_BYTES = 16 << 10,   /* inputs that stay in L1 beside the tables and the outputs */
   L2_BYTES = 128 << 10,  /* inputs that stay in L2 beside the outputs and the next tile */
@@ -23,6 +25,8 @@ enum { COLUMN_STEPS = TT_RUN_STEPS / 4 };
 
 enum { COLUMN_PART_ELEMENTS = 8 * TT_TASK_ELEMENTS };
 
+enum { BLOCK_ELEMENTS = 2048 }; /* that repay the call of a sweep */
+
 /* The job with a row norm seen as rows of one channel, and short rows as columns. */
 typedef struct shape {
   int64_t channels, group_size, length;
@@ -35,6 +39,10 @@ typedef struct shape {
   bool is_dense;   /* it has no table but its parameters */
   bool adds_up;    /* it reduces, or has a parameter gradient */
   bool sums_outer; /* some parameter gradient does */
+  /* In an outer reduction: */
+  int64_t adjoining;  /* segments that follow each other in memory */
+  bool interleaves;   /* outer indices lie between segments */
+  int64_t least_rows; /* to a run, if a row is in planes that lie nearer than the next row; or 0 */
 } shape;
 
 static int64_t clamp(int64_t value, int64_t low, int64_t high) {
@@ -66,10 +74,20 @@ static tt_cut cut_by(int64_t extent, int64_t step) {
 }
 
 /* Short rows lie far apart from one segment to the next, and are seldom whole cache lines. So a
- * tile takes up to a page of each segment, as far as that leaves enough tiles. */
+ * tile takes up to a page of each segment, as far as that leaves enough tiles. A dense job can
+ * instead be cut into parts, which cost it nothing. */
 static int64_t wider_slots(const tt_job *job, const shape *s) {
-  const int64_t share = job->outer * job->channels * job->length / ENOUGH_TASKS;
+  const int64_t share = job->outer * job->channels * job->length / (s->is_dense ? 1 : ENOUGH_TASKS);
   return tt_max(s->slots, tt_min(share, TT_WIDE_SLOT_BYTES / s->real_bytes));
+}
+
+static bool rows_adjoin(const tt_job *job) {
+  bool adjoin = true;
+  for (int i = 0; i < TT_OPERANDS; i++) {
+    const tt_operand *each = tt_operand_at(job, i);
+    adjoin &= !each->data || (each->channel_stride == job->length && !each->is_splat);
+  }
+  return adjoin;
 }
 
 static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
@@ -108,7 +126,8 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
   if (job->traversal == TT_ROW_NORM) {
     s.length = job->channels;
     s.channels = s.group_size = 1;
-  } else if (s.length <= longest_short_row && job->segments >= clamp(s.length, 4, 16)) {
+  } else if ((s.length <= longest_short_row && job->segments >= clamp(s.length, 4, 16)) ||
+             (s.is_dense && s.length < s.lanes && rows_adjoin(job))) {
     tiling->traversal = TT_OUTER_REDUCTION;
     tiling->channel_slots = s.length;
     s.length = 1;
@@ -129,11 +148,31 @@ static shape choose_traversal(const tt_job *job, int lanes, tt_tiling *tiling) {
   return s;
 }
 
+/* A norm's order of sums must not depend on its strides, so its columns count as tidy. */
+static void inspect_columns(const tt_job *job, const tt_tiling *tiling, shape *s) {
+  s->adjoining = job->segments;
+  if (tiling->traversal != TT_OUTER_REDUCTION || tt_is_norm(job->form.formula) ||
+      tt_elements_of(job) < RUN_ELEMENTS) {
+    return;
+  }
+  tt_layout layout;
+  tt_layout_of(job, tiling, &layout);
+  const tt_axes *slots = &layout.slots, *rows = &layout.segments;
+  s->adjoining = layout.layers_touch ? rows->extents[0] : 1;
+  for (int i = 0; i < TT_OPERANDS; i++) {
+    s->interleaves |= rows->strides[rows->rank - 1][i] > slots->strides[slots->rank > 1][i];
+    if (slots->rank > 1 && rows->strides[0][i] > slots->strides[1][i]) {
+      s->least_rows =
+          tt_divide_up(BLOCK_ELEMENTS, tt_min(slots->extents[0] * slots->extents[1], s->slots));
+    }
+  }
+}
+
 /* Enough layers to fill a few vectors. */
-static int64_t layers_of(const tt_job *job, const shape *s, const tt_tiling *tiling) {
+static int64_t layers_of(const shape *s, const tt_tiling *tiling) {
   const int64_t width = s->channels * tiling->channel_slots;
   const int64_t most = tt_min(s->slots, TT_WIDE_SLOT_BYTES / s->real_bytes);
-  if (tiling->traversal != TT_OUTER_REDUCTION || job->segments < TT_RUN_STEPS / 2 ||
+  if (tiling->traversal != TT_OUTER_REDUCTION || s->adjoining < TT_RUN_STEPS / 2 ||
       2 * width > most) {
     return 1;
   }
@@ -142,10 +181,12 @@ static int64_t layers_of(const tt_job *job, const shape *s, const tt_tiling *til
   return whole * width <= most ? whole : layers;
 }
 
-/* A group that stays in cache has room for few others, and a lone channel has none. Each run would
- * then have only a row or two. */
+/* A group that stays in cache has room for few others, and some jobs have few. Each run would then
+ * have only a row or two. */
 static bool stacks_segments(const tt_job *job, const shape *s, tt_traversal traversal) {
-  const bool has_few_rows = s->sweeps_twice || (s->is_dense && s->channels == 1);
+  const bool has_few_rows =
+      s->sweeps_twice ||
+      (s->is_dense ? s->channels == 1 : job->outer * s->channels * s->length < RUN_ELEMENTS / 2);
   return traversal == TT_INNER_REDUCTION && has_few_rows && s->group_size == 1 &&
          job->segments >= TT_MOST_ABREAST && s->length <= TT_RUN_STEPS * s->lanes &&
          job->segments * s->length >= RUN_ELEMENTS;
@@ -169,7 +210,9 @@ static int64_t tile_groups(const tt_job *job, const shape *s, tt_traversal trave
     const bool narrows = s->sweeps_twice && s->tasks > 1 && s->tasks < ENOUGH_TASKS &&
                          even < per_outer &&
                          even * s->group_size * s->element_bytes >= NARROWEST_BYTES;
-    return narrows ? even : tt_max(in_l1, per_outer);
+    /* A sweep takes a few rows of each outer index, so it takes many of those to repay a run. */
+    const int64_t wide = s->interleaves ? s->slots : s->only_reads ? tt_min(in_l2, share) : 0;
+    return narrows ? even : tt_max(tt_max(wide, in_l1), per_outer);
   }
   case TT_INNER_REDUCTION:
     if (!s->sweeps_twice) {
@@ -197,6 +240,7 @@ static void cut_tiles(const tt_job *job, const shape *s, int64_t groups, tt_tili
   groups = tt_max(1, tt_min(groups, s->slots / group_slots));
   tiling->groups = tt_cut_evenly(per_outer, groups, copies_to_fill(group_slots, line));
   tiling->members = tt_cut_evenly(s->group_size, s->slots / tiling->channel_slots, line);
+  tiling->layers = tiling->groups.count > 1 ? 1 : tiling->layers; /* only whole rows adjoin */
   const int64_t outers = job->outer / job->samples;
   tiling->tile_outers = tiling->layers > 1 ? 1 : clamp(groups / per_outer, 1, outers);
 
@@ -243,7 +287,7 @@ static void cut_parts(const tt_job *job, const shape *s, int64_t ways, tt_tiling
     tiling->run =
         has_plain_sums ? chain_steps(job->segments / tiling->layers) * tiling->layers : longest_run;
     segments = tt_round_up(clamp(segments, fewest, PART_RUNS * longest_run), tiling->layers);
-    tiling->run = s->adds_up ? tiling->run : segments;
+    tiling->run = s->adds_up ? tiling->run : s->least_rows > 0 ? s->least_rows : segments;
   } else if (tiling->traversal == TT_INNER_REDUCTION) {
     const int64_t stretch = TT_RUN_STEPS * s->lanes;
     segments = clamp(PART_RUNS / tt_divide_up(s->length, stretch), 1, segments);
@@ -305,8 +349,9 @@ static void lay_out_scratch(const tt_job *job, const shape *s, tt_tiling *tiling
 
 tt_tiling tt_tiling_of(const tt_job *job, int lanes) {
   tt_tiling tiling = {0};
-  const shape s = choose_traversal(job, lanes, &tiling);
-  tiling.layers = layers_of(job, &s, &tiling);
+  shape s = choose_traversal(job, lanes, &tiling);
+  inspect_columns(job, &tiling, &s);
+  tiling.layers = layers_of(&s, &tiling);
   tiling.stacks = stacks_segments(job, &s, tiling.traversal);
   cut_tiles(job, &s, tiling.stacks ? 1 : tile_groups(job, &s, tiling.traversal), &tiling);
 

@@ -103,6 +103,15 @@ static void add_stacks(table *t) {
   }
 }
 
+/* The CPU would lay these ragged rows side by side, if it did not share out their columns. */
+static void add_narrowed_tiles(table *t) {
+  for (trimtab_norm_kind kind = TRIMTAB_GROUP_NORM; (int)kind < KINDS; kind++) {
+    const norm_case c = {
+        .kind = kind, .shape = SHAPE(1, 204, 14, 14), .groups = 6, .channels_last = true};
+    add_norm_case(t, c, true);
+  }
+}
+
 typedef struct channel_shape {
   shape shape;
   int64_t groups;
@@ -167,4 +176,5 @@ void add_norm_size_cases(table *t) {
   add_channel_shapes(&r);
   add_long_lines(t);
   add_stacks(t);
+  add_narrowed_tiles(t);
 }
