@@ -41,6 +41,7 @@ FEATURES = {
     "`add` of a bias": (ROWS, "add y={c}"),
     "`mul` of one shape": (ROWS, "mul y=x"),
     "`mul` by channel": (IMAGES, "mul y={c}x1x1"),
+    "`mul` by position": (("2x4x2x16", "16x200x10x64"), "mul y={c}x1x{shape[3]}"),
     "outer product": (("8x1", "2000x1"), "mul y={n}"),
     "`div` by row": (ROWS, "div y={n}x1"),
     "`maximum`": (ROWS, "maximum y={c}"),
@@ -49,6 +50,7 @@ FEATURES = {
     "`sum` of three long rows": (("3x256", "3x700001"), "sum dim=1"),
     "`sum` of columns": (ROWS, "sum dim=0"),
     "`mean` of pixels": (("2x32x4x4", "16x480x14x14"), "mean dim=(2,3)"),
+    "`mean` of narrow tokens": (("2x8x16", "600x200x16"), "mean dim=1"),
     "`amax` of rows": (ROWS, "amax dim=1"),
     "`var_mean` by channel": (IMAGES, "var_mean dim=(0,2,3)"),
     "`vector_norm` of rows": (ROWS, "vector_norm dim=1"),
@@ -97,7 +99,8 @@ def _case(text: str, shape: tuple[int, ...], kind: str) -> Described | None:
         return None
     channels = shape[1 if len(shape) == 4 else -1]
     function, rest = text.split(" ", 1)
-    rest = rest.format(n=shape[0], c=channels, units=[channels * gates for gates in range(5)])
+    units = [channels * gates for gates in range(5)]
+    rest = rest.format(n=shape[0], c=channels, shape=shape, units=units)
     case = parse(f"{function} x={'x'.join(map(str, shape))} {rest}")
 
     def untidy(operand: Operand) -> Operand:
