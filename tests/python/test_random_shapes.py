@@ -27,7 +27,9 @@ class Draw(random.Random):
         self.shape = [max(2, round(count ** (share / sum(shares)))) for share in shares]
 
     def tensor(self, shape=None):
-        x = torch.randn(self.shape if shape is None else shape, dtype=self.dtype).to(self.device)
+        # Some versions draw many zeros in 16 bits, and stock's norm of those has no second order.
+        x = torch.randn(self.shape if shape is None else shape, dtype=torch.float64)
+        x = x.to(self.device, self.dtype)
         layout = self.choice(("first", "last", "last", "sliced", "transposed"))
         if x.dim() < 2 or layout == "first":
             return x
