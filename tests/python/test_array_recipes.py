@@ -1,4 +1,4 @@
-"""A repeated call on NumPy arrays skips its planning, and behaves as the first did."""
+"""A repeated call on NumPy's or CuPy's arrays skips its planning, and behaves as the first did."""
 
 import weakref
 
@@ -26,6 +26,27 @@ def test_a_repeated_call_is_not_planned_and_gives_new_arrays(monkeypatch):
     assert_close(later, second * y)
     assert later.strides == second.strides
     assert later.flags.writeable
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1)])
+def test_so_is_one_on_a_gpu_which_runs_on_the_current_stream(order, gpu, monkeypatch):
+    cupy = pytest.importorskip("cupy")
+
+    def check():
+        x, y, dz = normal(300, 40, 40).transpose(order), normal(40, 1), normal(300, 40, 40)
+        with cupy.cuda.Stream(non_blocking=True):
+            on_gpu = cupy.asarray(x.transpose(order)).transpose(order)
+            forward = trimtab.mul.forward(on_gpu, cupy.asarray(y))
+            backward = forward.backward(cupy.asarray(dz))
+            assert forward.z.strides == x.strides
+            assert_close(forward.z.get(), x * y)
+            assert_close(backward.dy.get(), (x * dz).sum((0, 2), np.float64)[:, None])
+        assert_close(trimtab.mul(x, y), x * y)
+
+    check()
+    monkeypatch.setattr(passes.Plan, "run", None)
+    monkeypatch.setattr(passes.Tape, "_plan_and_run", None)
+    check()
 
 
 def test_whatever_a_plan_depends_on_tells_calls_apart():

@@ -1,5 +1,6 @@
-"""Planning costs a small call ten times what its kernel does. So a call on NumPy arrays leaves a
-recipe, which later calls with the same shapes, strides, dtypes and options follow."""
+"""Planning costs a small call ten times what its kernel does. So a call on NumPy's or CuPy's
+arrays leaves a recipe, which later calls with the same shapes, strides, dtypes and options follow.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 
 from trimtab import _native
 from trimtab._arrays.call import Call
-from trimtab._arrays.hosts import Array
+from trimtab._arrays.hosts import Array, Host
+from trimtab._arrays.views import NO_SYNCHRONISATION, View, order_of
 from trimtab._threads import get_num_threads
 
 Key = tuple[object, ...] | None
@@ -16,7 +18,6 @@ Key = tuple[object, ...] | None
 MOST_RECIPES = 256  # for each operator
 
 _CONSTANTS = frozenset({type(None), bool, int, str})
-_CPU = _native.CPU, 0
 
 
 def key_of(arguments: Sequence[Any], names: Iterable[object]) -> Key:
@@ -33,6 +34,8 @@ def key_of(arguments: Sequence[Any], names: Iterable[object]) -> Key:
             signature += kind, each.hex()  # which tells the zeros apart
         elif kind is tuple and all(type(item) is int for item in each):
             signature += kind, each
+        elif kind is getattr(sys.modules.get("cupy"), "ndarray", None):
+            signature += kind, each.data.device_id, each.shape, each.strides, each.dtype
         else:
             return None
     return tuple(signature)
@@ -41,6 +44,7 @@ def key_of(arguments: Sequence[Any], names: Iterable[object]) -> Key:
 class Recipe(NamedTuple):
     """An array goes by its place among the arguments, then the new arrays, and then None."""
 
+    host: Host
     function: str
     options: dict[str, object]
     numbers: dict[str, float]
@@ -51,14 +55,25 @@ class Recipe(NamedTuple):
 
     def follow(self, arguments: Sequence[Any]) -> list[Array] | None:
         """None if NumPy will not export one of the arrays as writable."""
+        if not self.host.is_gpu:
+            return self._run(arguments, None, 0)
+        with self.host.on_device():
+            return self._run(arguments, NO_SYNCHRONISATION, self.host.stream())
+
+    def _run(self, arguments: Sequence[Any], waits: int | None, stream: int) -> list[Array] | None:
         arrays: list[Array] = [*arguments, *[make() for make in self.new], None]
         tensors: dict[str, object] = {**self.numbers}
         try:
             for name, place in self.given:
-                tensors[name] = arrays[place].__dlpack__()
+                tensors[name] = arrays[place].__dlpack__(stream=waits)
         except BufferError:
             return None
-        _native.run(self.function, self.options, tensors, _CPU, 0, get_num_threads(), _workspace)
+
+        def workspace(size: int) -> object:
+            return self.host.module.empty(size, "int8").__dlpack__(stream=waits)
+
+        where = self.host.device, stream, get_num_threads()
+        _native.run(self.function, self.options, tensors, *where, workspace)
         return [arrays[place] for place in self.returned]
 
 
@@ -77,23 +92,30 @@ class Recipes(dict[Key, Recipe]):
         if key is None or len(call.passes) != 1 or len(places) < len(arrays):
             return
         function, options, views = call.passes[0]
-        ndarray = sys.modules["numpy"].ndarray
-        new = [each.array for each in call.outputs.values() if id(each.array) not in places]
-        places |= {id(each): at for at, each in enumerate([*new, None], len(arguments))}
+        new = [each for each in call.outputs.values() if id(each.array) not in places]
+        added = [*(each.array for each in new), None]
+        places |= {id(each): at for at, each in enumerate(added, len(arguments))}
         if any(id(each.array) not in places for each in (call.inputs | views).values()):
             return
         if len(self) >= MOST_RECIPES:
             self.clear()
         self[key] = Recipe(
+            call.host,
             function,
             options,
             call.setting.numbers,
             [(name, places[id(each.array)]) for name, each in views.items()],
-            [partial(ndarray, each.shape, each.dtype, None, 0, each.strides) for each in new],
+            [_maker(call.host, each) for each in new],
             [places[id(each)] for each in returned],
             tape,
         )
 
 
-def _workspace(size: int) -> object:
-    return sys.modules["numpy"].empty(size, "int8").__dlpack__()
+def _maker(host: Host, made: View) -> Callable[[], Array]:
+    """CuPy takes strides only for memory that is given."""
+    shape, dtype, ndarray = made.array.shape, made.array.dtype, host.module.ndarray
+    if not host.is_gpu:
+        return partial(ndarray, shape, dtype, None, 0, made.array.strides)
+    if made.form.is_row_major:
+        return partial(ndarray, shape, dtype)
+    return partial(host.empty, shape, dtype, order_of(made.form))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from trimtab import _native
 from trimtab._arrays.hosts import Array, Host, device_name, device_of, libraries_of
 
-_NO_SYNCHRONISATION, _DEFAULT_STREAM = -1, 1  # as `__dlpack__` numbers them
+NO_SYNCHRONISATION, _DEFAULT_STREAM = -1, 1  # as `__dlpack__` numbers them
 # A capsule from before DLPack 1 cannot say that it is read-only. These export none that is.
 _ALWAYS_WRITABLE = frozenset({"numpy", "cupy"})
 
@@ -113,7 +113,7 @@ def _export(host: Host, name: str, array: Array) -> object:
     stream = None
     with host.on_device():
         if host.is_gpu:
-            stream = _NO_SYNCHRONISATION if host.owns(array) else host.stream() or _DEFAULT_STREAM
+            stream = NO_SYNCHRONISATION if host.owns(array) else host.stream() or _DEFAULT_STREAM
         try:
             try:
                 return array.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
