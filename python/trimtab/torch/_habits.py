@@ -78,9 +78,10 @@ def has_layout(strides: Strides, layout: Layout) -> bool:
     return is_fresh or layout == "kept"
 
 
-def group_norm_keeps_layout(x: Tensor) -> bool:
+def keeps_layout(kind: str, x: Tensor) -> bool:
+    """Whichever back end PyTorch would use."""
     strides = strides_of(x)
-    return has_layout(strides, norm_layout("group", x, strides, uses_cudnn=lambda: False))
+    return has_layout(strides, norm_layout(kind, x, strides, uses_cudnn=lambda: True))
 
 
 def shared_layout(x: Tensor) -> Layout:

@@ -151,24 +151,30 @@ class StockNorm(NormRunner):
         self.is_synchronised = cls is nn.SyncBatchNorm
 
     def _run_alone(self, module: Any, x: Any) -> Any:
-        """Most layer and group norms need no habit but their layout, and are offered at once."""
-        kind, own, y = self.kind, module._parameters, None
-        if (
-            kind in ("layer", "group")
-            and not is_dynamo_compiling()
-            and type(x) is Tensor
-            and "weight" in own
-            and "bias" in own
-            and habits.norm_dtype(kind, x) is x.dtype
-            and is_unpatched(self.function)
-        ):
-            operands = own["weight"], own["bias"], None, None
-            if kind == "layer":
-                options, shape = _contiguous_layer_norm(module.eps), module.normalized_shape
-                y = offer(options, x, None, operands, False, False, shape)
-            elif habits.group_norm_keeps_layout(x):
-                y = offer(_plain_group_norm(module.eps, module.num_groups), x, None, operands)
+        is_plain = not is_dynamo_compiling() and type(x) is Tensor and is_unpatched(self.function)
+        y = self._offer(module, x) if is_plain else None
         return self.normalise(module, x) if y is None else y
+
+    def _offer(self, module: Any, x: Tensor) -> Any:
+        """Most calls need none of the habits, whose checks take as long as a tiny kernel."""
+        kind, own = self.kind, module._parameters
+        has_own = "weight" in own and ("bias" in own or kind == "rms")  # none is parametrised
+        if not has_own or habits.norm_dtype(kind, x) is not x.dtype:
+            return None
+        operands = own["weight"], own.get("bias"), None, None
+        if kind == "layer" or (kind == "rms" and _is_plain_rms_norm(module, x)):
+            options = _plain_options(kind, module.eps, contiguous_output=True)
+            return offer(options, x, None, operands, False, False, module.normalized_shape)
+        if kind == "group" and habits.keeps_layout(kind, x):
+            return offer(_plain_options(kind, module.eps, module.num_groups), x, None, operands)
+        if kind == "batch" and not module.training and habits.keeps_layout(kind, x):
+            module._check_input_dim(x)
+            mean, variance = map(module._buffers.get, ("running_mean", "running_var"))
+            if mean is not None and variance is not None:
+                return offer(
+                    _plain_options(kind, module.eps), x, None, (*operands[:2], mean, variance)
+                )
+        return None
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         args, residual = super()._positional(args, kwargs), kwargs.pop("residual", None)
@@ -205,13 +211,17 @@ def row_shape(norm: nn.Module, weight: Tensor | None) -> tuple[int, ...] | None:
 
 
 @lru_cache(64)
-def _contiguous_layer_norm(eps: float) -> Options:
-    return Options(KIND_CODES["layer"], activation_code(None), 0.0, eps, contiguous_output=True)
+def _plain_options(
+    kind: str, eps: float, groups: int = 1, contiguous_output: bool = False
+) -> Options:
+    code, is_frozen = activation_code(None), kind == "batch"
+    return Options(KIND_CODES[kind], code, 0.0, eps, -1, groups, is_frozen, 0.0, contiguous_output)
 
 
-@lru_cache(64)
-def _plain_group_norm(eps: float, groups: int) -> Options:
-    return Options(KIND_CODES["group"], activation_code(None), 0.0, eps, num_groups=groups)
+def _is_plain_rms_norm(module: Any, x: Tensor) -> bool:
+    """Only from rank 4 on may its result be channels-last."""
+    is_safe = not torch.is_grad_enabled() or _rms_norm_is_safe(module, x, strides_of(x))
+    return is_safe and module.eps is not None and x.dim() < 4
 
 
 def stock_layout(kind: str, module: Any, x: Tensor, strides: Strides) -> Layout:
