@@ -4,7 +4,7 @@
 
 Operands have their names from C. One has x's dtype unless it names another, and `skip=x` is like x
 in every way. A layout is `last` for channels-last, `sliced`, `transposed`, or `swapped` for axes 1
-and 2.
+and 2. An operand that ends in `fixed` needs no gradient.
 """
 
 import math
@@ -27,6 +27,7 @@ class Operand(NamedTuple):
     shape: tuple[int, ...]
     dtype: torch.dtype
     layout: str = ""
+    is_fixed: bool = False
 
     @property
     def bytes(self) -> int:
@@ -125,6 +126,8 @@ class Described:
         )
         if is_linear:
             return y, x * (x != y)
+        if "activation" not in self.options and any(o.is_fixed for o in self.operands.values()):
+            return y + factor, x
         second = pass_ is Pass.DOUBLE_BACKWARD
         return x + y + factor + x * second, x + factor + y * second
 
@@ -138,7 +141,8 @@ class Described:
         if name != "x" and operand == self.x:
             return "x"
         dtype = spellings.dtype_name(operand.dtype) * (name == "x" or operand.dtype != self.x.dtype)
-        return ":".join(filter(None, (show_shape(operand.shape), dtype, operand.layout)))
+        words = show_shape(operand.shape), dtype, operand.layout, "fixed" * operand.is_fixed
+        return ":".join(filter(None, words))
 
     def _draw(self, name: str, operand: Operand, draw: Draw) -> Tensor:
         centre, deviation = self._distribution(name, operand)
@@ -149,7 +153,7 @@ class Described:
             return values.abs_()
         # Statistics by channel take such a bias out again, so its gradient is only rounding.
         cancels = name == "input_bias" and self.function in ("batch_norm", "instance_norm")
-        is_learned = self.training and not cancels and self.function != "less"
+        is_learned = self.training and not (cancels or operand.is_fixed or self.function == "less")
         if name.endswith(("weight", "bias")):
             return nn.Parameter(values, is_learned)
         return values.requires_grad_(is_learned)
@@ -178,7 +182,7 @@ def parse(text: str, title: str = "") -> Described:
 
 
 def _operand(text: str, x: Operand | None) -> Operand:
-    shape, *others = text.split(":")
+    shape, *others = text.removesuffix(":fixed").split(":")
     layout = others.pop() if others and others[-1] in LAYOUTS else ""
     dtype = getattr(torch, others[0]) if others else x.dtype if x else torch.float32
-    return Operand(tuple(map(int, shape.split("x"))), dtype, layout)
+    return Operand(tuple(map(int, shape.split("x"))), dtype, layout, text.endswith(":fixed"))

@@ -67,7 +67,8 @@ def heaviest(device_type: str, half: str, count: int) -> dict[Described, int]:
 
 
 def passes_of(case: Described) -> tuple[Pass, ...]:
-    if not case.training or case.function in REDUCTIONS:
+    passes_dy_on = case.function in ("add", "sub") and case.operands["y"].is_fixed
+    if not case.training or passes_dy_on or case.function in REDUCTIONS:
         return (Pass.FORWARD,)
     second = (Pass.DOUBLE_BACKWARD,) if case.function in NORMS else ()
     return Pass.FORWARD, Pass.BACKWARD, *second
@@ -95,9 +96,10 @@ def _for_cpu(case: Described) -> Described:
     """With a smaller batch, and in float32, which is what most CPUs train in."""
     batch, rank = case.x.shape[0], len(case.x.shape)
     operands = {}
-    for name, (shape, _, layout) in case.named_operands:
+    for name, operand in case.named_operands:
+        shape = operand.shape
         is_batched = len(shape) == rank and shape[0] == batch
         sized = (max(batch // CPU_SHARE, 1), *shape[1:]) if is_batched else shape
-        operands[name] = case.x._replace(shape=sized, dtype=float32, layout=layout)
+        operands[name] = operand._replace(shape=sized, dtype=float32)
     options = tuple(each for each in case.named_options if each[0] != "dtype")
     return replace(case.with_operands(operands), named_options=options)

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 from bench.calls import RECORDED
 from bench.described import Described, Operand
 from bench.models import OTHER_WORKLOADS, WORKLOADS, Workload
-from bench.spellings import BLOCK, REDUCTIONS, dtype_name
+from bench.spellings import BLOCK, NORMS, REDUCTIONS, dtype_name
 from trimtab._activations import PointwiseActivation, pointwise_code
 from trimtab.torch._backend.calls import FusedNorm, FusedPointwise
 from trimtab.torch._backend.entry import trimtab
@@ -90,6 +90,7 @@ def _described(node: Node) -> Iterator[Described]:
     elif function in ARITHMETIC and len({each.shape for each in operands.values()}) == 2:
         if operands["y"].bytes > operands["x"].bytes:
             operands = {"x": operands["y"], "y": operands["x"]}
+            values = {"x": values["y"], "y": values["x"]}
         operands["y"] = operands["y"]._replace(dtype=operands["x"].dtype)
     elif function in REDUCTIONS and given.get("dim") is not None:
         dim: Any = given["dim"]
@@ -97,10 +98,15 @@ def _described(node: Node) -> Iterator[Described]:
     elif not isinstance(target, FusedPointwise):
         return
     if isinstance(target, FusedNorm | FusedPointwise):
-        is_alike = all(operands[n].dtype is target.dtype for n in operands.keys() & {"x", *BLOCK})
+        promoting = {"x", *BLOCK} if isinstance(target, FusedNorm) else operands.keys()
+        is_alike = all(operands[n].dtype is target.dtype for n in operands.keys() & promoting)
         options |= {} if is_alike else {"dtype": dtype_name(target.dtype)}
     if operands["x"].dtype.is_floating_point:
         trains = any(getattr(each, "requires_grad", False) for each in values.values())
+        for name in operands.keys() & {"gate", "y"} if trains else ():  # such as a rotary table
+            is_small = operands[name].shape != operands["x"].shape
+            is_fixed = is_small and not values[name].requires_grad and function not in NORMS
+            operands[name] = operands[name]._replace(is_fixed=is_fixed)
         yield Described(function, (*operands.items(),), (*options.items(),), trains)
 
 
