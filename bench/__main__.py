@@ -42,6 +42,8 @@ def main() -> int:
     options = parse_options()
     gc.freeze()  # spares the collection after each row from walking all of PyTorch
     machine: Machine = Cuda() if options.device_type == "cuda" else Cpu()
+    if options.seconds is not None:
+        machine.spare_seconds = options.seconds
     record = Record(machine.description, trimtab.torch.code_path(machine.device), torch.__version__)
 
     def run_table(

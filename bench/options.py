@@ -40,6 +40,7 @@ class Options:
     interfaces: list[Trial]
     routes: list[str]
     peers: dict[str, Peer]
+    seconds: float | None
     compile_seconds: int
     autotunes: bool
     json: Path | None
@@ -95,6 +96,7 @@ def parse_options() -> Options:
         interfaces=select("interfaces", trials(device_type)),
         routes=[n for n in arguments.interfaces if n != "trimtab_inductor" or "compiled" in peers],
         peers={peer: known[peer] for peer in peers},
+        seconds=arguments.seconds,
         compile_seconds=arguments.compile_seconds if "compiled" in peers else 0,
         autotunes=not arguments.no_autotuning,
         json=arguments.json,
@@ -160,6 +162,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--passes", nargs="+", choices=passes, default=passes)
     parser.add_argument(
         "--peers", nargs="*", metavar="PEER", help=f"name none to time trimtab alone ({peers})"
+    )
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        help="for which a row's contenders take further turns (default: 2, or on a GPU 0.25)",
     )
     parser.add_argument(
         "--compile-seconds",

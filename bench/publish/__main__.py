@@ -13,11 +13,13 @@ MACHINES = {"hopper": "GPU", "ampere": "GPU", "avx2": "AVX2"}
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.publish", description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument("--machine", help="as the tables are named (default: by the code path)")
+    options = parser.parse_args()
     try:
-        record = read_runs(parser.parse_args().runs)
+        record = read_runs(options.runs)
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    machine = MACHINES.get(record.code_path, "CPU")
+    machine = options.machine or MACHINES.get(record.code_path, "CPU")
     kinds = tables.whole_kinds(record.rows, "cuda" if machine == "GPU" else "cpu")
     whole, lines = tables.whole_tables(record, kinds), tables.summaries(kinds)
     for page in pages.PAGES:
