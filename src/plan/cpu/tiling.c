@@ -270,9 +270,10 @@ static int64_t chain_steps(int64_t terms) {
 }
 
 /* A part of an outer reduction has a state and a parameter gradient for every slot, so it takes
- * more to repay one. */
+ * more to repay one. Being few, they come in a number that many threads can share evenly. */
 static int64_t parts_wanted(const shape *s, tt_traversal traversal) {
-  const int64_t repaid = s->tasks * s->task_elements / COLUMN_PART_ELEMENTS;
+  const int64_t repaid =
+      round_down(s->tasks * s->task_elements / COLUMN_PART_ELEMENTS, ENOUGH_TASKS / 2);
   return traversal == TT_OUTER_REDUCTION ? clamp(repaid, ENOUGH_TASKS / 2, s->tasks) : s->tasks;
 }
 
