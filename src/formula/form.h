@@ -144,8 +144,6 @@ TT_CONSTEXPR bool tt_has_rule(tt_formula formula, int rule) {
     return rule <= TT_SILU || (rule >= TT_ANY && rule <= TT_GELU_TANH);
   case TT_POINTWISE_DOUBLE_BACKWARD:
     return rule <= TT_RELU || rule == TT_ANY;
-  case TT_NORM_DOUBLE_BACKWARD:
-    return rule < TT_NORM_RULES && rule != TT_WITH_BRANCH;
   default:
     return rule < (tt_is_norm(formula) ? TT_NORM_RULES : 1);
   }
@@ -154,9 +152,12 @@ TT_CONSTEXPR bool tt_has_rule(tt_formula formula, int rule) {
 /* Whether a norm has code for its rule in this dtype, along rows or over channels. */
 TT_CONSTEXPR bool tt_norm_has_form(tt_form form, bool is_row_norm) {
   const bool is_common = tt_is_float(form.dtype) && form.dtype != TRIMTAB_FLOAT64;
+  /* A double backward leaves the branch to another job, and needs that rule only to mix dtypes. */
+  const bool branches =
+      form.formula == TT_NORM_DOUBLE_BACKWARD ? form.dtype == TRIMTAB_FLOAT32 : is_common;
   return tt_has_rule(form.formula, form.rule) &&
          (form.rule == TT_WITH_SKIP     ? is_common && !is_row_norm
-          : form.rule == TT_WITH_BRANCH ? is_common && is_row_norm
+          : form.rule == TT_WITH_BRANCH ? branches && is_row_norm
           : form.rule == TT_ACROSS      ? tt_is_float(form.dtype) && !is_row_norm
                                         : form.rule != TT_ANY || tt_is_float(form.dtype));
 }

@@ -14,13 +14,22 @@ TT_FORMULA real l2_scale(void) { return (real)(sizeof(real) == 4 ? 0x1p90 : 0x1p
 TT_FORMULA real l2_highest(void) { return (real)(sizeof(real) == 4 ? 0x1p76 : 0x1p960); }
 TT_FORMULA real l2_lowest(void) { return (real)(sizeof(real) == 4 ? 0x1p-112 : 0x1p-960); }
 
+/* Most runs stay in range, which one test of their plain sum of squares shows. */
+TT_FORMULA void hasten(const lane *input, lane *sums) {
+  sums[L2_MIDDLE] = lane_fma(input[TT_X], input[TT_X], sums[L2_MIDDLE]);
+}
+
+TT_FORMULA bool haste_held(const lane *sums) {
+  return lane_surely_between(sums[L2_MIDDLE], lane_of(l2_lowest()), lane_of(l2_highest()));
+}
+
 TT_FORMULA void formula_reduce(tt_form form, const formula_constants *k, const lane *input,
                                const lane *parameter, const lane *coefficient, lane *sums) {
   (void)form, (void)k, (void)parameter, (void)coefficient;
   const lane x = input[TT_X], zero = lane_of(0), middle = sums[L2_MIDDLE];
   const lane high = lane_of(l2_highest()), low = lane_of(l2_lowest());
   const lane grown = lane_fma(x, x, middle);
-  if (lane_surely_between(grown, low, high)) {
+  if (sizeof(lane) > sizeof(real) && lane_surely_between(grown, low, high)) { /* worth a branch */
     sums[L2_MIDDLE] = grown;
     return;
   }

@@ -39,13 +39,18 @@ enum { TT_DIRECTION = 1 };
 enum {
   TT_PLAIN_PROLOGUE = TT_INPUT(TT_RESIDUAL) | TT_PARAMETER(TT_OFFSET) | TT_OUTPUT(TT_SUM),
   TT_RUNNING_RESULTS = 1 << TT_RUNNING_MEAN | 1 << TT_RUNNING_VARIANCE,
-  TT_ITS_WEIGHT = TT_PARAMETER(TT_WEIGHT)
+  TT_ITS_WEIGHT = TT_PARAMETER(TT_WEIGHT),
+  TT_GATING = TT_INPUT(TT_BRANCH) | TT_PARAMETER(TT_GATE) | TT_DPARAM(TT_DGATE),
+  TT_PW_RARE = TT_INPUT(TT_PW_GATE) | TT_INPUT(TT_PW_BIAS) | TT_OUTPUT(TT_PW_DGATE) |
+               TT_PARAMETER(TT_PW_SLOPES) | TT_DPARAM(TT_PW_SLOPES)
 };
 
 /* clang-format off */
 #define TT_MOMENTS .saved = 2, .sums = 2, .state = 4, .coefficients = 3, .results = 6, .shifted = true
 #define TT_FIRST_SUMS(count)                                                                       \
   .saved = 2, .sums = 2, .state = 2, .coefficients = 4, .dparams = (count), .additive = true
+#define TT_SUMMED                                                                                  \
+  .summed = TT_DPARAM(TT_DWEIGHT) | TT_DPARAM(TT_DBIAS), .sum_of_dparam = {TT_SUM_DTX, TT_SUM_DT}
 #define TT_SECOND_SUMS(count, dparam_count)                                                        \
   .saved = 2, .sums = (count), .state = (count), .coefficients = 7, .dparams = (dparam_count),     \
   .additive = true
@@ -57,9 +62,7 @@ enum {
   X(NORM_BACKWARD, rule, .inputs = 3, .reduced = 2, .outputs = 1, .parameters = 2,                 \
     TT_FIRST_SUMS(3), .rare = TT_INPUT(TT_DSUM) | TT_DPARAM(TT_DRESIDUAL),                         \
     .unread = (rule) == TT_IDENTITY ? TT_PARAMETER(TT_BIAS) : 0,                                   \
-    .not_in_rows = TT_DPARAM(TT_DRESIDUAL), .ones = TT_ITS_WEIGHT,                                 \
-    .summed = TT_DPARAM(TT_DWEIGHT) | TT_DPARAM(TT_DBIAS), .sum_of_dparam = {TT_SUM_DTX,           \
-    TT_SUM_DT})                                                                                    \
+    .not_in_rows = TT_DPARAM(TT_DRESIDUAL), .ones = TT_ITS_WEIGHT, TT_SUMMED)                      \
   X(NORM_DOUBLE_BACKWARD, rule, .inputs = 3, .reduced = 3, .outputs = 2, .parameters = 4,          \
     TT_SECOND_SUMS((rule) >= TT_SILU ? 10 : 7, 2),                                                 \
     .unread = (rule) == TT_IDENTITY ? TT_PARAMETER(TT_BIAS) : 0, .ones = TT_ITS_WEIGHT)
@@ -71,15 +74,18 @@ enum {
   X(NORM_FORWARD, TT_WITH_SKIP, .inputs = 2, .reduced = 1, .outputs = 1, .parameters = 2,          \
     TT_MOMENTS, .ones = TT_ITS_WEIGHT, .running = TT_RUNNING_RESULTS)                              \
   X(NORM_BACKWARD, TT_WITH_SKIP, .inputs = 4, .reduced = 4, .outputs = 2, .parameters = 2,         \
-    TT_FIRST_SUMS(2), .ones = TT_ITS_WEIGHT)                                                       \
+    TT_FIRST_SUMS(2), .ones = TT_ITS_WEIGHT, TT_SUMMED)                                            \
   X(NORM_DOUBLE_BACKWARD, TT_WITH_SKIP, .inputs = 5, .reduced = 4, .outputs = 2, .parameters = 4,  \
     TT_SECOND_SUMS(7, 2), .ones = TT_ITS_WEIGHT)                                                   \
   X(NORM_FORWARD, TT_WITH_BRANCH, .inputs = 2, .reduced = 2, .outputs = 2, .parameters = 4,        \
     TT_MOMENTS, .mixes = true, .prologue = TT_PLAIN_PROLOGUE | TT_PARAMETER(TT_GATE),              \
     .ones = TT_ITS_WEIGHT | TT_PARAMETER(TT_GATE))                                                 \
   X(NORM_BACKWARD, TT_WITH_BRANCH, .inputs = 4, .reduced = 2, .outputs = 2, .parameters = 4,       \
-    TT_FIRST_SUMS(4), .mixes = true, .unread = TT_PARAMETER(TT_BIAS), .ones = TT_ITS_WEIGHT |      \
-    TT_PARAMETER(TT_GATE))                                                                         \
+    TT_FIRST_SUMS(4), .mixes = true, .rare = TT_GATING,                                            \
+    .unread = TT_PARAMETER(TT_BIAS), .ones = TT_ITS_WEIGHT | TT_PARAMETER(TT_GATE))                \
+  X(NORM_DOUBLE_BACKWARD, TT_WITH_BRANCH, .inputs = 3, .reduced = 3, .outputs = 2,                 \
+    .parameters = 4, TT_SECOND_SUMS(7, 2), .mixes = true, .unread = TT_PARAMETER(TT_BIAS),         \
+    .ones = TT_ITS_WEIGHT)                                                                         \
   X(NORM_FORWARD, TT_ACROSS, .inputs = 1, .reduced = 1, .outputs = 1, .parameters = 2,             \
     TT_MOMENTS, .by_segment = true, .mixes = true, .ones = TT_ITS_WEIGHT)                          \
   X(NORM_BACKWARD, TT_ACROSS, .inputs = 3, .reduced = 2, .outputs = 1, .parameters = 2,            \
@@ -93,9 +99,12 @@ enum {
   X(NORM_DOUBLE_BACKWARD, TT_ANY, .inputs = 7, .reduced = 7, .outputs = 4, .parameters = 6,        \
     TT_SECOND_SUMS(10, 3), .broadcasts = true, .mixes = true, .ones = TT_ITS_WEIGHT)               \
   X(POINTWISE_FORWARD, 0, .inputs = 4, .outputs = 1, .parameters = 3, .additive = true,            \
-    .broadcasts = true, .mixes = true, .ones = TT_PARAMETER(TT_PW_GATES))                          \
+    .broadcasts = true, .mixes = true,                                                             \
+    .rare = TT_PW_RARE | TT_INPUT(TT_PW_SKIP) | TT_PARAMETER(TT_PW_GATES),                         \
+    .ones = TT_PARAMETER(TT_PW_GATES))                                                             \
   X(POINTWISE_BACKWARD, 0, .inputs = 4, .outputs = 2, .parameters = 3, .dparams = 3,               \
-    .additive = true, .broadcasts = true, .mixes = true, .ones = TT_PARAMETER(TT_PW_GATES))        \
+    .additive = true, .broadcasts = true, .mixes = true, .rare = TT_PW_RARE,                       \
+    .ones = TT_PARAMETER(TT_PW_GATES))                                                             \
   X(POINTWISE_DOUBLE_BACKWARD, 0, .inputs = 7, .outputs = 3, .parameters = 6, .dparams = 3,        \
     .additive = true, .broadcasts = true, .mixes = true, .ones = TT_PARAMETER(TT_PW_GATES))        \
   X(MODULATION_FORWARD, 0, .inputs = 2, .outputs = 2, .parameters = 2, .additive = true,           \

@@ -70,6 +70,11 @@ if(TARGET test_no_gpu)
 endif()
 if(TRIMTAB_HAS_CUDA)
   add_test_on_each_path(table TRIMTAB_CUDA_PATH "hopper;ampere" run_cases --device cuda)
+  # Few cases are large enough to be split by choice.
+  foreach(launches two three)
+    add_test_on_each_path(${launches}_launches TRIMTAB_CUDA_PATH hopper ${CMAKE_COMMAND} -E env
+      TRIMTAB_GPU_PLAN=without:register,split:${launches} $<TARGET_FILE:run_cases> --device cuda --quick)
+  endforeach()
   add_executable(cuda_contexts cuda_contexts.c)
   target_link_libraries(cuda_contexts PRIVATE trimtab_internal CUDA::cudart_static Threads::Threads m)
   add_test_on_each_path(contexts TRIMTAB_CUDA_PATH "hopper;ampere" cuda_contexts)

@@ -191,8 +191,9 @@ static void check_register_rows(const tt_job *job, const tt_gpu_plan *plan) {
 }
 
 static void check_elementwise(const tt_job *job, const tt_gpu_plan *plan) {
-  const int64_t reach =
-      plan->blocks * plan->threads * TT_ELEMENTWISE_ITEMS * tt_vector_elements(job->form.dtype);
+  const int64_t reach = plan->blocks * plan->threads *
+                        tt_gpu_elementwise_items(plan->kernel.variant) *
+                        tt_vector_elements(job->form.dtype);
   REQUIRE(!tt_has_dparams(job));
   REQUIRE(plan->elementwise.elements == job->outer * job->channels * job->segments * job->length);
   REQUIRE(reach >= plan->elementwise.elements && reach <= INT32_MAX);
@@ -206,7 +207,9 @@ static void check_plan(const tt_gpu *gpu, const tt_job *job, const tt_gpu_plan *
   REQUIRE(plan->shared_bytes + TT_BLOCK_RESERVED_BYTES <= gpu->shared_bytes);
   REQUIRE(plan->cluster <= gpu->max_cluster && plan->blocks % plan->cluster == 0);
   REQUIRE(job->reduces || !plan->choice.split);
-  REQUIRE(!job->is_shared || plan->choice.split);
+  REQUIRE(!job->is_shared || plan->choice.split == TT_THREE_LAUNCHES);
+  REQUIRE(plan->choice.split != TT_TWO_LAUNCHES ||
+          (plan->choice.method == TT_PIPELINED && job->traversal != TT_ROW_NORM));
   /* Scratch goes with the groups and the channels, and is otherwise a small part of the input. */
   const int64_t by_outer = job->dparam[TT_DRESIDUAL].to.data ? job->channels : plan->groups;
   const int64_t vectors = 64 * (job->outer * by_outer + job->channels) + (16 << 20);
@@ -346,6 +349,42 @@ static void a_row_is_cut_the_same_among_any_number_of_rows(void **state) {
   }
 }
 
+/* Another card makes the planner forget. */
+static tt_gpu_choice fresh_choice(tt_job job) {
+  tt_job other = {.form.formula = TT_SUM_FORWARD,
+                  .traversal = TT_OUTER_REDUCTION,
+                  .reduces = true,
+                  .outer = 1,
+                  .channels = 64,
+                  .group_size = 1,
+                  .segments = 4096,
+                  .length = 1,
+                  .samples = 1,
+                  .outer_rank = 1,
+                  .segment_rank = 1,
+                  .extents = {1, 4096},
+                  .input[0].data = somewhere};
+  tt_gpu_plan_job(gpus() + 1, &other);
+  return tt_gpu_plan_job(gpus(), &job).choice;
+}
+
+static void a_choice_does_not_depend_on_the_calls_before_it(void **state) {
+  (void)state;
+  uint64_t random = 6;
+  for (int i = 0; i < JOBS / 4; i++) {
+    tt_job before = random_job(&random), job = before;
+    const int which = random_below(&random, 3);
+    job.input[1].data = which == 0 ? NULL : job.input[1].data;
+    job.dparam[TT_DRESIDUAL].to.outer_stride *= which != 1;
+    job.input[0].strides[1] += which == 2;
+    const tt_gpu_choice fresh = fresh_choice(job);
+    fresh_choice(before);
+    const tt_gpu_choice later = tt_gpu_plan_job(gpus(), &job).choice;
+    assert_true(sum_alike(fresh, later) && fresh.tile == later.tile && fresh.slots == later.slots &&
+                fresh.bands == later.bands);
+  }
+}
+
 static tt_product random_product(uint64_t *random) {
   static const trimtab_dtype floats[] = {TRIMTAB_FLOAT32, TRIMTAB_FLOAT64, TRIMTAB_FLOAT16};
   tt_product product = {.dtype = floats[random_below(random, COUNT_OF(floats))], .terms = 1};
@@ -413,6 +452,7 @@ int main(void) {
       cmocka_unit_test(a_prefetch_leaves_out_an_input_with_gaps),
       cmocka_unit_test(a_norm_is_cut_the_same_at_any_stride_and_alignment),
       cmocka_unit_test(a_row_is_cut_the_same_among_any_number_of_rows),
+      cmocka_unit_test(a_choice_does_not_depend_on_the_calls_before_it),
       cmocka_unit_test(a_product_is_covered_and_summed_alike_at_any_alignment)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@ from bench.any_shape import rows_for
 from bench.case import Case, Pass, Row
 from bench.sweep.shapes import random_cases
 
-MODEL_CALLS = 8  # of each family, from the half that the benchmark does not report
+MODEL_CALLS = 32  # of each family, from the half that the benchmark does not report
 SEED = 7  # not that of the benchmark's own random shapes, which then test what was fitted
 
 

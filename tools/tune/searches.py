@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tools.tune.probe import Probe
 
 # Of the candidates that are predicted to be fastest. Others are too far behind to matter.
-MOST_CANDIDATES, MOST_OVER_BEST = 20, 2.5
+MOST_CANDIDATES, MOST_OVER_BEST = 32, 2.5
 
 Costs = dict[str, float]  # by names such as "inner_tiles.step"
 

@@ -5,6 +5,7 @@
 #define FORMULAS(X)                                                                                \
   CLASSES(X, NORM_DOUBLE_BACKWARD, FLOATS, TRAVERSALS)                                             \
   X(NORM_DOUBLE_BACKWARD, TT_WITH_SKIP, COMMON, REDUCES_AND_APPLIES)                               \
+  X(NORM_DOUBLE_BACKWARD, TT_WITH_BRANCH, SINGLE, ROW_NORMS)                                       \
   X(NORM_DOUBLE_BACKWARD, TT_ANY, FLOATS, TRAVERSALS)
 /* clang-format on */
 

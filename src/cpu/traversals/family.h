@@ -18,12 +18,14 @@
 #define FLOATS(X, ...) X(__VA_ARGS__, FLOAT64)
 #define NUMBERS FLOATS
 #define WIDE FLOATS
+#define SINGLE(X, ...)
 #define COMMON(X, ...)
 #define QUANTIZED(X, ...)
 #else
 #define FLOATS(X, ...) X(__VA_ARGS__, FLOAT32) X(__VA_ARGS__, FLOAT16) X(__VA_ARGS__, BFLOAT16)
 #define NUMBERS FLOATS
 #define WIDE(X, ...) X(__VA_ARGS__, FLOAT32)
+#define SINGLE WIDE
 #define COMMON FLOATS
 #define QUANTIZED(X, ...) X(__VA_ARGS__, INT8)
 #endif

@@ -38,8 +38,9 @@ template <class lane> TT_DEVICE lane lane_fma(lane a, lane b, lane c) { return f
 template <class lane> TT_DEVICE lane lane_madd(lane a, lane b, lane c) { return fma(a, b, c); }
 template <class lane> TT_DEVICE lane lane_sqrt(lane a) { return sqrt(a); }
 
-/* A branch would cost more than any short cut saves. */
-template <class lane> TT_DEVICE bool lane_surely_between(lane, lane, lane) { return false; }
+template <class lane> TT_DEVICE bool lane_surely_between(lane a, lane low, lane high) {
+  return a > low && a < high;
+}
 
 TT_DEVICE float lane_rsqrt(float a) { return __frsqrt_rn(a); }
 TT_DEVICE double lane_rsqrt(double a) { return rsqrt(a); }

@@ -179,7 +179,7 @@ TT_DEVICE void store_bytes(int8_t *to, Vector vector, int count, int before, int
   }
 }
 
-/* These two load straight into registers. What is missing, or not wanted, reads as 0. */
+/* Straight into registers. It reads as 0 if it is not wanted. */
 TT_DEVICE Vector load_whole(const void *from, int is_wanted) {
   Vector vector = {};
   asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %5, 0;"
@@ -189,11 +189,19 @@ TT_DEVICE Vector load_whole(const void *from, int is_wanted) {
   return vector;
 }
 
-template <class T> TT_DEVICE Vector load_ragged(const T *from, int count) {
+/* So does what is missing here. */
+template <class T> TT_DEVICE Vector load_ragged(const T *from, int count, bool is_splat) {
   T elements[TT_VECTOR_BYTES / sizeof(T)];
+  if (is_splat) {
 #pragma unroll
-  for (int i = 0; i < TT_VECTOR_BYTES / static_cast<int>(sizeof(T)); i++) {
-    elements[i] = i < count ? from[i] : T{};
+    for (T &each : elements) {
+      each = *from;
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < TT_VECTOR_BYTES / static_cast<int>(sizeof(T)); i++) {
+      elements[i] = i < count ? from[i] : T{};
+    }
   }
   Vector vector;
   memcpy(&vector, elements, sizeof vector);

@@ -49,6 +49,7 @@ struct Op : Storage<DTYPE> {
   static constexpr bool ADDITIVE = SIGNATURE.additive, SHIFTED = SIGNATURE.shifted;
   static constexpr bool BROADCASTS = SIGNATURE.broadcasts, MIXES = tt_mixes({FORMULA, RULE, DTYPE});
   static constexpr bool BY_SEGMENT = SIGNATURE.by_segment;
+  static constexpr bool HASTENS = FORMULA == TT_L2_FORWARD || FORMULA == TT_L2_GRADIENT;
   static constexpr bool IS_ALIGNED = VARIANT >= TT_ALIGNED, IS_FAST = VARIANT == TT_FAST;
 
   /* The operands that its kernels have code for. The main ones are not the prologue's. */
@@ -58,7 +59,7 @@ struct Op : Storage<DTYPE> {
   static constexpr unsigned ONES = SIGNATURE.ones, SUMMED = SIGNATURE.summed;
   static constexpr unsigned RUNNING = SIGNATURE.running;
   static constexpr unsigned IN_ROWS = PRESENT & ~SIGNATURE.not_in_rows;
-  static constexpr int ROW_DPARAMS = tt_row_dparams({FORMULA, RULE, DTYPE});
+  static constexpr int ROW_DPARAMS = tt_dparam_span(IN_ROWS);
   static constexpr int PRESENT_DPARAMS = tt_dparam_span(PRESENT);
 
   /* Sized for any formula, since each family's code names the operands of all of its own. The
@@ -73,6 +74,15 @@ struct Op : Storage<DTYPE> {
   using Dparams = Words<real, TT_MAX_DPARAMS>;
 
   TT_CONSTEXPR real absent_value(int parameter) { return (ONES & TT_PARAMETER(parameter)) != 0; }
+
+  /* Makes constants of those that it has no code for, so that nothing loads them. */
+  static TT_DEVICE Parameters present(Parameters parameter) {
+#pragma unroll
+    for (int i = 0; i < PARAMETERS; i++) {
+      parameter[i] = PRESENT & TT_PARAMETER(i) ? parameter[i] : absent_value(i);
+    }
+    return parameter;
+  }
 
   static TT_DEVICE Run start() {
     Run run;
@@ -103,6 +113,18 @@ struct Op : Storage<DTYPE> {
     }
   }
 
+  /* False, with the run as it was, if the short cut does not hold for these elements. */
+  static TT_DEVICE bool reduce_in_haste(const Inputs (&elements)[V], Run &run) {
+    Run next = run;
+#pragma unroll
+    for (const Inputs &each : elements) {
+      Math::hasten(each, next);
+    }
+    const bool holds = Math::haste_held(next);
+    run = holds ? next : run;
+    return holds;
+  }
+
   static TT_DEVICE void weigh(const Constants &k, const Parameters &parameter,
                               const Coefficients &coefficient, real *sums) {
     Math::formula_weigh(form(), &k, parameter, coefficient, sums);
@@ -120,9 +142,13 @@ struct Op : Storage<DTYPE> {
         sum = i == each ? sums[tt_signature_of(form()).sum_of_dparam[each]] : sum;
       }
       if (work.plan.dparam_parts[i] > 0) {
-        work.store_dparam(i, outer, outer, work.job.channels, group, sum);
+        work.store_dparam(i, outer, outer, work.plan.groups, group, sum);
       }
     }
+  }
+
+  static TT_DEVICE bool sums_are_dparams(const Work &work) {
+    return SUMMED != 0 && work.plan.sums_are_dparams;
   }
 
   static TT_DEVICE State close(int count, const Coefficients &coefficient, const Run &run) {
@@ -189,16 +215,39 @@ struct Op : Storage<DTYPE> {
     }
   }
 
-  /* Calls use(rule) with the job's rule as a constant. */
-  template <int NEXT = 0, class Use> static TT_DEVICE void with_rule(const Work &work, Use use) {
-    if constexpr (RULE != ANY_RULE) {
-      use(std::integral_constant<int, RULE>{});
-    } else if constexpr (!tt_has_rule(FORMULA, NEXT)) {
-      with_rule<NEXT + 1>(work, use);
-    } else if (NEXT == last_rule() || work.job.form.rule == NEXT) {
-      use(std::integral_constant<int, NEXT>{});
-    } else if constexpr (NEXT < last_rule()) {
-      with_rule<NEXT + 1>(work, use);
+  /* Calls use(rule, constants) with the job's rule as a constant, as with_activation does. */
+  template <int NEXT = 0, class Use>
+  static TT_DEVICE void with_rule(const Work &work, const Constants &k, Use use) {
+    constexpr int KNOWN = RULE == ANY_RULE ? NEXT : RULE;
+    if constexpr (RULE == ANY_RULE && !tt_has_rule(FORMULA, NEXT)) {
+      with_rule<NEXT + 1>(work, k, use);
+    } else if (RULE != ANY_RULE || NEXT == last_rule() || work.job.form.rule == NEXT) {
+      with_activation<KNOWN>(
+          k, [&](const Constants &known) { use(std::integral_constant<int, KNOWN>{}, known); });
+    } else if constexpr (RULE == ANY_RULE && NEXT < last_rule()) {
+      with_rule<NEXT + 1>(work, k, use);
+    }
+  }
+
+  /* Calls use(constants). Where a rule of the first order leaves four activations open, they have
+   * the job's as a constant, or each element would branch on it. */
+  template <int KNOWN_RULE = RULE, int NEXT = 0, class Use>
+  static TT_DEVICE void with_activation(const Constants &k, Use use) {
+    constexpr bool IS_NORM = FORMULA == TT_NORM_FORWARD || FORMULA == TT_NORM_BACKWARD;
+    constexpr bool IS_BLOCK = FORMULA == TT_POINTWISE_FORWARD || FORMULA == TT_POINTWISE_BACKWARD;
+    constexpr trimtab_activation OPEN[] = {
+        TRIMTAB_HARDSWISH, IS_NORM ? TRIMTAB_GELU : TRIMTAB_SIGMOID,
+        IS_NORM ? TRIMTAB_GELU_TANH : TRIMTAB_TANH, IS_NORM ? TRIMTAB_SILU : TRIMTAB_PRELU};
+    constexpr int LAST = sizeof OPEN / sizeof *OPEN - 1;
+    if constexpr (DTYPE == TRIMTAB_FLOAT64 ||
+                  !((IS_NORM && KNOWN_RULE == TT_SMOOTH) || (IS_BLOCK && KNOWN_RULE == TT_ANY))) {
+      use(k);
+    } else if (NEXT == LAST || k.act.activation == OPEN[NEXT]) {
+      Constants known = k;
+      known.act.activation = OPEN[NEXT];
+      use(known);
+    } else if constexpr (NEXT < LAST) {
+      with_activation<KNOWN_RULE, NEXT + 1>(k, use);
     }
   }
 
@@ -216,8 +265,8 @@ struct Op : Storage<DTYPE> {
                                  Dparams &dparam, bool counts) {
     Outputs output{};
     Dparams next = dparam;
-    Math::formula_apply({FORMULA, KNOWN_RULE, DTYPE}, &k, input, parameter, coefficient, output,
-                        next);
+    Math::formula_apply({FORMULA, KNOWN_RULE, DTYPE}, &k, input, present(parameter), coefficient,
+                        output, next);
 #pragma unroll
     for (int i = 0; i < DPARAMS; i++) {
       dparam[i] = counts ? next[i] : dparam[i];

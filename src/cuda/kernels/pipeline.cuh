@@ -11,12 +11,6 @@
 
 namespace tt {
 
-/* A vector's place in the operands of a plan whose strides differ. */
-struct Spot {
-  int64_t outer, channel, segment, position;
-  int count; /* of elements, at least 1; any more than a vector holds are ignored */
-};
-
 template <class Op> struct Pipeline {
   using T = typename Op::type;
   using real = typename Op::real;
@@ -95,9 +89,9 @@ template <class Op> struct Pipeline {
 #pragma unroll 1
     for (int i = 0; i < Op::INPUTS; i++) {
       if (work.fetches[i] && is_narrow<Op>(work.job.input[i])) {
-        fetch_narrow(vector_at(slot, i), work.job.input[i], spot, pitch);
+        fetch_narrow(vector_at(slot, i), i, spot, pitch);
       } else if (work.fetches[i]) {
-        const T *from = address_of<T>(work.job.input[i], spot);
+        const T *from = address_of<T>(work.job.input[i], i, spot);
         unsigned to = vector_at(slot, i);
         const int step = Op::BROADCASTS && work.job.input[i].is_splat ? 0 : pitch;
 #pragma unroll 1
@@ -146,9 +140,9 @@ template <class Op> struct Pipeline {
   }
 
 private:
-  TT_DEVICE void fetch_narrow(unsigned to, const tt_operand &operand, const Spot &spot,
-                              int pitch) const {
-    const unsigned short *from = address_of<unsigned short>(operand, spot);
+  TT_DEVICE void fetch_narrow(unsigned to, int input, const Spot &spot, int pitch) const {
+    const tt_operand &operand = work.job.input[input];
+    const unsigned short *from = address_of<unsigned short>(operand, input, spot);
 #pragma unroll 1
     for (int left = spot.count; left > 0; left -= pitch, to += work.plan.slot_bytes) {
       operand.is_splat ? fetch_splat(to, from) : fetch_ragged(to, from, min(left, Op::V));
@@ -199,7 +193,7 @@ private:
     bool *data = static_cast<bool *>(work.job.output[0].data);
     store_flags(work.plan.is_aligned ? data + offset() * Op::V
                 : has_same_strides() ? data + offset()
-                                     : address_of<bool>(work.job.output[0], spot()),
+                                     : output_at<bool>(0, spot()),
                 values, count, work.plan.is_aligned);
   }
 
@@ -224,7 +218,7 @@ private:
 #pragma unroll
       for (int i = 0; i < Op::OUTPUTS; i++) {
         const tt_operand &output = work.job.output[i];
-        if (Op::MIXES) {
+        if (Op::MIXES && (Op::PRESENT & TT_OUTPUT(i))) {
           store_narrow(static_cast<uint2 *>(output.data) + at, vectors[i], output.is_narrow);
         }
         if (Op::PRESENT & TT_OUTPUT(i)) {
@@ -260,10 +254,9 @@ private:
 #pragma unroll 1
     for (int i = 0; i < Op::OUTPUTS; i++) {
       if (is_narrow<Op>(work.job.output[i])) {
-        store_ragged(address_of<unsigned short>(work.job.output[i], at), vectors[0],
-                     min(at.count, Op::V));
+        store_ragged(output_at<unsigned short>(i, at), vectors[0], min(at.count, Op::V));
       } else if (work.stores[i]) {
-        T *to = address_of<T>(work.job.output[i], at);
+        T *to = output_at<T>(i, at);
         if constexpr (HAS_GAPS) {
           is_whole(at, to)
               ? store_whole(to, vectors[0])
@@ -311,12 +304,19 @@ private:
            reinterpret_cast<uintptr_t>(first) % TT_VECTOR_BYTES == 0;
   }
 
+  template <class Element> TT_DEVICE Element *output_at(int output, const Spot &spot) const {
+    return address_of<Element>(work.job.output[output], TT_MAX_INPUTS + output, spot);
+  }
+
   template <class Element>
-  TT_DEVICE Element *address_of(const tt_operand &operand, const Spot &spot) const {
+  TT_DEVICE Element *address_of(const tt_operand &operand, int index, const Spot &spot) const {
     const tt_job &job = work.job;
-    return static_cast<Element *>(operand.data) +
-           (Op::BROADCASTS && operand.is_splat ? 0 : spot.position) +
-           past_gaps(spot.channel) * operand.channel_stride +
+    Element *data = static_cast<Element *>(operand.data);
+    const int64_t position = Op::BROADCASTS && operand.is_splat ? 0 : spot.position;
+    if (!HAS_GAPS && __builtin_expect(work.plan.has_short_strides, 1)) {
+      return data + (short_offset(work, index, spot) + static_cast<int>(position));
+    }
+    return data + position + past_gaps(spot.channel) * operand.channel_stride +
            offset_along(work, operand, 0, job.outer_rank, spot.outer) +
            (spot.segment == 0
                 ? 0

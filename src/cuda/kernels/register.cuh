@@ -26,7 +26,7 @@ template <class Op> class RegisterResident {
   const typename Op::Constants &k;
   const Phase phase = Op::IS_FAST ? WHOLE : work.phase;
   const bool reduces = Op::IS_FAST || (Op::REDUCED > 0 && job.reduces && phase != APPLY);
-  const bool sums_are_dparams = Op::SUMMED != 0 && plan.registers.sums_are_dparams;
+  const bool sums_are_dparams = Op::sums_are_dparams(work);
   const BlockReducers<Op::IS_FAST> reducers;
   Elements<Op> own;
   int group = 0;
@@ -316,7 +316,7 @@ private:
     for (int i = 0; i < OUTPUTS; i++) {
       targets[i] = MAIN & TT_OUTPUT(i) ? own.origin(job.output[i]) : nullptr;
     }
-    Op::with_rule(work, [&](auto rule) {
+    Op::with_rule(work, k, [&](auto rule, const typename Op::Constants &known) {
       each_slice(step, [&](int begin) {
         const Steps<SLICE> slice = own.template from<SLICE>(step + begin);
         Held<T> values[TT_MAX_OUTPUTS][SLICE];
@@ -324,7 +324,7 @@ private:
         for (int e = 0; e < SLICE; e++) {
           const bool exists = e == 0 || e < slice.count;
           const typename Op::Outputs output = Op::template apply<decltype(rule)::value>(
-              k, inputs_at(begin + e), parameter, coefficient, dparams, exists);
+              known, inputs_at(begin + e), parameter, coefficient, dparams, exists);
 #pragma unroll
           for (int i = 0; i < OUTPUTS; i++) {
             values[i][e] = Held<T>::of(output[i]);

@@ -38,18 +38,26 @@ template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
       typename Op::Inputs elements[V];
       const auto own = parameters_at(step, !Op::SHIFTED);
       read(step, slot, elements);
-#pragma unroll
-      for (int i = 0; i < V; i++) {
-        const int c = i % CHANNELS;
-        Op::template reduce<Op::BY_SEGMENT && !Op::SHIFTED>(
-            k, elements[i], Op::BY_SEGMENT ? own : parameters[c], coefficients[c], runs[c],
-            i == 0 || i < filled);
-      }
       count += TRAVERSAL == TT_OUTER_REDUCTION ? 1 : filled;
+      if constexpr (Op::HASTENS && CHANNELS == 1) {
+        if (filled == V && Op::reduce_in_haste(elements, runs[0])) {
+          return;
+        }
+      }
+      const auto reduce_each = [&](const typename Op::Constants &known) {
+#pragma unroll
+        for (int i = 0; i < V; i++) {
+          const int c = i % CHANNELS;
+          Op::template reduce<Op::BY_SEGMENT && !Op::SHIFTED>(
+              known, elements[i], Op::BY_SEGMENT ? own : parameters[c], coefficients[c], runs[c],
+              i == 0 || i < filled);
+        }
+      };
+      Op::SHIFTED ? reduce_each(k) : Op::with_activation(k, reduce_each);
     });
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) {
-      if constexpr (!Op::BY_SEGMENT) {
+      if (!Op::BY_SEGMENT && !Op::sums_are_dparams(work)) {
         Op::weigh(k, parameters[c], coefficients[c], runs[c]);
       }
       states[c] = Op::close(count, coefficients[c], runs[c]);
@@ -64,12 +72,12 @@ template <class Op, tt_traversal TRAVERSAL> struct Sweeps {
       const auto own = parameters_at(step, true);
       typename Op::Dparams of_step{};
       read(step, slot, elements);
-      Op::with_rule(work, [&](auto rule) {
+      Op::with_rule(work, k, [&](auto rule, const typename Op::Constants &known) {
 #pragma unroll
         for (int i = 0; i < V; i++) {
           const int c = i % CHANNELS;
           outputs[i] = Op::template apply<decltype(rule)::value>(
-              k, elements[i], Op::BY_SEGMENT ? own : parameters[c], coefficients[c],
+              known, elements[i], Op::BY_SEGMENT ? own : parameters[c], coefficients[c],
               Op::BY_SEGMENT ? of_step : dparams[c],
               i == 0 || i < (Op::BY_SEGMENT ? walk.strand.channels : filled));
         }

@@ -67,10 +67,14 @@ public:
         pdl_wait_and_release();
       }
       own.prime(reduces);
-      if (work.phase == APPLY) {
-        pdl_wait_and_release(); /* the inputs were ready before the reduce launch began */
+      /* The inputs, and all but what is finalized, were ready before the reduce launch began. */
+      if (is_finalized()) {
+        pdl_wait_and_release();
       }
       load_tables(outer);
+      if (work.phase == APPLY && !is_finalized()) {
+        pdl_wait_and_release();
+      }
       if constexpr (Op::REDUCED > 0) {
         if (reduces) {
           typename Op::State states[CHANNELS];
@@ -82,7 +86,7 @@ public:
         }
         if (work.phase == REDUCE) {
           post_states(outer);
-        } else if (work.phase == WHOLE) {
+        } else if (!is_finalized()) {
           finalize(outer);
         }
       }
@@ -102,6 +106,10 @@ public:
   }
 
 private:
+  TT_DEVICE bool is_finalized() const {
+    return work.phase == APPLY && plan.choice.split == TT_THREE_LAUNCHES;
+  }
+
   /* Tables in shared memory have a row for each word. That of states has a column for each group.
    */
   TT_DEVICE real *state_table() const { return shared_at<real>(plan.states_at); }
@@ -126,7 +134,7 @@ private:
       for (int i = 0; i < PARAMETERS; i++) {
         parameter[i] = load_bits(job.parameter[i], outer, first + quotient(at, plan.repeat));
       }
-      if (work.phase == APPLY) {
+      if (is_finalized()) {
 #pragma unroll
         for (int i = 0; i < Op::COEFFICIENTS; i++) {
           coefficient[i] = finalized[i];
@@ -166,6 +174,15 @@ private:
       coefficient[i] = coefficient_row(i)[channel];
     }
     return coefficient;
+  }
+
+  TT_DEVICE typename Op::Parameters read_parameters(int channel) const {
+    typename Op::Parameters parameter{};
+#pragma unroll
+    for (int i = 0; i < PARAMETERS; i++) {
+      parameter[i] = parameter_row(i)[channel];
+    }
+    return parameter;
   }
 
   TT_DEVICE int first_of_group(int channel) const {
@@ -218,6 +235,9 @@ private:
     const auto padded = [](int entry) { return entry + entry / TT_WARP; };
     const int stride = padded(plan.choice.tile * depth);
     real *entries = shared_at<real>(plan.exchange_at);
+    if (plan.exchange_at == 0) {
+      __syncthreads(); /* until every thread has done with its slots */
+    }
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) {
       typename M::State state = own(c);
@@ -237,34 +257,45 @@ private:
     __syncthreads();
   }
 
+  TT_DEVICE real *posted_state(int64_t outer, int group, int member) const {
+    const int64_t first = (outer * plan.groups + place.first_group) * plan.states;
+    return work.partial_states<real>() + first * Op::STATE +
+           static_cast<int64_t>(group * plan.states + member) * Op::STATE;
+  }
+
   TT_DEVICE void post_states(int64_t outer) const {
     for (int group = threadIdx.x; group < place.groups; group += blockDim.x) {
-      const int64_t entry =
-          (outer * plan.groups + place.first_group + group) * plan.states + place.member;
-      write_state<Op>(work.partial_states<real>() + entry * Op::STATE, 1,
+      write_state<Op>(posted_state(outer, group, place.member), 1,
                       read_state<Op>(state_table() + group, place.groups));
     }
   }
 
-  /* Every block of a cluster merges the same states in the same order, and the first publishes. */
+  /* Every block of a group merges the same states in the same order, and they share out the
+   * publishing. */
   TT_DEVICE void finalize(int64_t outer) const {
     if (plan.cluster > 1) {
       cluster_sync();
     }
     merge_groups<Op>(
-        place.groups, plan.cluster,
+        place.groups, job.reduces ? plan.group_blocks.value : 1,
         [&](int group, int peer) {
           real *own = state_table() + group;
-          return job.reduces
-                     ? read_state<Op>(plan.cluster > 1 ? in_peer(own, peer) : own, place.groups)
-                     : Op::empty();
+          return !job.reduces ? Op::empty()
+                 : Op::OUTPUTS > 0 && plan.choice.split
+                     ? read_state<Op>(posted_state(outer, group, peer), 1)
+                     : read_state<Op>(plan.cluster > 1 ? in_peer(own, peer) : own, place.groups);
         },
-        [&](int group, const typename Op::State &state) {
-          typename Op::Coefficients coefficient =
-              read_coefficients(group * plan.tile_group_size.value);
-          Op::finalize(work, k, state, coefficient, place.member == 0, outer,
-                       place.first_group + group);
-          write_coefficients(group * plan.tile_group_size.value, coefficient);
+        [&](int group, typename Op::State state) {
+          const int channel = group * plan.tile_group_size.value;
+          const int64_t in_job = place.first_group + group;
+          typename Op::Coefficients coefficient = read_coefficients(channel);
+          if (Op::sums_are_dparams(work)) {
+            Op::publish_sums(work, state, place.member, plan.group_blocks.value, outer, in_job);
+            Op::weigh(k, read_parameters(channel), coefficient, state);
+          }
+          const typename Op::Results results = Op::finalize(k, state, coefficient);
+          write_coefficients(channel, coefficient);
+          Op::publish(work, results, place.member, plan.group_blocks.value, outer, in_job);
         });
     __syncthreads();
     if (plan.cluster > 1) {
@@ -294,7 +325,10 @@ private:
       constexpr int WORDS = tt_min(TT_FOLDED_DPARAMS, Op::DPARAMS - FIRST);
       using M = Sums<real, WORDS>;
       const bool repeats = plan.repeat.value > 1;
-      if (plan.dparam_parts[FIRST] + plan.dparam_parts[FIRST + WORDS - 1] > 0) {
+      constexpr unsigned THESE = TT_DPARAM(FIRST + WORDS) - TT_DPARAM(FIRST);
+      static_assert((Op::SUMMED & THESE) == 0 || (Op::SUMMED & THESE) == THESE);
+      const bool are_published = (Op::SUMMED & THESE) && Op::sums_are_dparams(work);
+      if (!are_published && plan.dparam_parts[FIRST] + plan.dparam_parts[FIRST + WORDS - 1] > 0) {
         merge_channels<M>(
             repeats ? place.groups : place.channels, plan.repeat.value,
             [&](int c) { return read_state<M>(dparams[c].word + FIRST, 1); },

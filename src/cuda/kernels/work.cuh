@@ -37,6 +37,23 @@ struct Work {
   }
 };
 
+/* A vector's place in the operands of a plan whose strides differ. */
+struct Spot {
+  int64_t outer, channel, segment, position;
+  int count; /* of elements, at least 1; any more than a vector holds are ignored */
+};
+
+/* Where its row starts, in a plan with short strides. Outputs count on from TT_MAX_INPUTS. */
+TT_DEVICE int short_offset(const Work &work, int operand, const Spot &spot) {
+  const tt_short_strides &strides = work.plan.short_strides;
+  const auto &own = strides.of[operand];
+  const int outer = static_cast<int>(spot.outer), segment = static_cast<int>(spot.segment);
+  return static_cast<int>(static_cast<unsigned>(spot.channel) * own.channel + outer * own.outer +
+                          quotient(outer, strides.outer_wrap) * own.outer_jump +
+                          segment * own.segment +
+                          quotient(segment, strides.segment_wrap) * own.segment_jump);
+}
+
 /* The offset of a row-major index into `rank` of the job's axes. */
 TT_DEVICE int64_t offset_along(const Work &work, const tt_operand &operand, int first, int rank,
                                int64_t index) {

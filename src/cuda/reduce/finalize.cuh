@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(TT_FINALIZE_THREADS)
     coefficient[i] =
         exists ? value_of<real>(work.job.saved[i], load_bits(work.job.saved[i], outer, group)) : 0;
   }
-  const bool sums_are_dparams = Op::SUMMED != 0 && plan.registers.sums_are_dparams;
+  const bool sums_are_dparams = Op::sums_are_dparams(work);
   typename Op::Parameters parameter{};
 #pragma unroll
   for (int i = 0; i < Op::PARAMETERS; i++) {
@@ -63,17 +63,19 @@ __global__ void __launch_bounds__(TT_FINALIZE_THREADS)
   typename Op::State state = merge_parts(reducer, exists, plan.states, [&](int64_t at) {
     return read_state<Op>(states + at * Op::STATE, 1);
   });
-  if (exists && reducer.lane == 0) {
-    if (sums_are_dparams) {
-      Op::publish_sums(work, state, 0, 1, outer, group);
-      Op::weigh(k, parameter, coefficient, state);
-    }
-    Op::finalize(work, k, state, coefficient, true, outer, group);
-#pragma unroll
-    for (int i = 0; i < Op::COEFFICIENTS; i++) {
-      work.coefficients<real>()[flat_group * Op::COEFFICIENTS + i] = coefficient[i];
-    }
+  if (!exists) {
+    return;
   }
+  if (sums_are_dparams) {
+    Op::publish_sums(work, state, reducer.lane, lanes, outer, group);
+    Op::weigh(k, parameter, coefficient, state);
+  }
+  const typename Op::Results results = Op::finalize(k, state, coefficient);
+#pragma unroll
+  for (int i = 0; i < Op::COEFFICIENTS && reducer.lane == 0; i++) {
+    work.coefficients<real>()[flat_group * Op::COEFFICIENTS + i] = coefficient[i];
+  }
+  Op::publish(work, results, reducer.lane, lanes, outer, group);
 }
 
 } // namespace tt

@@ -76,7 +76,7 @@ public:
 
   trimtab_status traverse(Phase phase) {
     const tt_gpu_plan &plan = work.plan;
-    if (phase == APPLY && !plan.applies) {
+    if (phase == APPLY && !plan.applies && plan.choice.split == TT_THREE_LAUNCHES) {
       return TRIMTAB_OK;
     }
     set_phase(work, phase);
@@ -102,17 +102,18 @@ private:
 
 trimtab_status run(const trimtab_context *context, tt_step *step) {
   Launches launches(context, *step);
-  const bool is_shared = step->job.is_shared, is_split = step->plan.gpu.choice.split;
-  if (is_split && !(is_shared && step->half.is_second)) {
+  const tt_gpu_split split = step->plan.gpu.choice.split;
+  const bool is_shared = step->job.is_shared;
+  if (split && !(is_shared && step->half.is_second)) {
     TT_TRY(launches.traverse(REDUCE));
   }
-  if (is_split) {
+  if (split == TT_THREE_LAUNCHES) {
     TT_TRY(is_shared ? launch_handover(context, launches.work, step->half) : launches.finalize());
   }
   if (is_shared && !step->half.is_second) {
     return TRIMTAB_OK;
   }
-  TT_TRY(launches.traverse(is_split ? APPLY : WHOLE));
+  TT_TRY(launches.traverse(split ? APPLY : WHOLE));
   return collect_dparams(context, launches.work);
 }
 

@@ -265,7 +265,8 @@ static tt_form choose_form(const planner *p) {
                              !is_broadcast(p, &of[SKIP].value) &&
                              !is_broadcast(p, &of[SKIP].direction);
   const bool branches =
-      form.rule == TT_IDENTITY && (mixes || of[GATE].value.data || of[INPUT_BIAS].value.data);
+      form.rule == TT_IDENTITY &&
+      (mixes || of[GATE].value.data || of[INPUT_BIAS].value.data || of[BRANCH].gradient.data);
   if (p->by_segment) {
     form.rule = TT_ACROSS;
   } else if (!scales && skips && is_usual_skip && tt_norm_has_form(with_skip, p->is_rows)) {
@@ -403,7 +404,7 @@ static void connect_arrays(planner *p, tt_step *step) {
         p->is_forward || rule == TT_WITH_BRANCH ? p->of[INPUT_BIAS].value : ABSENT.value;
     connect_parameter(p, step, INPUT_BIAS, TT_OFFSET, 0, TT_DRESIDUAL);
   }
-  if (rule == TT_WITH_BRANCH) {
+  if (rule == TT_WITH_BRANCH && p->c->order != TRIMTAB_DOUBLE_BACKWARD) {
     connect_parameter(p, step, GATE, TT_GATE, 0, TT_DGATE);
   }
   step->frame = p->frame;
@@ -447,7 +448,7 @@ static void connect_gradients(planner *p, tt_step *step) {
     inputs[TT_EXTRA_DY] = of[ARRIVING].gradient;
     inputs[rule == TT_ANY || rule == TT_WITH_SKIP ? TT_LATE_DSUM : TT_DSUM] = of[ARRIVING].value;
   }
-  if (rule == TT_WITH_BRANCH) {
+  if (rule == TT_WITH_BRANCH && p->c->order == TRIMTAB_BACKWARD) {
     inputs[TT_BRANCH] = of[GATE].gradient.data ? of[BRANCH].value : ABSENT.value;
     outputs[TT_DBRANCH] = of[BRANCH].gradient;
   }

@@ -32,7 +32,7 @@ static const struct knob {
                        {"variant", {"general", "aligned", "fast"}},
                        {"activation", {"own", "wider"}},
                        {"scope", {"block", "cluster", "flagged", "grid", "stepwise"}},
-                       {"split", {"no", "yes"}},
+                       {"split", {"no", "three", "two"}},
                        {"apart", {"no", "yes"}},
                        {.name = "tile"},
                        {.name = "lanes"},

@@ -1,6 +1,7 @@
 /* Chooses a register-resident launch, and whether a job should be one. Since that fixes the order
  * of its sums, a norm's choice looks at neither its strides nor which of its operands are present.
  */
+#include "plan/gpu/memo.h"
 #include "plan/gpu/register.h"
 
 enum {
@@ -108,6 +109,20 @@ static int64_t most_bytes(const tt_job *job) {
                                                                            : MOST_RAGGED_BYTES;
 }
 
+static tt_gpu_choice search(const tt_gpu *gpu, const tt_job *job, int repeat) {
+  (void)repeat;
+  const tt_vector_terms terms = tt_gpu_vector_terms(gpu, job);
+  const double to_beat = tt_predict(gpu, TT_MODEL_BY_TRAVERSAL(gpu, job, vectors, TT_VECTOR_TERMS),
+                                    &terms, (tt_knobs){.without = TT_REGISTER + 1});
+  chooser c = {
+      .gpu = gpu, .job = job, .elements = job->segments * job->length, .best_time = to_beat};
+  consider_parts(&c, false);
+  if (job->reduces) {
+    consider_parts(&c, true);
+  }
+  return c.best;
+}
+
 bool tt_gpu_choose_register(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice *choice) {
   const bool is_norm = tt_is_norm(job->form.formula);
   if (!tt_gpu_may_use(gpu, job, TT_REGISTER) || job->is_shared || job->samples > 1 ||
@@ -117,19 +132,9 @@ bool tt_gpu_choose_register(const tt_gpu *gpu, const tt_job *job, tt_gpu_choice 
   if (job->traversal == TT_ROW_NORM) {
     return tt_gpu_choose_register_rows(gpu, job, choice);
   }
-  const int64_t elements = job->segments * job->length;
-  const int64_t bytes = job->outer * job->channels * elements * tt_dtype_bytes(job->form.dtype);
-  if (bytes > most_bytes(job)) {
+  if (tt_elements_of(job) * tt_dtype_bytes(job->form.dtype) > most_bytes(job)) {
     return false;
   }
-  const tt_vector_terms terms = tt_gpu_vector_terms(gpu, job);
-  const double to_beat = tt_predict(gpu, TT_MODEL_BY_TRAVERSAL(gpu, job, vectors, TT_VECTOR_TERMS),
-                                    &terms, (tt_knobs){.without = TT_REGISTER + 1});
-  chooser c = {.gpu = gpu, .job = job, .elements = elements, .best_time = to_beat};
-  consider_parts(&c, false);
-  if (job->reduces) {
-    consider_parts(&c, true);
-  }
-  *choice = c.best;
-  return c.best.method == TT_REGISTER;
+  *choice = tt_gpu_memoised(search, gpu, job, 1);
+  return choice->method == TT_REGISTER;
 }

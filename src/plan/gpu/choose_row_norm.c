@@ -60,7 +60,8 @@ static tt_gpu_choice cut_row(const tt_gpu *gpu, const tt_job *job) {
   const int64_t vectors = tt_divide_up(job->channels, tt_vector_elements(job->form.dtype));
   const int64_t warps = tt_divide_up(vectors, (int64_t)TT_WARP * USUAL_ITEMS);
   const bool is_long =
-      warps > TT_ROW_THREADS / TT_WARP || (warps == 2 && vectors <= (int64_t)TT_WARP * LONG_ITEMS);
+      warps > TT_ROW_THREADS / TT_WARP ||
+      (vectors <= (int64_t)TT_WARP * LONG_ITEMS && (warps == 2 || tt_mixes(job->form)));
   const int items = (int)tt_min(max_items, is_long ? LONG_ITEMS : USUAL_ITEMS);
   /* A pass that is short of registers needs every multiprocessor. */
   const int64_t most_parts = tt_power_of_two_down(
@@ -79,7 +80,7 @@ static tt_gpu_choice cut_row(const tt_gpu *gpu, const tt_job *job) {
   if (most_parts == TT_MAX_CLUSTER && cut_long_row(gpu, job, &choice)) {
     return choice;
   }
-  choice.split = true;
+  choice.split = TT_THREE_LAUNCHES;
   choice.lanes = SPLIT_LANES;
   choice.items = (int)tt_min(max_items, USUAL_ITEMS);
   choice.parts = tt_divide_up(vectors, (int64_t)SPLIT_LANES * choice.items);

@@ -1,6 +1,8 @@
 /* Chooses the launch for inner and outer reductions in tiles. */
 #include "plan/gpu/plan.h"
 
+enum { SECTOR_BYTES = 32, LINE_BYTES = 128 }; /* of L2 */
+
 enum {
   MOST_INNER_STEPS = 64,  /* summed one after another, several elements each */
   MOST_OUTER_STEPS = 256, /* and one element each */
@@ -9,7 +11,10 @@ enum {
   LONG_STEPS = 16,        /* in two flights */
   FEWEST_STEPS = 6,       /* repay the merges that a block ends with */
   FEWEST_CLUSTER_STEPS = 3,
-  MOST_TILE_CHANNELS = 1024 /* whose tables leave room for the pipeline */
+  MOST_TILE_CHANNELS = 1024,   /* whose tables leave room for the pipeline */
+  LEAST_LARGE_BYTES = 4 << 20, /* from which wide tiles and thin blocks are worth a search */
+  WIDEST_BYTES = 2048,
+  FEWEST_THREADS = 49 /* of a thin block */
 };
 
 typedef struct chooser {
@@ -18,7 +23,7 @@ typedef struct chooser {
   int repeat;
   int64_t depth;
   int64_t wave; /* blocks that run at once */
-  bool has_two_sweeps;
+  bool has_two_sweeps, is_large;
   tt_gpu_choice best;
   double best_time;
 } chooser;
@@ -105,10 +110,28 @@ static tt_gpu_choice stream_inner(const chooser *c) {
 
 /* ---- Columns ---- */
 
+static int64_t row_bytes(const chooser *c) {
+  return c->job->channels * tt_dtype_bytes(c->job->form.dtype);
+}
+
 /* Where rows are not whole sectors of the cache, neighbouring tiles each move part of one. So those
- * are few, and equally wide. */
+ * are few. */
 static bool splits_sectors(const chooser *c) {
-  return c->job->block_gap == 0 && c->job->channels * tt_dtype_bytes(c->job->form.dtype) % 32 != 0;
+  return c->job->block_gap == 0 && row_bytes(c) % SECTOR_BYTES != 0;
+}
+
+/* As many tiles, but as equally wide as they can be without splitting more lines or sectors. */
+static int evened(const chooser *c, int tile, int64_t quantum) {
+  const int bytes = tt_dtype_bytes(c->job->form.dtype);
+  const int64_t edges = row_bytes(c) | (int64_t)tile * bytes | LINE_BYTES;
+  const int64_t whole = edges % LINE_BYTES == 0     ? LINE_BYTES
+                        : edges % SECTOR_BYTES == 0 ? SECTOR_BYTES
+                                                    : bytes;
+  while (quantum * bytes % whole != 0) {
+    quantum *= 2;
+  }
+  const int64_t even = tt_divide_up(c->job->channels, tt_divide_up(c->job->channels, tile));
+  return (int)tt_min(tt_round_up(even, quantum), tile);
 }
 
 /* A tile of whole groups and whole vectors if one is small enough, and about `bytes` wide. */
@@ -125,10 +148,8 @@ static tt_gpu_choice outer_for(const chooser *c, int bytes) {
   choice.tile = (int)(quantum > most ? wanted
                                      : tt_min(rounded <= most ? rounded : rounded - quantum,
                                               c->job->channels));
-  if (splits_sectors(c) && quantum <= most) {
-    const int64_t even =
-        tt_divide_up(c->job->channels, tt_divide_up(c->job->channels, choice.tile));
-    choice.tile = (int)tt_min(tt_round_up(even, quantum), c->job->channels);
+  if (c->job->block_gap == 0 && quantum <= most) {
+    choice.tile = evened(c, choice.tile, quantum);
   }
   choice.lanes = (int)clamp(TT_TILE_THREADS / tt_divide_up(choice.tile, vector), 1, lanes);
   return choice;
@@ -138,14 +159,19 @@ static int widest_bytes(const chooser *c) {
   return c->job->block_gap != 0 ? TT_BLOCK_CHANNELS : splits_sectors(c) ? 1024 : 256;
 }
 
-static tt_gpu_choice stream_outer(const chooser *c) {
-  tt_gpu_choice choice = outer_for(c, widest_bytes(c));
-  const int64_t all = steps_of(c, choice), blocks = spans_of(c, choice) * pieces_of(c, choice);
-  const int64_t wave =
-      c->has_two_sweeps ? c->wave : tt_min(c->wave, 2 * (int64_t)c->gpu->multiprocessors);
+/* In as many parts as make whole waves of blocks. */
+static tt_gpu_choice in_waves(const chooser *c, tt_gpu_choice choice, int64_t wave) {
+  const int64_t all = tt_divide_up(c->depth, choice.lanes);
+  const int64_t blocks = spans_of(c, choice) * pieces_of(c, choice);
   const int64_t waves = tt_divide_up(blocks * all, wave * MOST_OUTER_STEPS);
   choice.split = c->job->reduces;
   return with_parts(c, choice, tt_min(waves * wave / blocks, all / FEWEST_STEPS));
+}
+
+static tt_gpu_choice stream_outer(const chooser *c) {
+  const int64_t two_each = 2 * (int64_t)c->gpu->multiprocessors;
+  return in_waves(c, outer_for(c, widest_bytes(c)),
+                  c->has_two_sweeps ? c->wave : tt_min(c->wave, two_each));
 }
 
 /* ---- Both ---- */
@@ -188,10 +214,14 @@ static tt_tile_launch launch_of(const chooser *c, tt_gpu_choice choice) {
   const int64_t group_blocks = choice.parts * pieces_of(c, choice),
                 cluster = choice.split ? 1 : group_blocks;
   const int64_t usable = tt_max(c->gpu->clustered_multiprocessors[cluster], 1);
+  const int64_t channels =
+      c->job->traversal == TT_INNER_REDUCTION ? 1 : tt_vector_elements(c->job->form.dtype);
   return (tt_tile_launch){.choice = choice,
+                          .threads = (int)tt_divide_up(choice.tile, channels) * choice.lanes,
                           .inputs = tt_present_inputs(c->job),
                           .steps = (int)steps_of(c, choice),
                           .cluster = (int)cluster,
+                          .group_blocks = group_blocks,
                           .blocks_each = tt_divide_up(spans_of(c, choice) * group_blocks, usable)};
 }
 
@@ -202,6 +232,17 @@ static void consider(chooser *c, const tt_tile_launch *launch) {
   if (time <= c->best_time) { /* of equals, the later keeps more on the chip */
     c->best = launch->choice;
     c->best_time = time;
+  }
+}
+
+static void consider_splits(chooser *c, tt_gpu_choice choice) {
+  int most_resident = 0;
+  tt_tile_launch launch = launch_of(c, with_least_slots(c, choice, &most_resident));
+  launch.resident = (int)tt_min(most_resident, launch.blocks_each);
+  consider(c, &launch);
+  if (c->has_two_sweeps) {
+    launch.choice.split = TT_TWO_LAUNCHES;
+    consider(c, &launch);
   }
 }
 
@@ -239,16 +280,37 @@ static void consider_clusters(chooser *c, tt_gpu_choice choice) {
   }
 }
 
-static void consider_shapes(chooser *c) {
-  if (c->job->traversal == TT_OUTER_REDUCTION) {
-    for (int bytes = widest_bytes(c), tried = 0; bytes >= 32; bytes /= 2) {
-      const tt_gpu_choice choice = outer_for(c, bytes);
-      if (choice.tile != tried) {
-        consider_clusters(c, choice);
-      }
-      tried = choice.tile;
+static void consider_columns(chooser *c) {
+  const int64_t vector = tt_vector_elements(c->job->form.dtype);
+  const bool widens = c->is_large && c->job->block_gap == 0;
+  for (int bytes = widens ? WIDEST_BYTES : widest_bytes(c), tried = 0; bytes >= SECTOR_BYTES;
+       bytes /= 2) {
+    tt_gpu_choice choice = outer_for(c, bytes);
+    if (choice.tile == tried) {
+      continue;
     }
-    return;
+    tried = choice.tile;
+    if (widens && bytes >= LINE_BYTES) {
+      consider_splits(c, in_waves(c, choice, c->wave));
+      if (c->has_two_sweeps && c->wave > c->gpu->multiprocessors) {
+        consider_splits(c, in_waves(c, choice, c->gpu->multiprocessors));
+      }
+    }
+    /* A thinner block has less to merge, and the card more blocks to share out. */
+    do {
+      consider_clusters(c, choice);
+      choice.lanes /= 2;
+    } while (widens && !c->has_two_sweeps &&
+             choice.lanes * tt_divide_up(choice.tile, vector) >= FEWEST_THREADS);
+  }
+}
+
+static void consider_rows(chooser *c) {
+  const int64_t groups = c->job->outer * (c->job->channels / c->job->group_size);
+  if (c->is_large && groups * 2 <= c->wave) {
+    tt_gpu_choice one_wave = inner_for(c, c->wave / groups, RESIDENT_STEPS);
+    one_wave.split = TT_THREE_LAUNCHES;
+    consider_splits(c, one_wave);
   }
   const int64_t fewest = tt_min(tt_power_of_two_up(c->depth), 4);
   const int64_t most = clamp(tt_power_of_two_down(c->depth / 2), fewest, TT_TILE_THREADS);
@@ -265,18 +327,17 @@ tt_gpu_choice tt_gpu_choose_tiles(const tt_gpu *gpu, const tt_job *job, int repe
                .repeat = repeat,
                .depth = tt_gpu_depth(job),
                .wave = (int64_t)gpu->multiprocessors * resident,
+               .is_large =
+                   tt_elements_of(job) * tt_dtype_bytes(job->form.dtype) >= LEAST_LARGE_BYTES,
                .has_two_sweeps = job->reduces && tt_signature_of(job->form).outputs > 0};
   const bool is_inner = job->traversal == TT_INNER_REDUCTION;
-  int streaming_blocks = 0;
-  c.best = with_least_slots(&c, is_inner ? stream_inner(&c) : stream_outer(&c), &streaming_blocks);
+  const tt_gpu_choice streaming = is_inner ? stream_inner(&c) : stream_outer(&c);
   if (job->is_shared || (is_inner ? !c.has_two_sweeps : !job->reduces)) {
-    return c.best;
+    return with_least_slots(&c, streaming, &(int){0});
   }
-  tt_tile_launch streaming = launch_of(&c, c.best);
-  streaming.resident = streaming_blocks;
   c.best_time = INFINITY;
-  consider(&c, &streaming);
-  consider_shapes(&c);
+  consider_splits(&c, streaming);
+  (is_inner ? consider_rows : consider_columns)(&c);
   c.best.bands = bands_of(&c, c.best);
   return c.best;
 }

@@ -10,6 +10,10 @@
   X(peak)                /* all that is read and written */                                        \
   X(narrow_peak)         /* the same, by how much shorter than 256 bytes the runs are */           \
   X(split_sector_peak)   /* and where tiles share sectors */                                       \
+  X(split_line_peak)     /* or only cache lines */                                                 \
+  X(idle_peak)           /* by how much the busiest multiprocessor has more than its share */      \
+  X(starved_peak)        /* by how much too little is in flight */                                 \
+  X(reread_peak)         /* what a second sweep does not find in shared memory */                  \
   X(step)                /* of the blocks of a multiprocessor */                                   \
   X(stalled_step)        /* of each wave, which it cannot hide */                                  \
   X(smooth_step)         /* what a smooth activation adds to those two */                          \
@@ -20,7 +24,11 @@
   X(large_cluster)                                                                                 \
   X(state_word)                                                                                    \
   X(group)                                                                                         \
-  X(split)               /* two further launches */
+  X(collect)             /* a further launch */                                                    \
+  X(three_launches)      /* the kinds of split */                                                  \
+  X(two_launches)                                                                                  \
+  X(states)              /* a megabyte that a finalize launch merges */                            \
+  X(own_states)          /* or a kilobyte that each block merges, in each wave */
 
 /* Register-resident launches. From `thread` to `sector`, for a multiprocessor full of threads. */
 #define TT_REGISTER_TERMS(X)                                                                       \

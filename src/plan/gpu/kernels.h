@@ -16,7 +16,6 @@ enum {
   TT_REGISTER_COLUMNS = 8, /* of a row, for each thread; in a wide kernel, twice that */
   TT_TRANSPOSE_PITCH = TT_REGISTER_THREADS + TT_WARP, /* padded, to spread a warp over the banks */
   TT_ELEMENTWISE_THREADS = 128,
-  TT_ELEMENTWISE_ITEMS = 2, /* the vectors of each input that an elementwise thread holds */
   TT_PLAIN_RESULTS = 2,
   TT_FOLDED_DPARAMS = 2, /* merged at once */
   TT_MAX_CLUSTER = 16,
@@ -59,6 +58,11 @@ TT_CONSTEXPR int tt_vector_elements(trimtab_dtype dtype) {
 TT_CONSTEXPR int tt_gpu_stages(tt_form form) {
   const int inputs = tt_signature_of(form).inputs;
   return inputs > 5 ? 2 : inputs > 2 ? 4 : 8;
+}
+
+/* Those that an elementwise thread holds. The fast path has few inputs, and much to compute. */
+TT_CONSTEXPR int tt_gpu_elementwise_items(tt_gpu_variant variant) {
+  return variant == TT_FAST ? 4 : 2;
 }
 
 /* The rows that a thread has in flight. More only make memory slower. */
@@ -133,8 +137,11 @@ TT_CONSTEXPR bool tt_gpu_is_needless(tt_form form, tt_gpu_kernel kernel) {
   if (form.dtype == TRIMTAB_FLOAT64) {
     return tt_wider_class(form.rule) != form.rule;
   }
-  if (form.rule > TT_SMOOTH) { /* a block's operands are all optional, so it has no fast path */
-    return is_fast;
+  if (form.rule >
+      TT_SMOOTH) { /* a fast path serves mixed dtypes, and a backward pass with no gate */
+    return is_fast &&
+           !(form.rule == TT_WITH_BRANCH &&
+             (form.formula == TT_NORM_FORWARD ? tt_mixes(form) : form.formula == TT_NORM_BACKWARD));
   }
   if (form.rule == TT_SILU) {
     return is_row_norm && !is_fast && (is_pipelined || kernel.variant == TT_ALIGNED);
@@ -179,8 +186,12 @@ TT_CONSTEXPR bool tt_gpu_has_kernel(tt_formula formula, trimtab_dtype dtype, tt_
     return tt_gpu_has_norm_kernel(form, kernel);
   }
   /* Only a norm's bits must not depend on its strides. Other irregular jobs take another method. */
+  const tt_gpu_variant usual = kernel.method == TT_REGISTER ? TT_ALIGNED : TT_GENERAL;
+  const bool has_fast_path =
+      (formula == TT_POINTWISE_FORWARD || formula == TT_POINTWISE_BACKWARD) &&
+      dtype != TRIMTAB_FLOAT64 && kernel.method != TT_WARP_REDUCE;
   if (kernel.rule != 0 || kernel.traversal == TT_ROW_NORM ||
-      kernel.variant != (kernel.method == TT_REGISTER ? TT_ALIGNED : TT_GENERAL)) {
+      (kernel.variant != usual && !(kernel.variant == TT_FAST && has_fast_path))) {
     return false;
   }
   if (tt_is_modulation(formula) && kernel.traversal != TT_OUTER_REDUCTION) {

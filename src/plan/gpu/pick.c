@@ -18,8 +18,9 @@ static tt_gpu_variant best_variant(const tt_job *job, const tt_gpu_plan *plan) {
   const tt_gpu_choice *choice = &plan->choice;
   const bool is_row_norm = job->traversal == TT_ROW_NORM;
   const bool is_aligned =
-      choice->method == TT_REGISTER
-          ? plan->registers.is_regular
+      choice->method == TT_REGISTER ? plan->registers.is_regular
+      : choice->method == TT_ELEMENTWISE
+          ? plan->elementwise.is_dense
           : plan->is_aligned && (is_row_norm ? plan->has_aligned_parameters && !choice->split
                                              : choice->bands == job->outer);
   const bool suits_fast_path =
@@ -79,7 +80,7 @@ tt_gpu_kernel tt_gpu_pick_kernel(const tt_gpu *gpu, const tt_job *job, const tt_
 
 tt_knobs tt_gpu_knobs_of(tt_gpu_choice choice) {
   return (tt_knobs){.kernel = (int)choice.method + 1,
-                    .split = choice.split + 1,
+                    .split = (int)choice.split + 1,
                     .tile = choice.tile,
                     .lanes = choice.lanes,
                     .parts = (int)tt_min(choice.parts, INT32_MAX),

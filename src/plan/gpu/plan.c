@@ -1,6 +1,6 @@
 #include "plan/gpu/plan.h"
 
-enum { LEAST_REALIGNED_RUN = 64 };
+#include "plan/gpu/memo.h"
 
 int tt_present_inputs(const tt_job *job) {
   int count = 0;
@@ -52,30 +52,15 @@ static size_t take_scratch(tt_gpu_plan *plan, int64_t bytes) {
   return at;
 }
 
-/* The bits of all the extents at which a run of vectors starts or ends. */
-static int64_t edges_of(const tt_job *job, const tt_gpu_plan *plan) {
-  return job->traversal == TT_INNER_REDUCTION   ? job->length
-         : job->traversal == TT_OUTER_REDUCTION ? job->channels | plan->span | plan->choice.tile
-                                                : job->channels;
-}
-
-/* Only whole words are copied asynchronously, so a misaligned vector needs room for one more. That
- * room changes the plan, and so must follow from the shape alone. The smallest cards lack it for a
- * formula with many inputs. */
-static bool has_spills(const tt_job *job, const tt_gpu_plan *plan) {
-  return tt_dtype_bytes(job->form.dtype) == 2 && edges_of(job, plan) % 2 != 0 &&
-         tt_signature_of(job->form).inputs < 5;
-}
-
 static void lay_out_slot(const tt_job *job, tt_gpu_plan *plan) {
-  const int bytes = TT_VECTOR_BYTES + (has_spills(job, plan) ? TT_SPILL_BYTES : 0);
+  const int bytes = TT_VECTOR_BYTES + (tt_gpu_has_spills(job, plan) ? TT_SPILL_BYTES : 0);
   for (int i = 0; i < TT_MAX_INPUTS; i++) {
     plan->input_at[i] = job->input[i].data ? plan->slot_bytes : -1;
     plan->slot_bytes += job->input[i].data ? plan->threads * bytes : 0;
   }
 }
 
-static tt_divisor divisor_of(int64_t value) {
+tt_divisor tt_divisor_of(int64_t value) {
   return (tt_divisor){value, UINT64_MAX / (uint64_t)value};
 }
 
@@ -85,66 +70,6 @@ tt_small_divisor tt_small_divisor_of(int64_t wanted) {
   const int shift = __builtin_ctzll((uint64_t)tt_power_of_two_up(value));
   return (tt_small_divisor){(int)value, shift,
                             (uint32_t)tt_divide_up(INT64_C(1) << (31 + shift), value)};
-}
-
-static bool is_like(const tt_operand *operand, const tt_operand *first) {
-  return !operand->data ||
-         (!operand->is_splat && operand->channel_stride == first->channel_stride &&
-          operand->strides[0] == first->strides[0] && operand->strides[1] == first->strides[1]);
-}
-
-const tt_operand *tt_first_operand(const tt_job *job) {
-  const tt_operand *first = &job->output[0];
-  for (int i = TT_MAX_INPUTS - 1; i >= 0; i--) {
-    first = job->input[i].data ? &job->input[i] : first;
-  }
-  return first;
-}
-
-static void find_addressing(const tt_job *job, tt_gpu_plan *plan) {
-  const tt_operand *first = tt_first_operand(job);
-  const int vector = tt_vector_elements(job->form.dtype);
-  const bool is_inner = job->traversal == TT_INNER_REDUCTION;
-  const int64_t strides =
-      first->strides[0] | first->strides[1] | (is_inner ? first->channel_stride : 0);
-  bool is_alike = job->outer_rank == 1 && job->segment_rank == 1;
-  uintptr_t addresses = 0;
-  for (int i = 0; i < TT_OPERANDS; i++) {
-    is_alike &= is_like(tt_operand_at(job, i), first);
-    addresses |= (uintptr_t)tt_operand_at(job, i)->data << tt_operand_at(job, i)->is_narrow;
-  }
-  const bool all_aligned =
-      ((edges_of(job, plan) | strides) & (vector - 1)) == 0 && addresses % TT_VECTOR_BYTES == 0;
-  /* The word in which a misaligned vector starts must not begin before the tensor does. */
-  const int bytes = tt_dtype_bytes(job->form.dtype);
-  const bool moves_in_words =
-      (bytes > 2 && job->narrow_dtype == TRIMTAB_FLOAT32) ||
-      (bytes == 2 && addresses % 4 == 0 &&
-       (has_spills(job, plan) ? strides >= 0 : (edges_of(job, plan) | strides) % 2 == 0));
-  const int group = all_aligned ? vector : 1;
-  const int64_t walked = is_inner ? tt_round_up(job->length, vector) : 0;
-  const int64_t segment_jump = job->segments == 1 ? 0 : (first->strides[1] - walked) / group;
-  plan->has_same_strides =
-      is_alike && segment_jump == (int)segment_jump && (all_aligned || moves_in_words);
-  plan->is_aligned = plan->has_same_strides && all_aligned;
-  plan->is_misaligned = plan->has_same_strides && has_spills(job, plan);
-  plan->realigns_stores =
-      plan->is_misaligned && (is_inner ? job->length : job->channels) >= LEAST_REALIGNED_RUN;
-  if (plan->is_misaligned) {
-    const int64_t end =
-        (job->outer - 1) * first->strides[0] + (job->segments - 1) * first->strides[1] +
-        (is_inner ? (job->channels - 1) * first->channel_stride + job->length : job->channels);
-    plan->odd_end = end % 2 != 0 ? end : 0;
-  }
-  plan->vector_jump = vector / group;
-  plan->outer_jump = first->strides[0] / group;
-  plan->channel_jump = first->channel_stride / group;
-  plan->segment_jump = (int)segment_jump;
-  const bool divides = !plan->has_same_strides ||
-                       (plan->choice.method == TT_REGISTER && !plan->registers.is_regular);
-  for (int axis = 0; divides && axis < job->outer_rank + job->segment_rank; axis++) {
-    plan->extents[axis] = divisor_of(job->extents[axis]);
-  }
 }
 
 static void survey_results(const tt_job *job, tt_gpu_plan *plan) {
@@ -168,7 +93,7 @@ static void lay_out_strands(const tt_job *job, tt_gpu_plan *plan) {
   const int64_t segment_vectors = tt_divide_up(job->length, vector);
   plan->lanes = tt_small_divisor_of(choice->lanes);
   plan->kept = (int)tt_max(choice->slots - tt_gpu_stages(job->form), 0);
-  plan->segment_vectors = divisor_of(segment_vectors);
+  plan->segment_vectors = tt_divisor_of(segment_vectors);
   plan->near_segment = tt_small_divisor_of(tt_min(segment_vectors, 1 << 29));
   plan->last_count = (int)(job->length - (segment_vectors - 1) * vector);
   plan->depth = job->segments * segment_vectors;
@@ -183,8 +108,8 @@ static void lay_out_warp(const tt_job *job, tt_gpu_plan *plan) {
       job->traversal == TT_INNER_REDUCTION ? 1 : tt_vector_elements(job->form.dtype);
   plan->threads = TT_TILE_THREADS;
   lay_out_strands(job, plan);
-  plan->warp_width = divisor_of(tt_divide_up(job->channels, channels));
-  plan->warp_parts = divisor_of(plan->choice.parts);
+  plan->warp_width = tt_divisor_of(tt_divide_up(job->channels, channels));
+  plan->warp_parts = tt_divisor_of(plan->choice.parts);
   plan->blocks =
       tt_divide_up(job->outer * plan->warp_width.value * plan->choice.parts * plan->choice.lanes,
                    TT_TILE_THREADS);
@@ -215,8 +140,14 @@ static void lay_out_tiles(const tt_job *job, tt_gpu_plan *plan) {
       tt_max(job->reduces ? tt_gpu_fold_words(job->form) : 0,
              tt_has_dparams(job) ? tt_min(signature.dparams, TT_FOLDED_DPARAMS) : 0);
   plan->table_pitch = plan->tile_vectors.value * vector;
-  plan->exchange_at =
-      tt_gpu_take_shared(plan, fold_words * (entries + entries / TT_WARP) * real_bytes(job));
+  const int64_t exchange = fold_words * (entries + entries / TT_WARP) * real_bytes(job);
+  /* Unless a second sweep follows in the same launch, a merge takes over the pipeline. */
+  const bool keeps = job->reduces && signature.outputs > 0 && !choice->split;
+  const int at =
+      tt_gpu_take_shared(plan, keeps ? exchange : tt_max(exchange - plan->shared_bytes, 0));
+  plan->exchange_at = keeps ? at : 0;
+  plan->sums_are_dparams = signature.summed != 0 && job->reduces && job->outer == 1 &&
+                           job->group_size == plan->repeat.value && !job->is_shared;
   plan->states_at = tt_gpu_take_shared(plan, tile_groups * signature.state * real_bytes(job));
   plan->coefficients_at = tt_gpu_take_shared(
       plan, (int64_t)plan->table_pitch * (signature.coefficients + signature.parameters) *
@@ -287,7 +218,7 @@ static void lay_out_scratch(const tt_job *job, tt_gpu_plan *plan) {
   }
   for (int i = 0; i < signature.dparams; i++) {
     const bool is_whole = job->traversal == TT_ROW_NORM ||
-                          (plan->registers.sums_are_dparams && (signature.summed & TT_DPARAM(i)));
+                          (plan->sums_are_dparams && (signature.summed & TT_DPARAM(i)));
     const int64_t parts = is_whole ? 1 : plan->choice.parts;
     const tt_array *to = &job->dparam[i].to;
     plan->dparam_parts[i] = to->data && !signature.by_segment
@@ -321,7 +252,7 @@ tt_gpu_plan tt_gpu_lay_out(const tt_job *job, int repeat, tt_gpu_choice choice) 
   if (merges_warps) {
     lay_out_scratch(job, &plan);
   }
-  find_addressing(job, &plan);
+  tt_gpu_find_addressing(job, &plan);
   survey_results(job, &plan);
   return plan;
 }
@@ -351,12 +282,15 @@ tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job) {
     if (job->traversal == TT_ROW_NORM) {
       choice = tt_gpu_choose_row_norm(gpu, job);
     } else if (!tt_gpu_choose_warp(gpu, job, repeat, &choice)) {
-      choice = tt_gpu_choose_tiles(gpu, job, repeat);
+      choice = tt_gpu_memoised(tt_gpu_choose_tiles, gpu, job, repeat);
     }
   }
   tt_gpu_plan plan = tt_gpu_lay_out(job, repeat, choice);
-  spread_blocks(gpu, &plan);
   plan.kernel = tt_gpu_pick_kernel(gpu, job, &plan);
+  if (choice.method == TT_ELEMENTWISE) {
+    plan.blocks = tt_gpu_elementwise_blocks(job, &plan);
+  }
+  spread_blocks(gpu, &plan);
   if (gpu->logs) {
     tt_gpu_log_plan(job, &plan);
   }

@@ -1,7 +1,7 @@
 /* How a job is laid over a GPU. Plain C, so that every plan can be checked without one.
  *
- * A group that fits one block or one cluster takes a single launch. A larger one is `split` into a
- * reduce launch, a finalize launch and an apply launch.
+ * A group that fits one block or one cluster is merged there. A larger one is `split`: its blocks
+ * hand over their states through memory.
  */
 #ifndef TT_PLAN_GPU_PLAN_H
 #define TT_PLAN_GPU_PLAN_H
@@ -12,10 +12,16 @@
 extern "C" {
 #endif
 
+typedef enum tt_gpu_split {
+  TT_NOT_SPLIT,
+  TT_THREE_LAUNCHES, /* reduce, finalize and apply */
+  TT_TWO_LAUNCHES    /* in tiles: each block that applies first finalizes its groups for itself */
+} tt_gpu_split;
+
 /* What is a matter of judgement. The rest of a plan follows from it. */
 typedef struct tt_gpu_choice {
   tt_gpu_method method;
-  bool split;
+  tt_gpu_split split;
   int tile;      /* the channels that a block holds at once; in row norms, the rows */
   int lanes;     /* the threads of a block that share a channel, or a row */
   int items;     /* row norms: vectors for each thread, or if register-resident, columns */
@@ -49,25 +55,36 @@ typedef struct tt_register_plan {
    * operands. Or row i lies i * pitch into them, and the parameters are dense. */
   bool is_regular;
   bool joins_rows; /* a warp has several, and they adjoin */
-  /* Sums are then merged before they are weighed, and give the signature's `summed` dparams. */
-  bool sums_are_dparams;
   int pitch, jump;
   tt_small_divisor run;
 } tt_register_plan;
 
 typedef struct tt_elementwise_plan {
   int elements;
-  tt_small_divisor length, channels, volume; /* which is the elements of an outer index */
+  bool is_dense;   /* element i lies at offset i in every operand, and all are aligned */
+  unsigned ragged; /* otherwise, the inputs whose vectors are splats or are not aligned */
+  tt_small_divisor length, channels, segments, volume; /* which is the elements of an outer index */
 } tt_elementwise_plan;
 
-typedef struct tt_gpu_plan {
+/* Where offsets fit 32 bits, and the outer and segment indices each have at most two axes. An index
+ * adds `stride` at each step, and `jump` more each time that its faster axis wraps. */
+typedef struct tt_short_strides {
+  tt_small_divisor outer_wrap, segment_wrap;
+  struct {
+    unsigned channel, outer, outer_jump, segment, segment_jump;
+  } of[TT_OPERANDS];
+} tt_short_strides;
+
+typedef struct tt_gpu_plan { /* NOLINT(*.Padding): its fields are grouped by their use */
   tt_gpu_choice choice;
   tt_gpu_kernel kernel;
   int64_t blocks;
   int threads, cluster;
   int steps; /* the most vectors, or elements, of a channel that a thread takes; or rows */
   bool applies, has_results;
-  bool blends_results;    /* with their old values */
+  bool blends_results; /* with their old values */
+  /* Sums are then merged before they are weighed, and give the signature's `summed` dparams. */
+  bool sums_are_dparams;
   bool has_plain_results; /* the first TT_PLAIN_RESULTS and no others, to be stored as they are */
 
   /* In a same-strides plan each vector lies at one offset in all the operands, which a few products
@@ -82,6 +99,8 @@ typedef struct tt_gpu_plan {
   /* Aligned parameters are also all of the storage type or, if wide, the compute type.
    */
   bool has_aligned_parameters, has_wide_parameters;
+  bool has_short_strides; /* or else `extents` serve, where strides differ */
+  tt_short_strides short_strides;
   tt_divisor extents[TRIMTAB_MAX_RANK];
 
   /* Inner and outer reductions. */
@@ -143,6 +162,9 @@ tt_gpu_plan tt_gpu_plan_job(const tt_gpu *gpu, tt_job *job);
 /* For the first launch of a planned job. */
 tt_prefetch tt_gpu_plan_prefetch(const tt_job *job, const tt_gpu_plan *plan);
 
+/* The blocks of an elementwise plan, whose kernel is picked. */
+int64_t tt_gpu_elementwise_blocks(const tt_job *job, const tt_gpu_plan *plan);
+
 /* Rewrites short rows as columns. Returns the plan's `repeat`. */
 int tt_gpu_rewrite_short_rows(tt_job *job);
 
@@ -152,19 +174,25 @@ void tt_gpu_lay_out_register(const tt_job *job, tt_gpu_plan *plan);
 void tt_gpu_lay_out_register_rows(const tt_job *job, tt_gpu_plan *plan);
 void tt_gpu_lay_out_elementwise(const tt_job *job, tt_gpu_plan *plan);
 
+tt_divisor tt_divisor_of(int64_t value);
 tt_small_divisor tt_small_divisor_of(int64_t wanted);
 int tt_gpu_take_shared(tt_gpu_plan *plan, int64_t bytes); /* returns their offset */
 bool tt_gpu_has_parameters_like(const tt_job *job, trimtab_dtype dtype, int alignment);
 void tt_gpu_survey_parameters(const tt_job *job, tt_gpu_plan *plan, int alignment);
 
+/* How the vectors of a plan that is laid out are found in its operands. */
+void tt_gpu_find_addressing(const tt_job *job, tt_gpu_plan *plan);
+bool tt_gpu_has_spills(const tt_job *job, const tt_gpu_plan *plan);
+bool tt_gpu_has_short_strides(const tt_job *job);
 const tt_operand *tt_first_operand(const tt_job *job);
 
 /* A choice of tiles, and how it would fill the card. */
 typedef struct tt_tile_launch {
   tt_gpu_choice choice;
-  int inputs, steps, cluster;
-  int resident;        /* blocks on a multiprocessor at once */
-  int64_t blocks_each; /* and in all */
+  int inputs, steps, cluster, threads; /* that have work */
+  int resident;                        /* blocks on a multiprocessor at once */
+  int64_t blocks_each;                 /* and in all */
+  int64_t group_blocks;
 } tt_tile_launch;
 
 tt_tile_terms tt_gpu_tile_terms(const tt_gpu *gpu, const tt_job *job, const tt_tile_launch *launch);

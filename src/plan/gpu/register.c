@@ -71,7 +71,7 @@ void tt_gpu_lay_out_register(const tt_job *job, tt_gpu_plan *plan) {
   plan->blocks = tt_divide_up(job->outer * job->channels, choice->tile) * choice->parts;
   find_pitch(job, registers);
   tt_gpu_survey_parameters(job, plan, 1);
-  registers->sums_are_dparams = tt_gpu_summed_dparams(job) != 0;
+  plan->sums_are_dparams = tt_gpu_summed_dparams(job) != 0;
 
   plan->states_at = tt_gpu_take_partials(plan, signature.state, merges_groups ? choice->parts : 1);
   plan->dparams_at = tt_gpu_take_partials(plan, signature.dparams, 1);
