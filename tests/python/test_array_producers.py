@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import contextmanager
+from operator import attrgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -89,9 +90,10 @@ class OnGpu(Bare):
 class MockCuPy:
     """What trimtab uses of CuPy. Its log also has the launches, which do not take place."""
 
-    ndarray = type("ndarray", (OnGpu,), {"__module__": "cupy"})
-
     def __init__(self):
+        layout = {n: property(attrgetter(f"array.{n}")) for n in ("shape", "strides", "dtype")}
+        others = {"__module__": "cupy", "data": SimpleNamespace(device_id=1)}
+        self.ndarray = type("ndarray", (OnGpu,), layout | others)
         self.log, self.current_device = [], 0
         self.stream = SimpleNamespace(ptr=0, synchronize=lambda: self.log.append("wait"))
         self.cuda = SimpleNamespace(Device=self.use, get_current_stream=self.current_stream)
@@ -107,8 +109,9 @@ class MockCuPy:
         return self.stream
 
     def empty(self, shape, dtype):
-        self.log.append(("allocate", self.current_device, *shape, dtype))
-        return self.ndarray(np.empty(shape, dtype))
+        array = np.empty(shape, dtype)
+        self.log.append(("allocate", self.current_device, *array.shape, array.dtype))
+        return self.ndarray(array)
 
     def launch(self, name, options, tensors, device, stream, threads, allocate):
         allocate(100)
@@ -124,16 +127,16 @@ def cupy(monkeypatch):
 
 
 def test_a_call_uses_the_stream_and_the_allocator_of_its_arrays(cupy):
-    cupy.stream.ptr = 0xABC0
-    x = cupy.ndarray(normal(3))
-    assert isinstance(trimtab.layer_norm(x), cupy.ndarray)
-    assert cupy.log == [
-        ("allocate", 1, 3, "float64"),
-        ("allocate", 1, 100, "int8"),
-        ("launch", (_native.CUDA, 1), 0xABC0),
-    ]
-    assert x.streams == [-1]
-    assert cupy.current_device == 0
+    for stream in 0xABC0, 0xDEF0:  # the second follows a recipe
+        cupy.stream.ptr, cupy.log, x = stream, [], cupy.ndarray(normal(3))
+        assert isinstance(trimtab.layer_norm(x), cupy.ndarray)
+        assert cupy.log == [
+            ("allocate", 1, 3, "float64"),
+            ("allocate", 1, 100, "int8"),
+            ("launch", (_native.CUDA, 1), stream),
+        ]
+        assert x.streams == [-1]
+        assert cupy.current_device == 0
 
 
 @pytest.mark.parametrize(("stream", "in_dlpack"), [(0, 1), (0xABC0, 0xABC0)])

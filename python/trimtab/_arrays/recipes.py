@@ -113,9 +113,9 @@ class Recipes(dict[Key, Recipe]):
 
 def _maker(host: Host, made: View) -> Callable[[], Array]:
     """CuPy takes strides only for memory that is given."""
-    shape, dtype, ndarray = made.array.shape, made.array.dtype, host.module.ndarray
+    shape, dtype = made.array.shape, made.array.dtype
     if not host.is_gpu:
-        return partial(ndarray, shape, dtype, None, 0, made.array.strides)
+        return partial(host.module.ndarray, shape, dtype, None, 0, made.array.strides)
     if made.form.is_row_major:
-        return partial(ndarray, shape, dtype)
+        return partial(host.module.empty, shape, dtype)
     return partial(host.empty, shape, dtype, order_of(made.form))
