@@ -152,7 +152,8 @@ class Described:
         if name.startswith("running"):
             return values.abs_()
         # Statistics by channel take such a bias out again, so its gradient is only rounding.
-        cancels = name == "input_bias" and self.function in ("batch_norm", "instance_norm")
+        is_bias = name in ("input_bias", "residual") and operand.shape != self.x.shape
+        cancels = is_bias and self.function in ("batch_norm", "instance_norm")
         is_learned = self.training and not (cancels or operand.is_fixed or self.function == "less")
         if name.endswith(("weight", "bias")):
             return nn.Parameter(values, is_learned)
