@@ -136,4 +136,4 @@ def test_the_docs_have_a_place_for_each_table_of_rows_and_for_no_unknown_one():
     text = "".join(page.read_text() for page in pages.PAGES)
     names = re.findall(r"<!-- (.+) -->\n\|", text)
     assert of_rows <= set(names)
-    assert {name.replace("AVX2", "CPU") for name in names} <= made | of_rows
+    assert {re.sub("AVX2|16 cores", "CPU", name) for name in names} <= made | of_rows
