@@ -1,5 +1,6 @@
 /* Every GPU plan can be launched, and covers its job. None of this needs a GPU. */
 #include "harness/planning.h"
+#include "plan/gpu/memo.h"
 #include "plan/gpu/rnn/product.h"
 
 #include <string.h>
@@ -349,22 +350,14 @@ static void a_row_is_cut_the_same_among_any_number_of_rows(void **state) {
   }
 }
 
+static tt_gpu_choice no_search(const tt_gpu *gpu, const tt_job *job, int repeat) {
+  (void)gpu, (void)job, (void)repeat;
+  return (tt_gpu_choice){0};
+}
+
 /* Another card makes the planner forget. */
 static tt_gpu_choice fresh_choice(tt_job job) {
-  tt_job other = {.form.formula = TT_SUM_FORWARD,
-                  .traversal = TT_OUTER_REDUCTION,
-                  .reduces = true,
-                  .outer = 1,
-                  .channels = 64,
-                  .group_size = 1,
-                  .segments = 4096,
-                  .length = 1,
-                  .samples = 1,
-                  .outer_rank = 1,
-                  .segment_rank = 1,
-                  .extents = {1, 4096},
-                  .input[0].data = somewhere};
-  tt_gpu_plan_job(gpus() + 1, &other);
+  tt_gpu_memoised(no_search, gpus() + 1, &job, 1);
   return tt_gpu_plan_job(gpus(), &job).choice;
 }
 
