@@ -1,7 +1,6 @@
 /* Chooses the launch for inner and outer reductions in tiles. */
+#include "plan/gpu/cache.h"
 #include "plan/gpu/plan.h"
-
-enum { SECTOR_BYTES = 32, LINE_BYTES = 128 }; /* of L2 */
 
 enum {
   MOST_INNER_STEPS = 64,  /* summed one after another, several elements each */
@@ -117,16 +116,16 @@ static int64_t row_bytes(const chooser *c) {
 /* Where rows are not whole sectors of the cache, neighbouring tiles each move part of one. So those
  * are few. */
 static bool splits_sectors(const chooser *c) {
-  return c->job->block_gap == 0 && row_bytes(c) % SECTOR_BYTES != 0;
+  return c->job->block_gap == 0 && row_bytes(c) % TT_SECTOR_BYTES != 0;
 }
 
 /* As many tiles, but as equally wide as they can be without splitting more lines or sectors. */
 static int evened(const chooser *c, int tile, int64_t quantum) {
   const int bytes = tt_dtype_bytes(c->job->form.dtype);
-  const int64_t edges = row_bytes(c) | (int64_t)tile * bytes | LINE_BYTES;
-  const int64_t whole = edges % LINE_BYTES == 0     ? LINE_BYTES
-                        : edges % SECTOR_BYTES == 0 ? SECTOR_BYTES
-                                                    : bytes;
+  const int64_t edges = row_bytes(c) | (int64_t)tile * bytes | TT_LINE_BYTES;
+  const int64_t whole = edges % TT_LINE_BYTES == 0     ? TT_LINE_BYTES
+                        : edges % TT_SECTOR_BYTES == 0 ? TT_SECTOR_BYTES
+                                                       : bytes;
   while (quantum * bytes % whole != 0) {
     quantum *= 2;
   }
@@ -283,14 +282,14 @@ static void consider_clusters(chooser *c, tt_gpu_choice choice) {
 static void consider_columns(chooser *c) {
   const int64_t vector = tt_vector_elements(c->job->form.dtype);
   const bool widens = c->is_large && c->job->block_gap == 0;
-  for (int bytes = widens ? WIDEST_BYTES : widest_bytes(c), tried = 0; bytes >= SECTOR_BYTES;
+  for (int bytes = widens ? WIDEST_BYTES : widest_bytes(c), tried = 0; bytes >= TT_SECTOR_BYTES;
        bytes /= 2) {
     tt_gpu_choice choice = outer_for(c, bytes);
     if (choice.tile == tried) {
       continue;
     }
     tried = choice.tile;
-    if (widens && bytes >= LINE_BYTES) {
+    if (widens && bytes >= TT_LINE_BYTES) {
       consider_splits(c, in_waves(c, choice, c->wave));
       if (c->has_two_sweeps && c->wave > c->gpu->multiprocessors) {
         consider_splits(c, in_waves(c, choice, c->gpu->multiprocessors));

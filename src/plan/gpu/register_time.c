@@ -1,4 +1,5 @@
 /* Counts the terms of a register-resident launch, and of what it competes with. */
+#include "plan/gpu/cache.h"
 #include "plan/gpu/register.h"
 
 bool tt_gpu_is_ragged(const tt_job *job) {
@@ -48,7 +49,8 @@ static void count_instructions(const tt_job *job, const tt_gpu_choice *choice,
   const int writes = writes_of(job->form), run = run_of(job, choice);
   const double accesses = reads_of(job->form) * (1 + reread) + writes, runs = (double)TT_WARP / run;
   const double sectors =
-      runs * (double)tt_max((int64_t)run * tt_dtype_bytes(job->form.dtype), 32) / 32;
+      runs * (double)tt_max((int64_t)run * tt_dtype_bytes(job->form.dtype), TT_SECTOR_BYTES) /
+      TT_SECTOR_BYTES;
   const double merges = job->reduces + (signature.dparams > 0 && !tt_gpu_summed_dparams(job)) +
                         0.5 * signature.shifted;
   const bool crosses = launch->reducer_threads > TT_WARP || launch->cluster > 1;
@@ -80,7 +82,7 @@ tt_register_terms tt_gpu_register_terms(const tt_gpu *gpu, const tt_job *job,
   tt_register_terms terms = {
       .launch = 1,
       .peak = peak,
-      .narrow_peak = peak * is_strided * 32 / run_bytes,
+      .narrow_peak = peak * is_strided * TT_SECTOR_BYTES / run_bytes,
       .round_trip = waves * batches * (reread > 0 ? 2 : 1),
       .cluster = waves * (cluster > 1),
       .cluster_partial = waves * (cluster > 1) * cluster * launch->reducer_threads / 1024,

@@ -1,4 +1,5 @@
 /* Counts the terms of a pipelined launch over tiles. */
+#include "plan/gpu/cache.h"
 #include "plan/gpu/plan.h"
 
 /* The share of L2 in which a second sweep still finds its input, by traversal. */
@@ -23,7 +24,7 @@ static void count_balance(const tt_gpu *gpu, const tt_job *job, const tt_tile_la
 
 static void count_memory(const tt_gpu *gpu, const tt_job *job, const tt_tile_launch *launch,
                          double waves, tt_tile_terms *terms) {
-  enum { SECTOR_BYTES = 32, LINE_BYTES = 128, FULL_RUN_BYTES = 256 };
+  enum { FULL_RUN_BYTES = 256 };
   const tt_gpu_choice *choice = &launch->choice;
   const bool is_inner = job->traversal == TT_INNER_REDUCTION;
   const int bytes = tt_dtype_bytes(job->form.dtype);
@@ -39,14 +40,14 @@ static void count_memory(const tt_gpu *gpu, const tt_job *job, const tt_tile_lau
       REREAD_L2_SHARE[job->traversal] * gpu->l2_bytes * (choice->split ? 1 : waves);
   const double again = fmax(lost * read - cached, 0);
   const bool shares_sectors =
-      run % SECTOR_BYTES != 0 ||
+      run % TT_SECTOR_BYTES != 0 ||
       (!is_inner && choice->tile < job->channels && job->channels * bytes % TT_VECTOR_BYTES != 0);
   terms->peak = (read + outputs * tensor + again) / gpu->bytes_per_microsecond;
   terms->narrow_peak = terms->peak * fmax((double)FULL_RUN_BYTES / run - 1, 0);
   terms->split_sector_peak = terms->peak * shares_sectors;
-  const bool shares_lines =
-      !is_inner && choice->tile < job->channels && (run | job->channels * bytes) % LINE_BYTES != 0;
-  terms->split_line_peak = terms->peak * shares_lines * fmin((double)LINE_BYTES / run, 1);
+  const bool shares_lines = !is_inner && choice->tile < job->channels &&
+                            (run | job->channels * bytes) % TT_LINE_BYTES != 0;
+  terms->split_line_peak = terms->peak * shares_lines * fmin((double)TT_LINE_BYTES / run, 1);
   terms->reread_peak = lost * read / gpu->bytes_per_microsecond;
 }
 
