@@ -17,13 +17,16 @@ INLINE tt_settings dense_settings(unsigned operands, tt_settings settings) {
 #define GRADIENTS(X, ...)                                                                          \
   APPLIES(X, __VA_ARGS__) DENSE_ROWS(X, FIRST_AND_THIRD, __VA_ARGS__)                              \
   DENSE_ROWS(X, THREE_TO_TWO, __VA_ARGS__)
-#define FIRST_ORDER(X, rule)                                                                       \
-  X(POINTWISE_FORWARD, rule, FLOATS, RESULT) X(POINTWISE_BACKWARD, rule, FLOATS, GRADIENTS)
-#define ALL_ORDERS(X, rule) FIRST_ORDER(X, rule) X(POINTWISE_DOUBLE_BACKWARD, rule, FLOATS, APPLIES)
+#define PRODUCT_GRADIENTS(X, ...) GRADIENTS(X, __VA_ARGS__) DENSE(X, THIRD, __VA_ARGS__)
+#define FIRST_ORDER(X, rule, BACKWARD)                                                             \
+  X(POINTWISE_FORWARD, rule, FLOATS, RESULT) X(POINTWISE_BACKWARD, rule, FLOATS, BACKWARD)
+#define ALL_ORDERS(X, rule, BACKWARD)                                                              \
+  FIRST_ORDER(X, rule, BACKWARD) X(POINTWISE_DOUBLE_BACKWARD, rule, FLOATS, APPLIES)
 
 #define FORMULAS(X)                                                                                \
-  ALL_ORDERS(X, TT_IDENTITY) ALL_ORDERS(X, TT_RELU) ALL_ORDERS(X, TT_ANY)                          \
-  FIRST_ORDER(X, TT_SILU) FIRST_ORDER(X, TT_GELU) FIRST_ORDER(X, TT_GELU_TANH)
+  ALL_ORDERS(X, TT_IDENTITY, PRODUCT_GRADIENTS) ALL_ORDERS(X, TT_RELU, GRADIENTS)                  \
+  ALL_ORDERS(X, TT_ANY, GRADIENTS) FIRST_ORDER(X, TT_SILU, GRADIENTS)                              \
+  FIRST_ORDER(X, TT_GELU, GRADIENTS) FIRST_ORDER(X, TT_GELU_TANH, GRADIENTS)
 /* clang-format on */
 
 DEFINE_FAMILY(pointwise);

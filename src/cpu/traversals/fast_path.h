@@ -6,7 +6,8 @@
 
 /* A macro, so that no other form's second copy is even inlined. That saves minutes of compiling. */
 #define HAS_FAST_PATH(formula, rule, dtype)                                                        \
-  ((formula) <= TT_NORM_DOUBLE_BACKWARD ? (dtype) != TRIMTAB_FLOAT64 && (int)(rule) < TT_SMOOTH    \
+  ((formula) <= TT_NORM_DOUBLE_BACKWARD || (formula) == TT_POINTWISE_BACKWARD                      \
+       ? (dtype) != TRIMTAB_FLOAT64 && (int)(rule) < TT_SMOOTH                                     \
    : (formula) == TT_BINARY_BACKWARD                                                               \
        ? (dtype) != TRIMTAB_FLOAT64 && ((int)(rule) == TRIMTAB_MUL || (int)(rule) == TRIMTAB_DIV)  \
        : !IS_WHOLE && ((formula) == TT_SUM_FORWARD || (formula) == TT_EXTREME_FORWARD ||           \
@@ -24,7 +25,7 @@ INLINE int fast_outputs(tt_form form) {
 /* Makes constants of what takes_fast_path has tested. */
 INLINE tt_settings fast_settings(tt_settings settings) {
   settings.weight_offset = -0.0;
-  settings.absolute = settings.lowest = settings.is_parameter[0] = false;
+  settings.absolute = settings.lowest = settings.gate_is_input = settings.is_parameter[0] = false;
   settings.is_parameter[1] = true;
   return settings;
 }
@@ -38,8 +39,9 @@ INLINE bool takes_fast_path(tt_form form, const block *given) {
   if ((all & ~TT_EVERY(TT_PARAMETER)) == (TT_INPUT(0) | TT_OUTPUT(0))) {
     return true; /* a sweep that runs at all has these */
   }
-  return (given->present & all & ~(fast & arrays)) == (fast & ~arrays) &&
-         (!tt_signature_of(form).broadcasts || given->settings->is_parameter[1]);
+  bool fits = (given->present & all & ~(fast & arrays)) == (fast & ~arrays);
+  EACH(i, TT_MAX_INPUTS) { fits &= !given->is_splat[i]; } /* which does not count as present */
+  return fits && (form.formula != TT_BINARY_BACKWARD || given->settings->is_parameter[1]);
 }
 
 #endif

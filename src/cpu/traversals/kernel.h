@@ -76,11 +76,22 @@ typedef struct dense_set {
   unsigned operands, splats;
 } dense_set;
 
-enum { FIRST, SECOND, BOTH, FIRST_AND_THIRD, FIRST_SPLAT, SECOND_SPLAT, THREE_TO_TWO, DENSE_SETS };
+enum {
+  FIRST,
+  SECOND,
+  THIRD,
+  BOTH,
+  FIRST_AND_THIRD,
+  FIRST_SPLAT,
+  SECOND_SPLAT,
+  THREE_TO_TWO,
+  DENSE_SETS
+};
 
 static const dense_set DENSE_SET[DENSE_SETS] = {
     [FIRST] = {TT_INPUT(0) | TT_OUTPUT(0), 0},
     [SECOND] = {TT_INPUT(1) | TT_OUTPUT(0), 0},
+    [THIRD] = {TT_INPUT(2) | TT_OUTPUT(0), 0},
     [BOTH] = {TT_INPUT(0) | TT_INPUT(1) | TT_OUTPUT(0), 0},
     [FIRST_AND_THIRD] = {TT_INPUT(0) | TT_INPUT(2) | TT_OUTPUT(0), 0},
     [FIRST_SPLAT] = {TT_INPUT(0) | TT_OUTPUT(0), TT_INPUT(0)},
