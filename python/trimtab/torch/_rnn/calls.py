@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from trimtab.torch._private import disable_dynamo
 from trimtab.torch._rnn.checks import check_input, check_operand
 from trimtab.torch._rnn.composed import layer_as_stock
+from trimtab.torch._rnn.inference import offer_inference
 from trimtab.torch._rnn.options import CELLS, LSTM, WEIGHTS, Formula, Options
 from trimtab.torch._rnn.passes import LAYERS
 from trimtab.torch._rnn.products import allows_tf32
@@ -30,6 +31,10 @@ class Call(NamedTuple):
     dtype: torch.dtype | None = None  # to compute in, if not that of autocast or the input
 
     def layers(self, input: Any, hx: Any, lengths: Any = None, resets: Any = None) -> Any:
+        is_plain = lengths is None and resets is None and not is_dynamo_compiling()
+        module, formula, batch_first, _ = self
+        if is_plain and (made := offer_inference(module, formula, batch_first, input, hx)):
+            return made[0], _as_hx(made[1])
         states = self._states(hx)
         if not isinstance(input, PackedSequence):
             y, finals = self._padded(input, states, lengths, resets)

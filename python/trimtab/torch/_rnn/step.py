@@ -77,16 +77,11 @@ def offer_cell(module: Any, formula: Formula, x: Any, hx: Any) -> Any:
 
 def offer_layer(module: Any, formula: Formula, x: Any, hx: Any) -> Any:
     """The same for a single layer that is given one step, as by a decoder."""
-    states, time = _usual_states(formula, x, hx), int(module.batch_first)
-    if states is None or x.dim() != 3 or x.shape[time] != 1:
+    time = int(module.batch_first)
+    is_one_step = type(x) is Tensor and x.dim() == 3 and x.shape[time] == 1
+    rows = usual_rows(module, formula, x, hx) if is_one_step else None
+    if rows is None:
         return None
-    if len(module._all_weights) != 1 or module.proj_size:
-        return None
-    rows: list[Tensor | None] = []
-    for each in states:
-        if each is not None and (type(each) is not Tensor or each.dim() != 3 or len(each) != 1):
-            return None
-        rows.append(None if each is None else each.squeeze(0))
     weights = *[getattr(module, name) for name in module._all_weights[0]], None, None
     has_c, tf32 = formula[0] == LSTM.code, x.is_cuda and allows_tf32(False)
     made = offer_step(*formula, tf32, x.squeeze(time), *rows, *weights[:4], has_c, False)
@@ -96,6 +91,19 @@ def offer_layer(module: Any, formula: Formula, x: Any, hx: Any) -> Any:
     if has_c:
         return stack(made[:1], time), (stack(made[:1]), stack(made[1:]))
     return stack((made,), time), stack((made,))
+
+
+def usual_rows(module: Any, formula: Formula, x: Any, hx: Any) -> list[Tensor | None] | None:
+    """h and c without their first axis, if the module is a single layer and the call is usual."""
+    states = _usual_states(formula, x, hx)
+    if states is None or x.dim() != 3 or len(module._all_weights) != 1 or module.proj_size:
+        return None
+    rows: list[Tensor | None] = []
+    for each in states:
+        if each is not None and (type(each) is not Tensor or each.dim() != 3 or len(each) != 1):
+            return None
+        rows.append(None if each is None else each.squeeze(0))
+    return rows
 
 
 def _usual_states(formula: Formula, x: Any, hx: Any) -> tuple[Any, Any] | None:
