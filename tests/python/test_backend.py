@@ -18,7 +18,7 @@ from torch.utils.checkpoint import (
 )
 
 import trimtab.torch as tt
-from trimtab.torch._backend import patterns
+from trimtab.torch._backend import entry, patterns
 
 SHAPE = (3, 4, 6, 6)
 
@@ -260,6 +260,21 @@ def test_before_inductor_only_the_group_norm_is_ours(dynamic, device, monkeypatc
         ("5", "swapped"),
         *[("5", "fused")] * 2,
     ]
+
+
+@pytest.mark.parametrize(
+    ("is_trained", "fewest", "action"),
+    [(False, 4 * 6 * 6 + 1, "left alone"), (False, 4 * 6 * 6, "swapped"), (True, 2**23, "swapped")],
+)
+def test_before_inductor_a_norm_must_repay_a_copy(is_trained, fewest, action, device, monkeypatch):
+    monkeypatch.setattr(patterns, "FEWEST_BEFORE_INDUCTOR", 1)
+    monkeypatch.setitem(patterns.FEWEST_TO_REPAY_A_COPY, device, fewest)
+    monkeypatch.setattr(entry, "Inductor", lambda *_: torch._dynamo.lookup_backend("aot_eager"))
+    norm = nn.InstanceNorm2d(4)
+    x = last(torch.randn(3, 4, 6, 6, device=device)).requires_grad_(is_trained)
+    call, report = compiled(norm, "trimtab_inductor")
+    assert_matches(call(x), norm(x), 1e-5)
+    assert [each.action for each in report] == [action]
 
 
 @pytest.mark.usefixtures("_no_tf32")

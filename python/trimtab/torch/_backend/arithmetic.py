@@ -32,7 +32,7 @@ FEWEST_ELEMENTS: dict[str, dict[str, tuple[float, float]]] = {
         "mean, channels-last": (inf, 2**26),
         **dict.fromkeys(("amax", "amin", "var_mean"), (2**23, 2**22)),
         "vector_norm": (2**25, 2**22),
-        **dict.fromkeys(("var_mean, channels-last", "vector_norm, channels-last"), (inf, 2**22)),
+        "vector_norm, channels-last": (inf, 2**22),
     },
     "cpu": {
         **dict.fromkeys(("add", "sub"), (2**23, inf)),

@@ -23,7 +23,7 @@ from trimtab.torch._backend import (
 )
 from trimtab.torch._backend import operators as ops
 from trimtab.torch._backend.calls import FusedNorm
-from trimtab.torch._backend.flow import Flow, element_count, is_same_shape
+from trimtab.torch._backend.flow import Flow, element_count, hint_of, is_same_shape
 from trimtab.torch._backend.frozen import swap_frozen_norm
 from trimtab.torch._backend.leeway import LayoutLeeway, find_leeway, layout_leeway
 from trimtab.torch._backend.norms import swap_norm
@@ -35,6 +35,7 @@ from trimtab.torch._report import Decision, Unfit
 Condition = Callable[[Flow, Node], bool]
 
 FEWEST_BEFORE_INDUCTOR = 2**17  # elements; on fewer, an operator's call costs more than it saves
+FEWEST_TO_REPAY_A_COPY = {"cuda": 2**23}  # elements in a sample, in inference
 
 
 class Pattern(NamedTuple):
@@ -61,7 +62,17 @@ def _is_over_channels_last_groups(flow: Flow, node: Node) -> bool:
     if x is None or x.dim() < 4 or name_of(node) not in ("group_norm", "instance_norm"):
         return False
     is_last = is_channels_last(x) or layout_leeway(node) is LayoutLeeway.WANTS_CHANNELS_LAST
-    return is_last and element_count(x) >= FEWEST_BEFORE_INDUCTOR
+    is_large = element_count(x) >= FEWEST_BEFORE_INDUCTOR
+    return is_last and is_large and not _is_lost_to_a_copy(flow, node)
+
+
+def _is_lost_to_a_copy(flow: Flow, node: Node) -> bool:
+    """A result that must be channels-first costs us a copy, and Inductor nothing."""
+    y = flow.tensor(node)
+    if y is None or y.requires_grad or layout_leeway(node) or is_channels_last(y):
+        return False
+    fewest = FEWEST_TO_REPAY_A_COPY.get(y.device.type, 0)
+    return element_count(y) < fewest * hint_of(y.shape[0])
 
 
 def _adds_a_broadcast(flow: Flow, node: Node) -> bool:
