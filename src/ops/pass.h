@@ -55,7 +55,7 @@ typedef struct tt_options {
   trimtab_dtype dtype; /* of a reduction */
   int32_t y_dtype;   /* of a norm or a pointwise block, or -1 for the one that its operands give */
   bool keeps_axes;   /* whether a reduction keeps those that it reduces */
-  bool is_row_major; /* a norm's y */
+  bool is_row_major; /* the y of a norm or a pointwise block */
   uint64_t numbers;  /* the rows that hold a number, and no tensor of the caller's */
 } tt_options;
 

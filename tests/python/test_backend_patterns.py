@@ -170,6 +170,25 @@ def test_a_sum_that_the_caller_holds_is_fused_and_has_its_whole_gradient(norm, d
     assert_matches(*(torch.autograd.grad(y.sin().sum(), total) for y, total in results))
 
 
+@pytest.mark.parametrize("shape", [SHAPE, (4, 1, 6)])
+@pytest.mark.parametrize("trained", ["x", "r", "w", "xrw"])
+def test_a_sum_that_the_caller_holds_passes_on_what_a_hook_gives(shape, trained, device):
+    def block(x, r, w):
+        total = x + r
+        return F.layer_norm(total, (6,), w), total
+
+    def gradients(function):
+        y, total = function(*inputs)
+        if total.requires_grad:
+            total.register_hook(torch.tanh)
+        loss = y.sin().sum() + total.square().sum()
+        return torch.autograd.grad(loss, [each for each in inputs if each.requires_grad])
+
+    tensors = doubles(device, SHAPE, shape, 6)
+    inputs = [x.requires_grad_(name in trained) for name, x in zip("xrw", tensors, strict=True)]
+    assert_matches(gradients(compiled(block)[0]), gradients(block))
+
+
 def changed_by_the_addition(x, r):
     x += r
     return F.layer_norm(x, (6,))

@@ -81,7 +81,22 @@ def test_a_norm_has_stocks_dtype_and_strides(device, name, given, stored, is_cas
             for layout in LAYOUTS:
                 x = laid_out(torch.randn(shape, device=device, dtype=given), layout)
                 assert_like_stock(ours(x), stock(x), 2 * TOLERANCE[given])
-        assert kernels == ["norm_forward"] * len(LAYOUTS)
+        assert [each for each in kernels if each != "copy"] == ["norm_forward"] * len(LAYOUTS)
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "sliced_last", "reversed"])
+def test_a_change_of_layout_is_our_copy_and_has_stocks_gradients(device, layout):
+    def penalise(norm):
+        (slope,) = grad(norm(x).sin().sum(), x, create_graph=True)
+        return slope, *grad(slope.square().sum(), [x, *norm.parameters()])
+
+    stock, ours = with_converted(scrambled(nn.InstanceNorm2d(37, affine=True)).to(device).double())
+    x = laid_out(torch.randn(3, 37, 9, 11, device=device).double(), layout).requires_grad_()
+    with watching_kernels() as kernels:
+        y = ours(x)
+    assert kernels == ["copy", "norm_forward"]
+    assert_matches(grad(y.sin().sum(), x), penalise(stock)[:1], 1e-9)
+    assert_matches(penalise(ours), penalise(stock), 1e-9)
 
 
 @pytest.mark.parametrize("name", ["layer", "group", "batch"])

@@ -45,6 +45,11 @@ def test_losing_a_private_name_breaks_no_import():
 def test_the_stable_host(device):
     names = "native_norms", "native_operators", "gradients", "operator_runtime", "block_routes"
     files = [HERE / f"test_{name}.py" for name in names]
-    compiled = f"{HERE}/test_compile.py::test_compiled_autograd_takes_an_eager_graph"
-    command = sys.executable, "-m", "pytest", "-qx", "-k", device, *files, compiled
+    others = (
+        "compile.py::test_compiled_autograd_takes_an_eager_graph",
+        "backend_patterns.py::test_a_sum_that_the_caller_holds_passes_on_what_a_hook_gives",
+        "convert_results.py::test_a_change_of_layout_is_our_copy_and_has_stocks_gradients",
+    )
+    files += [f"{HERE}/test_{each}" for each in others]
+    command = sys.executable, "-m", "pytest", "-qx", "-k", device, *files
     subprocess.run(command, check=True, env=os.environ | {"TRIMTAB_HOST": "stable"})

@@ -11,7 +11,7 @@ void begin_call(call *c, const host *lender, const kernel *chosen) {
   c->request.blas = torch_blas;
   c->wanted = chosen->usual_outputs;
   c->shaped = c->owned = 0;
-  c->has_dtype = c->wants_twin = false, c->is_unset = true;
+  c->has_dtype = c->wants_twin = c->records_sum_apart = false, c->is_unset = true;
   c->rows = c->counter = c->twin = NULL;
   memset((void *)c->tensors, 0, sizeof c->tensors);
 }
@@ -129,6 +129,9 @@ static bool set_argument(call *c, const parameter *p, const value *given) {
     return c->counter || given->type == NOTHING;
   case TWIN:
     c->wants_twin = given->whole;
+    return given->type == FLAG;
+  case APART:
+    c->records_sum_apart = given->whole;
     return given->type == FLAG;
   default:
     c->is_unset = given->type == TEXT && !*given->text;
@@ -281,5 +284,8 @@ outcome offer_call(call *c, const value *arguments, int count, bool is_operator,
   }
   /* First, since a checkpoint's recomputation may stop as the call is recorded. */
   const bool is_counted = !c->counter || c->host->increment(c->counter);
-  return is_counted && (!needed || record_call(c, needed)) ? DONE : FAILED;
+  if (!is_counted || !needed) {
+    return is_counted ? DONE : FAILED;
+  }
+  return (c->records_sum_apart ? record_sum_apart(c) : record_call(c, needed)) ? DONE : FAILED;
 }

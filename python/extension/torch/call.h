@@ -20,6 +20,7 @@ typedef enum role {
   STRIDES,
   COUNTER,
   TWIN,
+  APART,
   UNSET
 } role;
 
@@ -51,7 +52,7 @@ typedef struct call {
   /* The outputs that the caller asked for, that are to be allocated, whose layouts are given, and
    * that have been allocated. */
   uint64_t asked, wanted, shaped, owned;
-  bool has_dtype, is_unset, wants_twin;
+  bool has_dtype, is_unset, wants_twin, records_sum_apart;
   const value *rows;
   handle twin; /* y again, with a gradient of its own */
   handle counter, tensors[TT_MAX_ARGUMENTS];

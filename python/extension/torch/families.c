@@ -89,6 +89,34 @@ static bool shorten_norm(derivation *d) {
   return d->arrived[Y] != NULL;
 }
 
+static void take_row(call *c, int row, const call *from, int its_row) {
+  c->tensors[row] = from->tensors[its_row];
+  c->request.arguments[row].tensor = view_at(from, its_row);
+}
+
+static bool record_if_needed(call *c) {
+  const unsigned needed = prepare_to_record(c);
+  return !needed || record_call(c, needed);
+}
+
+bool record_sum_apart(const call *fused) {
+  const int sum = output_row(fused, SUM);
+  call c;
+  begin_call(&c, fused->host, find_family("binary_forward")->operator);
+  c.request.options.binary.kind = TRIMTAB_ADD;
+  take_row(&c, X, fused, X);
+  take_row(&c, SECOND, fused, RESIDUAL);
+  take_row(&c, output_row(&c, 0), fused, sum);
+  if (!record_if_needed(&c)) {
+    return false;
+  }
+  c = *fused;
+  take_row(&c, X, fused, sum);
+  c.tensors[RESIDUAL] = c.tensors[sum] = NULL;
+  c.request.arguments[RESIDUAL].tensor = NULL;
+  return record_if_needed(&c);
+}
+
 /* ---- Norms with their blocks ---- */
 
 /* Its output then tells where it passes a gradient, and whatever reads that saves it anyway. */

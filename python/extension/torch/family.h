@@ -57,6 +57,9 @@ void amend(call *c);
 unsigned prepare_to_record(call *c); /* gives the inputs that need gradients */
 bool record_call(call *c, unsigned needed);
 
+/* Records a norm with a residual as PyTorch would: an addition, and then a norm of the sum. */
+bool record_sum_apart(const call *fused);
+
 outcome derive(const host *lender, const tape *recorded, unsigned wanted, const handle *saved,
                const handle *arrived, handle *gradients);
 

@@ -20,6 +20,7 @@ _ROLES = (
     "strides",
     "counter",  # a tensor that counts the calls, or None
     "twin",  # whether to give y again, last, for a second reader whose gradient the kernel adds
+    "apart",  # whether autograd is to see a norm's sum and the norm as two nodes
     "unset",  # a string, which only `run` takes unless it is empty
 )
 

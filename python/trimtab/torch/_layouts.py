@@ -88,12 +88,6 @@ def suggests_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return True
 
 
-def fresh_copy(x: Tensor, channels_last: bool) -> Tensor:
-    if channels_last:
-        return x.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
-    return x.clone(memory_format=torch.contiguous_format)
-
-
 def unviewed(view: Tensor) -> Tensor:
     """For a view of a tensor that nothing else holds or saves: autograd then takes it for none."""
     tensor: Tensor = torch.ops.aten._unsafe_view.default(view, view.shape)

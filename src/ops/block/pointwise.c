@@ -31,6 +31,21 @@ static trimtab_status check_needs(tt_pointwise_block *block) {
   return TRIMTAB_OK;
 }
 
+/* A block that does nothing, from one layout to another. */
+static bool only_moves(const tt_pointwise_block *block) {
+  const tt_view *x = &block->operand[TT_BLOCK_X].value, *y = &block->operand[TT_BLOCK_Y].value;
+  bool is_idle = block->order == TRIMTAB_FORWARD && block->activation == TRIMTAB_IDENTITY &&
+                 x->dtype == y->dtype;
+  for (int i = TT_BLOCK_BIAS; i <= TT_BLOCK_SKIP; i++) {
+    is_idle &= !block->operand[i].value.data;
+  }
+  bool moves = false;
+  for (int axis = 0; is_idle && axis < block->shape.rank; axis++) {
+    moves |= block->shape.extents[axis] > 1 && x->strides[axis] != y->strides[axis];
+  }
+  return moves;
+}
+
 /* A table starts with a tensor that has the block's shape. */
 static trimtab_status plan(tt_request *request, trimtab_pass order) {
   const trimtab_pointwise *options = &request->options.pointwise;
@@ -46,7 +61,9 @@ static trimtab_status plan(tt_request *request, trimtab_pass order) {
     TT_TRY(read_row(&arguments[i], request->pass->rows[i].slot, full, &block));
   }
   TT_TRY(check_needs(&block));
-  if (tt_count(full) > 0) {
+  if (only_moves(&block)) {
+    tt_call_copy(&call, arguments[request->pass->count - 1].tensor, full, 1);
+  } else if (tt_count(full) > 0) {
     tt_add_pointwise_steps(&call, &block);
   }
   for (int i = 0; tt_count(full) == 0 && i < request->pass->count; i++) {
@@ -59,12 +76,15 @@ static trimtab_status forward(tt_request *request) { return plan(request, TRIMTA
 static trimtab_status backward(tt_request *request) { return plan(request, TRIMTAB_BACKWARD); }
 static trimtab_status second(tt_request *request) { return plan(request, TRIMTAB_DOUBLE_BACKWARD); }
 
-/* y has the layout of x. Its dtype holds those of the bias, the gate and the skip, where they have
- * axes. */
+/* y has the layout of x, unless it is to be row-major. Its dtype holds those of the bias, the gate
+ * and the skip, where they have axes. */
 static trimtab_status describe_y(const tt_request *request, int row, trimtab_tensor *y) {
   const int32_t given = request->options.y_dtype;
   (void)row;
   *y = tt_dense_like(request->arguments[0].tensor);
+  if (request->options.is_row_major) {
+    tt_set_strides(y, NULL, 0);
+  }
   for (int i = TT_BLOCK_BIAS; i <= TT_BLOCK_SKIP; i++) {
     const trimtab_tensor *operand = request->arguments[i].tensor;
     const tt_view view =

@@ -150,6 +150,20 @@ static void add_narrower_directions(sampler *s) {
   add(s, c, true);
 }
 
+/* With no activation, a block may be a copy or a product, which have paths of their own. */
+static void add_copies_and_products(sampler *s) {
+  static const design plain[] = {
+      {NONE, NONE, NONE}, {NONE, SAMPLE, NONE}, {CHANNEL, SAMPLE, NONE}, {POSITION, SAMPLE, NONE}};
+  for (int i = 0; i < COUNT_OF(plain) * VIEWS * 2; i++) {
+    pointwise_case c = draw_small(s, &plain[i / 2 / VIEWS]);
+    c.activation = TRIMTAB_IDENTITY;
+    c.arrangement.absent |= i % 2 ? BIT(X) | BIT(DBIAS) | BIT(DGATE) : 0;
+    arrangement_set_views(&c.arrangement, &pointwise_family, one_in(s, 2) ? BIT(X) : BIT(Y),
+                          (view)(i / 2 % VIEWS));
+    add(s, c, one_in(s, 4));
+  }
+}
+
 static void add_sizes(sampler *s, const design *d) {
   const shape shapes[] = {
       SHAPE(300, 768),      SHAPE(37, 1757),      SHAPE(40000, 8),       SHAPE(3, 70001),
@@ -200,6 +214,7 @@ void add_pointwise_cases(table *t) {
   }
   add_outputs_over_unshared_operands(&s);
   add_narrower_directions(&s);
+  add_copies_and_products(&s);
 }
 
 /* It has no bool. */

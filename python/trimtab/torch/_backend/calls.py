@@ -4,9 +4,8 @@ What Dynamo guards has been checked once already, and the rest is planned once f
 strides. So a usual call is one look-up and one call of the extension.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -18,18 +17,17 @@ from trimtab.torch._backend import steps
 from trimtab.torch._backend.leeway import LayoutLeeway
 from trimtab.torch._backend.steps import Operands, Step, keeps_layout, run_steps
 from trimtab.torch._forms import DTYPES, NO_DTYPE
-from trimtab.torch._function import BareFunction, starts_no_graph
+from trimtab.torch._function import starts_no_graph
 from trimtab.torch._kernel import bind
 from trimtab.torch._layouts import is_channels_last, strides_of
-from trimtab.torch._modes import is_traced
 from trimtab.torch._norm.block import offer_block
 from trimtab.torch._norm.functional import normalise, offer
 from trimtab.torch._norm.options import KIND_CODES, NO_BLOCK, OPTIONS, Block, Options
-from trimtab.torch._norm.passes import OPERANDS, Norm
-from trimtab.torch._pass import Tensors
+from trimtab.torch._norm.passes import OPERANDS
+from trimtab.torch._pointwise.copies import copy_in_order
 from trimtab.torch._pointwise.functional import offer_pointwise, run_pointwise
 
-_offer_norm = bind("norm_forward", f"{OPERANDS} {OPTIONS} asks:sum rows: counter:", "y sum").offer
+_offer_norm = bind("norm_forward", f"{OPERANDS} {OPTIONS} asks:sum apart:", "y sum").offer
 
 
 @dataclass(eq=False)
@@ -124,7 +122,7 @@ class FusedNorm:
     saves_input: bool = True  # stock does, so nobody may change it before the backward pass
     input_stays: bool = False  # nobody does. With a sum, both are said of that
     returns_sum: bool = False
-    is_sum_public: bool = False
+    is_sum_public: bool = False  # a caller may want the gradient at it, so it has its own node
     returns_twin: bool = False  # the result again, for a second reader
 
     def __post_init__(self) -> None:
@@ -184,7 +182,8 @@ class FusedNorm:
             made = _offer_norm(
                 input, residual, weight, bias, running_mean, running_var,
                 self._kind, self.activation, negative_slope, eps, self.axis, num_groups,
-                self.uses_running_statistics, momentum, False, "", self.returns_sum, False, None,
+                self.uses_running_statistics, momentum, False, "",
+                self.returns_sum, self.is_sum_public,
             ) if plan.is_plain else offer_block(
                 input, residual, weight, bias, gate, input_bias, scale, shift, skip, slope,
                 running_mean, running_var,
@@ -209,18 +208,18 @@ class FusedNorm:
         must_copy = not (self.input_stays or (self.saves_input and is_stocks)) and is_grad_enabled()
         is_alike = residual is None or residual.dtype is x.dtype
         dtype = x.dtype if is_alike else torch.promote_types(x.dtype, residual.dtype)
-        is_recorded_apart = has_sum and self.is_sum_public and is_grad_enabled()
+        is_public = has_sum and self.is_sum_public
         is_mixed = (
             not (is_alike and dtype is self.dtype)
             and self.mixes_dtypes()
-            and not (ends_apart or is_recorded_apart)
+            and not (ends_apart or is_public)
             and can_mix(dtype, self.dtype)
             and (is_alike or can_mix(x.dtype, residual.dtype))
         )
         is_usual = (
             order is None
             and (is_mixed or (is_alike and dtype is self.dtype))
-            and not (ends_apart or is_recorded_apart or (must_copy and not has_sum))
+            and not (ends_apart or (must_copy and (is_public or not has_sum)))
             and has_sum == bool(self.before)
             and type(x) is Tensor
         )
@@ -257,14 +256,13 @@ class FusedNorm:
     def _run(self, plan: _Plan, given: Operands) -> tuple[Tensor, Tensor]:
         """Any call that is not usual. Gives y and the sum."""
         x, residual = given["input"], given["residual"]
-        is_sum_public = residual is not None and self.is_sum_public
-        if plan.begins_apart or (is_sum_public and is_traced()):
+        if plan.begins_apart or (residual is not None and self.is_sum_public):
             total = run_steps(self.before, x, given)
             given = {**given, "input": total, "residual": None, "gate": None, "input_bias": None}
             return self._run(self._plan(total, given), given)
         is_row_major = plan.order == tuple(range(x.dim())) and self.is_over_rows
         if plan.order is not None and not is_row_major:
-            x = _copy_in_order(x, plan.order)
+            x = copy_in_order(x, plan.order)
         is_widened = plan.y_dtype == NO_DTYPE and not (self.returns_sum and residual is not None)
         if x.dtype is not self.dtype and is_widened:
             x = x.to(torch.promote_types(x.dtype, self.dtype))
@@ -277,7 +275,7 @@ class FusedNorm:
             block = block._replace(scale=None, shift=None, skip=None, slope=None)
         if all(each is None for each in block[:6]) and block[6:] == NO_BLOCK[6:]:
             block = NO_BLOCK
-        if residual is not None and plan.y_dtype == NO_DTYPE and not is_sum_public:
+        if residual is not None and plan.y_dtype == NO_DTYPE:
             dtype = torch.promote_types(x.dtype, residual.dtype)
             x, residual = x.to(dtype), residual.to(dtype)
         options = Options(
@@ -293,9 +291,7 @@ class FusedNorm:
         )
         operands = [given[name] for name in ("weight", "bias", "running_mean", "running_var")]
         gives_sum = has_sum and self.returns_sum
-        if is_sum_public and is_grad_enabled():
-            made: Any = _recorded_apart(options, x, residual, operands, plan.must_copy)
-        elif (made := offer(options, x, residual, operands, gives_sum, block=block)) is None:
+        if (made := offer(options, x, residual, operands, gives_sum, block=block)) is None:
             weight, bias, mean, var = operands
             made = normalise(options, x, residual, weight, bias, mean, var, gives_sum, False, block)
         y, total = made if gives_sum else (made, given["input"])
@@ -308,51 +304,3 @@ class FusedNorm:
         slope: Tensor | None = given["slope"]
         trailing = -1 - self.axis if self.is_over_rows else y.dim() - 2
         return None if slope is None else slope.view(-1, *[1] * trailing)
-
-
-def _copy_in_order(x: Tensor, order: tuple[int, ...]) -> Tensor:
-    if order == tuple(range(len(order))):
-        return x.clone(memory_format=torch.contiguous_format)
-    copy = x.permute(order).clone(memory_format=torch.contiguous_format)
-    return copy.permute([order.index(axis) for axis in range(len(order))])
-
-
-def _recorded_apart(
-    options: Options, x: Tensor, residual: Tensor, operands: Any, must_copy: bool
-) -> tuple[Tensor, Tensor]:
-    """One kernel, but stock's two nodes: a caller may want the gradient at the sum."""
-    dtype = torch.promote_types(x.dtype, residual.dtype)
-    with torch.no_grad():
-        made: Any = Norm.run(x.to(dtype), residual.to(dtype), *operands, options, True, True)
-    y, total, statistics, _ = made
-    total = _Sum.apply(x, residual, (total,))
-    saved = total.clone() if must_copy else total
-    return _Normalised.apply(saved, None, *operands[:2], (y, statistics, options)), total
-
-
-class _Normalised(BareFunction):
-    apply: ClassVar[Callable[..., Tensor]]
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        x, _, weight, bias, (y, statistics, ctx.options) = arguments
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(x, weight, bias, statistics)
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor | None) -> Tensors:
-        return Norm.backward(ctx, dy)[:5]
-
-
-class _Sum(BareFunction):
-    apply: ClassVar[Callable[..., Tensor]]
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        ctx.set_materialize_grads(False)
-        return arguments[2][0]
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None) -> Tensors:
-        return gradient, gradient, None  # autograd sums and casts each to its operand

@@ -17,13 +17,14 @@ from trimtab.torch._convert.originals import FORWARDS, is_unpatched
 from trimtab.torch._convert.refusal import is_refusal, is_within_limits
 from trimtab.torch._convert.site import ALONE, Site
 from trimtab.torch._habits import Layout
-from trimtab.torch._layouts import Strides, fresh_copy, strides_of, unviewed
+from trimtab.torch._layouts import Strides, strides_of, unviewed
 from trimtab.torch._modes import is_unwatched
 from trimtab.torch._norm import state
 from trimtab.torch._norm.functional import offer
 from trimtab.torch._norm.options import KIND_CODES, Options
 from trimtab.torch._norm.sharded import has_local_rows
 from trimtab.torch._norm.state import Slope
+from trimtab.torch._pointwise.copies import fresh_copy
 from trimtab.torch._private import are_transforms_active
 from trimtab.torch._stock import kernels_take
 
@@ -220,7 +221,8 @@ def _plain_options(
 
 def _is_plain_rms_norm(module: Any, x: Tensor) -> bool:
     """Only from rank 4 on may its result be channels-last."""
-    is_safe = not torch.is_grad_enabled() or _rms_norm_is_safe(module, x, strides_of(x))
+    is_recorded = torch.is_grad_enabled() and habits.is_recorded(x, module._parameters["weight"])
+    is_safe = not is_recorded or _rms_norm_is_safe(module, x, strides_of(x))
     return is_safe and module.eps is not None and x.dim() < 4
 
 
