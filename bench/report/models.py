@@ -32,11 +32,11 @@ class Goal(NamedTuple):
 def _over(
     figures: str, ours: str, *peers: str, penalties: bool = False
 ) -> Callable[[ModelResult], float | None]:
-    """A run without Inductor says nothing of a goal that names it. One that gave up on it does."""
+    """A model without Inductor says nothing of a goal that names it, even if time ran out."""
 
     def ratio(result: ModelResult) -> float | None:
-        was_tried = all(each in result.wall or each in result.missing for each in peers)
-        is_counted = was_tried and (result.is_penalty or not penalties)
+        all_ran = all(each in result.wall for each in peers)
+        is_counted = all_ran and (result.is_penalty or not penalties)
         return speed_up(getattr(result, figures), ours, *peers) if is_counted else None
 
     return ratio
